@@ -1,0 +1,50 @@
+"""Set-valued predictions for the data warehouse."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from batchcredal.errors import BatchcredalError, DataError, ModelError, TryLaterError, UsageError
+
+if TYPE_CHECKING:
+    from batchcredal.decide.arrays import credal_sets, label_sets, label_thresholds, reference_points
+    from batchcredal.export.exporting import export_model
+    from batchcredal.workflows.run import RunResult, run_job
+    from batchcredal.workflows.table_scorer import Scorer
+
+__all__ = [
+    "BatchcredalError",
+    "DataError",
+    "ModelError",
+    "RunResult",
+    "Scorer",
+    "TryLaterError",
+    "UsageError",
+    "credal_sets",
+    "export_model",
+    "label_sets",
+    "label_thresholds",
+    "reference_points",
+    "run_job",
+]
+
+# Imported on first use, so that `--help` is quick and scoring never loads scikit-learn.
+_HOMES = {
+    "RunResult": "workflows.run",
+    "Scorer": "workflows.table_scorer",
+    "credal_sets": "decide.arrays",
+    "export_model": "export.exporting",
+    "label_sets": "decide.arrays",
+    "label_thresholds": "decide.arrays",
+    "reference_points": "decide.arrays",
+    "run_job": "workflows.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,38 @@
+"""Finding columns by name, in any table that a user hands us."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from batchcredal.errors import DataError, UsageError, did_you_mean, listed
+
+
+def as_arrow(table: Any) -> pa.Table:
+    """An Arrow, polars or pandas table as an Arrow table."""
+    if not hasattr(table, "__arrow_c_stream__"):
+        raise UsageError(f"Expected an Arrow, polars or pandas table, but got {type(table).__name__}.")
+    try:
+        return pa.table(table)
+    except (pa.ArrowException, ValueError) as error:
+        raise DataError(f"The table cannot be read as Arrow: {error}") from error
+
+
+def find_columns(wanted: Sequence[str], present: Sequence[str], where: str, needed_by: str) -> list[str]:
+    """The table's own spelling of each wanted column. Letter case is ignored where that is unambiguous."""
+    by_folded_name: dict[str, list[str]] = {}
+    for name in present:
+        by_folded_name.setdefault(name.casefold(), []).append(name)
+    found, missing = [], []
+    for name in wanted:
+        alike = by_folded_name.get(name.casefold(), [])
+        matches = [other for other in alike if other == name] or [o for o in alike if o not in wanted]
+        if len(matches) > 1:
+            raise DataError(f'{where} has several columns that could be "{name}": {listed(matches)}. Keep one.')
+        found += matches
+        missing += [] if matches else [name]
+    if missing:
+        spare = [name for name in present if name not in found]
+        advice = did_you_mean(missing[0], spare) or f" Its columns are {listed(present)}."
+        raise DataError(f"{where} has no column {listed(missing)}, which {needed_by} needs.{advice}")
+    return found

@@ -1,0 +1,120 @@
+"""The public array functions: they check their arguments, then call the kernels that the job uses."""
+
+from collections.abc import Collection, Iterator
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from batchcredal.decide.credal import decide_credal
+from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Mask, to_ticks
+from batchcredal.decide.label import conformal_sets, fit_thresholds
+from batchcredal.decide.members import BLOCK_VALUES, Members
+from batchcredal.decide.ranking import kept_count, rank_members
+from batchcredal.errors import DataError, UsageError, did_you_mean, listed
+
+_SUM_TOLERANCE = 1e-3
+
+
+def reference_points(members: ArrayLike, distance: str = "sqeuclidean") -> Floats:
+    """The distribution nearest to each row's members: [rows, members, classes] -> [rows, classes]."""
+    _check_choice("distance", distance, ["sqeuclidean"])
+    probabilities = _distributions(members, "members", ("rows", "members", "classes"))
+    points = np.empty(probabilities.shape[::2])
+    for rows, block in _blocks(probabilities):
+        points[rows] = block.mean
+    return points
+
+
+def credal_sets(
+    members: ArrayLike,
+    discard: float = 0.4,
+    distance: str = "sqeuclidean",
+    rule: str = "maximality",
+    *,
+    include_reference: bool = True,
+) -> Mask:
+    """Which classes are in each row's credal set: [rows, members, classes] -> bool [rows, classes]."""
+    _check_choice("distance", distance, ["sqeuclidean"])
+    _check_choice("rule", rule, ["maximality"])
+    if not (isinstance(discard, Real) and 0 <= discard <= 1):
+        raise UsageError(f"discard is {discard!r}, but must be a share from 0 to 1.")
+    probabilities = _distributions(members, "members", ("rows", "members", "classes"))
+    keep = kept_count(probabilities.shape[1], discard)
+    sets = np.empty(probabilities.shape[::2], dtype=bool)
+    for rows, block in _blocks(probabilities):
+        sets[rows] = decide_credal(rank_members(block), keep, include_reference).sets
+    return sets
+
+
+def label_thresholds(
+    probabilities: ArrayLike, labels: ArrayLike, coverage: float = 0.9, per_class: bool = True
+) -> Floats:
+    """LABEL's threshold for each class, from calibration rows, [rows, classes], and their classes from 0."""
+    if not (isinstance(coverage, Real) and 0 < coverage < 1):
+        raise UsageError(f"coverage is {coverage!r}, but must be above 0 and below 1.")
+    ticks = to_ticks(_distributions(probabilities, "probabilities", ("rows", "classes")))
+    positions = _positions(labels, *ticks.shape)
+    true_class_ticks = ticks[np.arange(len(ticks)), positions]
+    return fit_thresholds(true_class_ticks, positions, ticks.shape[1], coverage, per_class).ticks / TICKS_IN_ONE
+
+
+def label_sets(probabilities: ArrayLike, thresholds: ArrayLike, empty: str = "top") -> Mask:
+    """Which classes reach their threshold: [rows, classes] -> bool [rows, classes]."""
+    _check_choice("empty", empty, ["top", "keep"])
+    ticks = to_ticks(_distributions(probabilities, "probabilities", ("rows", "classes")))
+    limits = _numbers(thresholds, "thresholds")
+    if limits.shape not in [(), ticks.shape[1:]] or not ((limits >= 0) & (limits <= 1)).all():
+        raise UsageError(f"thresholds must be one number from 0 to 1, or {ticks.shape[1]}: one for each class.")
+    return conformal_sets(ticks, to_ticks(np.atleast_1d(limits)), fill_empty=empty == "top")[0]
+
+
+def _blocks(probabilities: Floats) -> Iterator[tuple[slice, Members]]:
+    row_count, member_count, class_count = probabilities.shape
+    step = max(1, 4 * BLOCK_VALUES // (member_count * class_count))
+    for start in range(0, row_count, step):
+        rows = slice(start, start + step)
+        yield rows, Members.from_probabilities(probabilities[rows])
+
+
+def _check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise UsageError(
+            f"{name} is {value!r}, but must be one of {listed(choices)}.{did_you_mean(str(value), choices)}"
+        )
+
+
+def _numbers(values: ArrayLike, name: str) -> Floats:
+    try:
+        return np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{name} must be a rectangular array of numbers: {error}") from error
+
+
+def _distributions(values: ArrayLike, name: str, axes: tuple[str, ...]) -> Floats:
+    array = _numbers(values, name)
+    if array.ndim != len(axes) or 0 in array.shape[1:]:
+        raise UsageError(f"{name} must have the shape [{', '.join(axes)}], but has {list(array.shape)}.")
+    is_valid = np.abs(np.einsum("...k->...", array) - 1) <= _SUM_TOLERANCE
+    if array.min(initial=0) < 0:
+        is_valid &= (array >= -1 / TICKS_IN_ONE).all(axis=-1)
+        array = np.where(is_valid[..., None], array.clip(min=0), array)
+    if not is_valid.all():
+        place = np.argwhere(~is_valid)[0].tolist()
+        raise DataError(
+            f"{name}{place} is [{listed(array[tuple(place)])}], which is not a distribution. "
+            "Give probabilities from 0 to 1 that sum to 1."
+        )
+    return array
+
+
+def _positions(labels: ArrayLike, row_count: int, class_count: int) -> Indices:
+    array = np.asarray(labels)
+    if array.shape != (row_count,):
+        raise UsageError(f"labels must have the shape [{row_count}], one for each row, but has {list(array.shape)}.")
+    unknown = array[~np.isin(array, np.arange(class_count))]
+    if len(unknown):
+        raise DataError(
+            f"labels must be class positions from 0 to {class_count - 1}, but hold {listed(unknown[:1].tolist())}."
+        )
+    return array.astype(np.intp)

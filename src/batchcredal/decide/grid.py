@@ -1,0 +1,32 @@
+"""The one grid on which values are compared, and exact arithmetic on shares."""
+
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ticks = NDArray[np.int32]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+TICKS_IN_ONE = 10**7
+# Round decimals often lie exactly on a half, where float noise would part two equal values.
+_JUST_OVER_HALF = 0.500001
+
+
+def to_ticks(values: Floats) -> Ticks:
+    """Round non-negative values to whole multiples of 1e-7, halves upwards."""
+    scaled = values * TICKS_IN_ONE
+    scaled += _JUST_OVER_HALF
+    return scaled.astype(np.int32)
+
+
+def from_ticks(ticks: Ticks) -> NDArray[np.float32]:
+    """Each tick up to 1 has a float32 of its own, so stored values compare as the ticks did."""
+    return np.divide(ticks, TICKS_IN_ONE, dtype=np.float32)
+
+
+def exact(share: float) -> Fraction:
+    """The fraction that a user meant: in floats, 0.29 * 100 is below 29."""
+    return Fraction(float(share)).limit_denominator(10**9)

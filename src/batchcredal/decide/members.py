@@ -1,0 +1,119 @@
+"""What the members say about each row, with members that agree counted once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from batchcredal.decide.grid import Floats, Indices, Mask, Ticks, to_ticks
+
+# Dense work is done on this many numbers at a time, which keeps it in the processor's cache.
+BLOCK_VALUES = 2**18
+
+
+class Distributions:
+    """Every distribution that a member can give, such as a forest's distinct leaves."""
+
+    def __init__(self, probabilities: Floats) -> None:
+        self.probabilities = probabilities  # [distributions, classes]
+
+    @property
+    def class_count(self) -> int:
+        return int(self.probabilities.shape[1])
+
+    @cached_property
+    def ticks(self) -> Ticks:
+        return to_ticks(self.probabilities)
+
+    @cached_property
+    def squared_norms(self) -> Floats:
+        return np.asarray(np.square(self.probabilities).sum(axis=1))
+
+    @cached_property
+    def top_class(self) -> Indices:
+        return np.asarray(self.probabilities.argmax(axis=1))
+
+    @cached_property
+    def is_corner(self) -> Mask:
+        """Whether a distribution gives everything to one class, as a pure leaf does."""
+        return np.asarray((np.count_nonzero(self.probabilities, axis=1) == 1) & (self.squared_norms == 1))
+
+
+@dataclass(frozen=True)
+class Members:
+    """Row r holds the entries `offsets[r]:offsets[r + 1]`: each a distribution, and how many members gave it."""
+
+    distributions: Distributions
+    offsets: Indices  # [rows + 1]
+    ids: NDArray[np.int32]  # [entries], rows of `distributions`
+    counts: NDArray[np.int32]  # [entries]
+
+    @classmethod
+    def from_ids(cls, distributions: Distributions, ids: NDArray[np.int32]) -> "Members":
+        """From each member's distribution, [rows, members]."""
+        member_count = ids.shape[1]
+        ordered = np.sort(ids, axis=1).ravel()
+        is_first = np.empty(ordered.size + 1, dtype=bool)
+        np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:-1])
+        is_first[::member_count] = True
+        starts = np.flatnonzero(is_first)
+        offsets = np.flatnonzero(starts // member_count * member_count == starts)
+        return cls(distributions, offsets, ordered[starts[:-1]], np.diff(starts).astype(np.int32))
+
+    @classmethod
+    def from_probabilities(cls, probabilities: Floats) -> "Members":
+        """From [rows, members, classes]."""
+        rows, member_count, class_count = probabilities.shape
+        ids = np.arange(rows * member_count, dtype=np.int32)
+        distributions = Distributions(probabilities.reshape(-1, class_count))
+        return cls(distributions, np.arange(rows + 1) * member_count, ids, np.ones_like(ids))
+
+    @property
+    def row_count(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def member_count(self) -> int:
+        """The members of one row. Before any is discarded, every row has as many."""
+        return int(self.counts[: self.offsets[1]].sum())
+
+    @cached_property
+    def lengths(self) -> Indices:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def rows(self) -> Indices:
+        """The row of each entry."""
+        return np.repeat(np.arange(self.row_count), self.lengths)
+
+    @cached_property
+    def mean(self) -> Floats:
+        """[rows, classes]"""
+        table = self.distributions.probabilities
+        shares = self.counts / self.member_count
+        weights = csr_array((shares, self.ids, self.offsets.astype(np.int32)), (self.row_count, len(table)))
+        return np.asarray(weights @ table)
+
+    def reordered(self, order: Indices) -> "Members":
+        """The entries in another order, each still within its row."""
+        return Members(self.distributions, self.offsets, self.ids[order], self.counts[order])
+
+    def where(self, keep: Mask) -> "Members":
+        entries = np.flatnonzero(keep)
+        offsets = np.zeros_like(self.offsets)
+        np.cumsum(np.bincount(self.rows[entries], minlength=self.row_count), out=offsets[1:])
+        return Members(self.distributions, offsets, self.ids[entries], self.counts[entries])
+
+    def blocks(self) -> Iterator[tuple[Indices, Indices]]:
+        """Rows of similar length, and their entries as [slots, rows]. A short row repeats its last entry."""
+        size_classes = np.frexp((self.lengths - 1) ** 2)[1]  # lengths within a factor of 1.4
+        for size_class in np.flatnonzero(np.bincount(size_classes)):
+            alike = np.flatnonzero(size_classes == size_class)
+            slots = np.arange(self.lengths[alike].max())[:, None]
+            step = max(1, BLOCK_VALUES // (len(slots) * self.distributions.class_count))
+            for start in range(0, len(alike), step):
+                rows = alike[start : start + step]
+                yield rows, self.offsets[rows] + np.minimum(slots, self.lengths[rows] - 1)

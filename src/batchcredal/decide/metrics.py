@@ -1,0 +1,66 @@
+"""Every measure of a set-valued prediction, as a function of one small tally.
+
+A tally has the columns `class` (the true class's position from 0, null without a label), `size` (of the set),
+`covered` (the set holds the true class), `point_right` and `rows`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from batchcredal.decide.grid import Indices, Mask
+
+_Z_95 = 1.959963984540054
+
+
+def tally_sets(sets: Mask, prediction: Indices, labels: Indices) -> pl.DataFrame:
+    outcomes = {
+        "class": labels,
+        "size": sets.sum(axis=1),
+        "covered": sets[np.arange(len(labels)), labels],
+        "point_right": prediction == labels,
+    }
+    return pl.DataFrame(outcomes).group_by(list(outcomes)).agg(rows=pl.len().cast(pl.Int64))
+
+
+def measure(tally: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """Table 1's measures for each group. Sizes count every row, and the rest only labelled rows."""
+    size, covered, point_right = pl.col("size"), pl.col("covered"), pl.col("point_right")
+    every_row, labelled, imprecise = size >= 0, pl.col("class").is_not_null(), size > 1
+    coverage, labelled_rows = _mean(covered, labelled), _rows(labelled)
+    measures = tally.group_by(by).agg(
+        scored=_rows(every_row),
+        labelled=labelled_rows,
+        coverage=coverage,
+        coverage_low=_wilson_bound(coverage, labelled_rows, -_Z_95),
+        coverage_high=_wilson_bound(coverage, labelled_rows, _Z_95),
+        mean_size=_mean(size, every_row),
+        determinacy=_mean(size == 1, every_row),
+        u65=_mean(_utility(1.6), labelled),
+        u80=_mean(_utility(2.2), labelled),
+        accuracy=_mean(point_right, labelled),
+        imprecise_size=_mean(size, imprecise),
+        imprecise_accuracy=_mean(point_right, labelled & imprecise),
+        imprecise_coverage=_mean(covered, labelled & imprecise),
+    )
+    return measures.fill_nan(None).sort(by)
+
+
+def _rows(among: pl.Expr) -> pl.Expr:
+    return (pl.col("rows") * among).sum()
+
+
+def _mean(value: pl.Expr, among: pl.Expr) -> pl.Expr:
+    return (pl.col("rows") * among * value).sum() / _rows(among)
+
+
+def _utility(weight: float) -> pl.Expr:
+    """Zaffalon's discounted accuracy: 1 for a right single class, and 0.65 or 0.80 for a right pair."""
+    share = 1 / pl.col("size").clip(lower_bound=1)
+    return (weight * share - (weight - 1) * share**2) * pl.col("covered")
+
+
+def _wilson_bound(share: pl.Expr, rows: pl.Expr, z: float) -> pl.Expr:
+    spread = (rows * share * (1 - share) + z**2 / 4).sqrt()
+    return ((rows * share + z**2 / 2 + z * spread) / (rows + z**2)).clip(0, 1)

@@ -1,0 +1,55 @@
+"""Ordering members by their distance to the reference point (6), and keeping the nearest."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchcredal.decide.grid import Floats, Indices, Ticks, exact, to_ticks
+from batchcredal.decide.members import BLOCK_VALUES, Members
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Each row's members, nearest first. One ranking serves every discard."""
+
+    members: Members
+    nearer: NDArray[np.int64]  # [entries], how many of the row's members are strictly nearer
+    reference: Floats  # [rows, classes]
+
+    def keep(self, count: int) -> Members:
+        """The nearest `count` members, and all that tie with the last of them."""
+        return self.members.where(self.nearer < count)
+
+
+def kept_count(member_count: int, discard: float) -> int:
+    return max(1, member_count - math.floor(exact(discard) * member_count))
+
+
+def rank_members(members: Members) -> Ranking:
+    order, nearer = _rank(members, _squared_distances_to_mean(members))
+    return Ranking(members.reordered(order), nearer, members.mean)
+
+
+def _rank(members: Members, distances: Ticks | NDArray[np.int64]) -> tuple[Indices, NDArray[np.int64]]:
+    """The order of the entries by row and distance, and the members strictly nearer than each."""
+    keys = members.rows * (int(distances.max()) + 1) + distances
+    order = np.argsort(keys, kind="stable")
+    keys, counts = keys[order], members.counts[order]
+    before = np.cumsum(counts, dtype=np.int64) - counts
+    before[1:] *= keys[1:] != keys[:-1]  # ties take the place of the first among them
+    return order, np.maximum.accumulate(before) - members.rows * members.member_count
+
+
+def _squared_distances_to_mean(members: Members) -> Ticks:
+    """Equation 13, expanded so that a corner costs one look-up in place of a sum over the classes."""
+    table, ids, rows, mean = members.distributions, members.ids, members.rows, members.mean
+    products = mean.take(rows * table.class_count + table.top_class.take(ids))
+    mixed = np.flatnonzero(~table.is_corner.take(ids))
+    step = max(1, BLOCK_VALUES // (4 * table.class_count))
+    for start in range(0, len(mixed), step):
+        entries = mixed[start : start + step]
+        points = table.probabilities.take(ids[entries], axis=0)
+        products[entries] = np.einsum("ek,ek->e", points, mean.take(rows[entries], axis=0))
+    return to_ticks(table.squared_norms.take(ids) - 2 * products + np.einsum("rk,rk->r", mean, mean).take(rows))
