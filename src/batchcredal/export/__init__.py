@@ -1,0 +1,1 @@
+"""Fitted estimators in, model directories out. The only user of scikit-learn."""
