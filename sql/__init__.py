@@ -1,0 +1,1 @@
+"""The SQL that the product runs, installed as `batchcredal.sql`."""

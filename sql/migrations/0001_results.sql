@@ -1,0 +1,105 @@
+-- Format 1. Names that start with an underscore are private: query the views instead.
+
+CREATE TABLE _batchcredal (
+    format_version INTEGER NOT NULL,
+    job VARCHAR NOT NULL,
+    key_columns VARCHAR[] NOT NULL
+);
+
+-- Kept columns are added to this table as jobs name them.
+CREATE TABLE _scored (
+    {key_definitions},
+    run_id INTEGER,
+    prediction {class_type},
+    credal_set {class_type}[],
+    conformal_set {class_type}[],
+    conformal_was_empty BOOLEAN,
+    probabilities FLOAT[],
+    _reference FLOAT[],          -- NULL where it is the mean
+    _bounded_classes INTEGER[],  -- the positions whose bounds are not 0 and the reference probability
+    _lower FLOAT[],              -- the bounds of those
+    _upper FLOAT[],
+    _vertex_ids INTEGER[],       -- rows of _distributions, nearest first
+    _vertex_members INTEGER[]
+);
+
+CREATE TABLE _distributions (
+    model_id VARCHAR NOT NULL,
+    distribution_id INTEGER NOT NULL,
+    probabilities FLOAT[] NOT NULL
+);
+
+CREATE TABLE _runs (
+    run_id INTEGER NOT NULL,
+    partition_id VARCHAR NOT NULL,
+    model_id VARCHAR NOT NULL,
+    calibration_id VARCHAR,
+    status VARCHAR NOT NULL,
+    message VARCHAR,
+    rows_read BIGINT,
+    rows_scored BIGINT,
+    rows_rejected BIGINT,
+    discard DOUBLE,
+    started_at TIMESTAMP NOT NULL,
+    finished_at TIMESTAMP,
+    settings JSON NOT NULL,
+    versions JSON NOT NULL,
+    input_fingerprint VARCHAR
+);
+
+CREATE TABLE classes (
+    model_id VARCHAR NOT NULL,
+    position INTEGER NOT NULL,
+    class {class_type} NOT NULL
+);
+
+CREATE TABLE calibration_history (
+    calibration_id VARCHAR NOT NULL,
+    position INTEGER NOT NULL,
+    class {class_type} NOT NULL,
+    target_coverage DOUBLE NOT NULL,
+    threshold FLOAT NOT NULL,
+    rows BIGINT NOT NULL,
+    rank BIGINT NOT NULL,
+    rows_needed BIGINT NOT NULL
+);
+
+CREATE TABLE tuning_history (
+    calibration_id VARCHAR NOT NULL,
+    discard DOUBLE NOT NULL,
+    chosen BOOLEAN NOT NULL,
+    labelled BIGINT NOT NULL,
+    coverage DOUBLE,
+    coverage_low DOUBLE,
+    coverage_high DOUBLE,
+    mean_size DOUBLE,
+    determinacy DOUBLE,
+    u65 DOUBLE,
+    u80 DOUBLE,
+    accuracy DOUBLE,
+    imprecise_size DOUBLE,
+    imprecise_accuracy DOUBLE,
+    imprecise_coverage DOUBLE
+);
+
+CREATE TABLE coverage_history (
+    run_id INTEGER NOT NULL,
+    partition_id VARCHAR NOT NULL,
+    method VARCHAR NOT NULL,
+    class {class_type},
+    slice_column VARCHAR,
+    slice_value VARCHAR,
+    scored BIGINT NOT NULL,
+    labelled BIGINT NOT NULL,
+    coverage DOUBLE,
+    coverage_low DOUBLE,
+    coverage_high DOUBLE,
+    mean_size DOUBLE,
+    determinacy DOUBLE,
+    u65 DOUBLE,
+    u80 DOUBLE,
+    accuracy DOUBLE,
+    imprecise_size DOUBLE,
+    imprecise_accuracy DOUBLE,
+    imprecise_coverage DOUBLE
+);

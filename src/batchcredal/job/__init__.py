@@ -1,0 +1,1 @@
+"""The job file: TOML in, frozen settings out."""

@@ -1,0 +1,79 @@
+"""Reading a job file, with every mistake reported at once."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import pydantic
+from pydantic_core import ErrorDetails
+
+from batchcredal.errors import UsageError, did_you_mean, listed
+from batchcredal.job.settings import Job, Section
+
+
+def load_job(path: str | os.PathLike[str]) -> tuple[Job, Path]:
+    """The job, and the folder to which its paths are relative."""
+    file = Path(path)
+    try:
+        settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read the job file {file}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{file} is not UTF-8 text. Give a TOML job file, saved as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.") from error
+    return validated(Job, settings, str(file)), file.absolute().parent
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def validated(section: type[SectionT], settings: Mapping[str, Any], where: str) -> SectionT:
+    try:
+        return section.model_validate(settings)
+    except pydantic.ValidationError as error:
+        # A union reports once for each of its branches.
+        problems = dict.fromkeys(_explain(section, problem) for problem in error.errors())
+        raise UsageError("\n  ".join([f"Cannot use {where}:", *problems])) from None
+
+
+def _explain(root: type[Section], problem: ErrorDetails) -> str:
+    section, place, location = root, "", list(problem["loc"])
+    while location and (inner := _subsections(section).get(str(location[0]))):
+        section, place = inner, f"[{location.pop(0)}] "
+    if not location:
+        if problem["type"] == "value_error":
+            return f"{place or 'The job '}{problem['ctx']['error']}"
+        return f"{place}is missing." if problem["type"] == "missing" else f"{place}must be a section."
+    name, fields = str(location[0]), _fields(section)
+    if problem["type"] == "extra_forbidden":
+        homes = [title for title, other in _subsections(root).items() if name in _fields(other)]
+        advice = f" It belongs under [{homes[0]}]." if homes else did_you_mean(name, fields)
+        return f'{place}"{name}" is not a setting.{advice or f" The settings are {listed(fields)}."}'
+    field = fields[name]
+    if problem["type"] == "missing":
+        return f'{place}"{name}" is missing. {field.description}'
+    seen = f"{place}{name} = {listed([problem['input']])} is not valid."
+    choices = get_args(field.annotation)
+    if choices and all(isinstance(choice, str) for choice in choices):
+        return f"{seen} Use one of {listed(choices)}.{did_you_mean(str(problem['input']), choices)}"
+    if problem["type"] == "value_error":
+        return f"{seen} {problem['ctx']['error']}"
+    # The library's own words mislead for one branch of a union, and for a regular expression.
+    is_plain = len(location) == 1 and problem["type"] != "string_pattern_mismatch"
+    return f"{seen} {problem['msg']}." if is_plain else f"{seen} {field.description}"
+
+
+def _fields(section: type[Section]) -> dict[str, pydantic.fields.FieldInfo]:
+    return {field.alias or name: field for name, field in section.model_fields.items()}
+
+
+def _subsections(section: type[Section]) -> dict[str, type[Section]]:
+    return {
+        name: kind
+        for name, field in section.model_fields.items()
+        for kind in (field.annotation, *get_args(field.annotation))
+        if isinstance(kind, type) and issubclass(kind, Section)
+    }

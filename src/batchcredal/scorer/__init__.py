@@ -1,0 +1,1 @@
+"""Arrow chunks in, Arrow chunks out. No files and no database."""

@@ -1,0 +1,52 @@
+"""The only scoring logic: every engine and interface calls this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from batchcredal.decide.credal import CredalDecisions, decide_credal
+from batchcredal.decide.grid import Mask, Ticks, to_ticks
+from batchcredal.decide.label import conformal_sets
+from batchcredal.decide.ranking import kept_count, rank_members
+from batchcredal.errors import UsageError
+from batchcredal.job.settings import Conformal, Credal
+from batchcredal.model.directory import Model
+from batchcredal.scorer.calibration import Calibration
+from batchcredal.scorer.inference import member_blocks
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Everything decided about a block of rows. The conformal fields are None without a calibration."""
+
+    probabilities: Ticks
+    credal: CredalDecisions
+    conformal: Mask | None
+    conformal_was_empty: Mask | None
+
+
+class ChunkScorer:
+    """Holds no state between chunks, so threads can share one."""
+
+    def __init__(self, model: Model, credal: Credal, conformal: Conformal, calibration: Calibration | None) -> None:
+        self.model, self.credal, self.conformal, self.calibration = model, credal, conformal, calibration
+        if calibration is not None:
+            self.discard = calibration.discard
+        elif credal.discard != "auto":
+            self.discard = credal.discard
+        else:
+            raise UsageError('discard = "auto" needs calibration rows. Give them, or give a number for discard.')
+        self._keep = kept_count(model.manifest.members, self.discard)
+        self._thresholds = None if calibration is None else calibration.threshold_ticks
+
+    def decide(self, chunk: pa.RecordBatch | pa.Table, where: str, first_row: int) -> Iterator[Decisions]:
+        """The decisions for a chunk, in blocks and in the order of its rows."""
+        for _, members in member_blocks(self.model, chunk, where, first_row):
+            probabilities = to_ticks(members.mean)
+            credal = decide_credal(rank_members(members), self._keep, self.credal.include_reference)
+            if self._thresholds is None:
+                yield Decisions(probabilities, credal, None, None)
+            else:
+                sets = conformal_sets(probabilities, self._thresholds, fill_empty=self.conformal.empty == "top")
+                yield Decisions(probabilities, credal, *sets)

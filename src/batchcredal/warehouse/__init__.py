@@ -1,0 +1,1 @@
+"""Sources and the results store. The only user of DuckDB."""

@@ -1,0 +1,120 @@
+"""Opening DuckDB: offline, within a memory limit, and patient about locks."""
+
+import glob
+import itertools
+import logging
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from batchcredal.errors import TryLaterError, UsageError
+from batchcredal.job.settings import Runtime
+from batchcredal.warehouse.sql_text import quoted
+
+log = logging.getLogger(__name__)
+
+Connection = duckdb.DuckDBPyConnection
+Relation = duckdb.DuckDBPyRelation
+
+# DuckDB imports staged parts in parallel only where each fills whole row groups, so these are shorter than usual.
+ROW_GROUP_ROWS = 2**15
+_MEGABYTES_PER_THREAD = 160
+_LOCK_POLL_SECONDS = 0.2
+
+
+class Engine:
+    """One DuckDB instance, to which files are attached only while they are in use."""
+
+    def __init__(self, runtime: Runtime, spill: str) -> None:
+        self._lock_wait = runtime.lock_wait
+        self._instance = duckdb.connect(
+            config={
+                "threads": runtime.threads,
+                "memory_limit": runtime.memory_limit or f"{_MEGABYTES_PER_THREAD * max(2, runtime.threads)}MB",
+                "temp_directory": spill,
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "enable_external_file_cache": False,  # every file is read once
+                "storage_compatibility_version": "v1.4.0",
+            }
+        )
+        self._instance.execute("SET GLOBAL disable_parquet_prefetching = true")  # it holds whole row groups
+
+    def close(self) -> None:
+        self._instance.close()
+
+    @contextmanager
+    def connect(self, file: Path | None = None, *, write: bool = False) -> Iterator[Connection]:
+        """A connection to one file, or to none. Leaving it rolls back whatever was not committed."""
+        database = None if file is None else self._attach(file, write)
+        try:
+            with self._instance.cursor() as connection:
+                connection.execute("SET enable_progress_bar = false")
+                if database is not None:
+                    connection.execute(f"USE {quoted(database, 'main')}")
+                yield connection
+        except duckdb.OutOfMemoryException as error:
+            raise UsageError(
+                f"DuckDB ran out of memory: {first_line(error)} Raise memory_limit under [runtime]."
+            ) from error
+        finally:
+            if database is not None:
+                self._detach(database)
+
+    def _attach(self, file: Path, write: bool) -> str:
+        """The file keeps its usual name, by which its own views may refer to it, and that name is returned."""
+        alias = "AS memory_db" if file.name.split(".")[0].lower() == "memory" else ""
+        mode = f"ROW_GROUP_SIZE {ROW_GROUP_ROWS}" if write else "READ_ONLY"
+        deadline = time.monotonic() + self._lock_wait
+        for tries in itertools.count():
+            try:
+                self._instance.execute(f"ATTACH ? {alias} (TYPE duckdb, {mode})", [str(file)])
+                break
+            except duckdb.ResourceInUseException as error:
+                raise TryLaterError(f"{file} is open in this process. Close that connection first.") from error
+            except duckdb.Error as error:
+                if "Could not set lock" not in str(error):
+                    raise UsageError(f"Cannot open {file} as a DuckDB file: {first_line(error)}") from error
+                if time.monotonic() >= deadline:
+                    holder = str(error).split('": ', 1)[-1].split(" See also")[0]
+                    raise TryLaterError(f"{file} is locked. {holder} Close it there, and run again.") from error
+                if tries == 0:
+                    log.info("%s is locked. Waiting up to %g seconds.", file, self._lock_wait)
+                time.sleep(_LOCK_POLL_SECONDS)
+        return str(one_value(self._instance, "SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL"))
+
+    def _detach(self, database: str) -> None:
+        try:
+            self._instance.execute(f"DETACH {quoted(database)}")
+        except duckdb.Error as error:  # what was committed is safe in the write-ahead log
+            log.warning("DuckDB could not tidy its file on closing it: %s", first_line(error))
+
+
+@contextmanager
+def start_engine(runtime: Runtime, scratch: Path | None = None) -> Iterator[Engine]:
+    """It spills under `scratch`, or else under the system's temporary folder."""
+    with (
+        tempfile.TemporaryDirectory(dir=scratch, prefix="batchcredal-spill-") as spill,
+        closing(Engine(runtime, spill)) as engine,
+    ):
+        yield engine
+
+
+def one_value(connection: Connection, query: str, *values: object) -> Any:
+    return connection.execute(query, values).fetchall()[0][0]
+
+
+def read_parquet(connection: Connection, files: Iterable[Path], *, hive: bool = False, widen: bool = False) -> Relation:
+    # DuckDB takes every path for a glob.
+    paths = [glob.escape(str(file)) for file in files]
+    return connection.read_parquet(paths, hive_partitioning=hive, union_by_name=widen)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().split("\n")[0].rstrip(".") + "."

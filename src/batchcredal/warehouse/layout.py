@@ -1,0 +1,73 @@
+"""The parts of a store's shape that come from the job: its key, kept columns and type of class."""
+
+from dataclasses import dataclass
+
+from batchcredal.errors import DataError, UsageError, listed
+from batchcredal.warehouse.column_types import common_type
+
+ROW_NUMBER = "row_number"
+CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "string": "VARCHAR"}
+
+RESULT_COLUMNS = frozenset(
+    {
+        *(
+            "run_id",
+            "partition_id",
+            "model_id",
+            "prediction",
+            "credal_set",
+            "conformal_set",
+            "conformal_was_empty",
+        ),
+        *("probabilities", "reference", "lower_probabilities", "upper_probabilities"),
+        *("_reference", "_bounded_classes", "_lower", "_upper", "_vertex_ids", "_vertex_members"),
+    }
+)
+# A key also stands beside the columns of `vertices` and of the label join.
+_NOT_FOR_KEYS = RESULT_COLUMNS | {"vertex", "members", "_label", "_class", "_position", "_is_unusable"}
+
+
+def check_names(key: list[str], keep: list[str]) -> None:
+    not_for_kept = RESULT_COLUMNS if key else RESULT_COLUMNS | {ROW_NUMBER}
+    taken = [name for name in key if name.casefold() in _NOT_FOR_KEYS]
+    taken += [name for name in keep if name.casefold() in not_for_kept]
+    if taken:
+        raise UsageError(
+            f"The results have a column {listed(taken)} of their own, so no key or kept column can have that name. "
+            "Rename it in the source, or in a query."
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Columns map to their SQL types."""
+
+    key: dict[str, str]
+    kept: dict[str, str]
+    class_type: str
+
+    @property
+    def carried(self) -> dict[str, str]:
+        return self.key | self.kept
+
+    def extended_to(self, run: "Layout", store: str) -> "Layout":
+        """The layout that holds both this store's rows and a run's."""
+        remedy = "Write to another schema or database under [output]."
+        if {name.casefold() for name in run.key} != {name.casefold() for name in self.key}:
+            raise UsageError(f"{store} has the key {listed(self.key)}, but the job has {listed(run.key)}. {remedy}")
+        if run.class_type != self.class_type:
+            raise UsageError(
+                f"{store} holds classes of type {self.class_type}, but the model's are {run.class_type}. {remedy}"
+            )
+        types = self.carried
+        stored_names = {name.casefold(): name for name in types}
+        for name, incoming in run.carried.items():
+            stored_name = stored_names.get(name.casefold(), name)
+            common = common_type(types.get(stored_name, incoming), incoming)
+            if common is None:
+                raise DataError(
+                    f'Column "{name}" is {incoming} in the source, but {types[stored_name]} in {store}. '
+                    "Cast it in the source, or in a query."
+                )
+            types[stored_name] = common
+        return Layout({name: types.pop(name) for name in self.key}, types, self.class_type)

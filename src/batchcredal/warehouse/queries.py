@@ -1,0 +1,29 @@
+"""Users' own queries on the results."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+import pyarrow as pa
+
+from batchcredal.errors import UsageError
+from batchcredal.warehouse.sources import single_select
+from batchcredal.warehouse.store import Store
+
+_BATCH_ROWS = 8192
+
+
+@contextmanager
+def query_results(store: Store, query: str, *, as_text: bool) -> Iterator[pa.RecordBatchReader]:
+    """The answer in batches. `as_text` gives every value as DuckDB prints it."""
+    with store.reading() as connection:
+        try:
+            relation = connection.sql(single_select(connection, query)[0])
+            if as_text:
+                relation = relation.project("COLUMNS(*)::VARCHAR")
+            with relation.to_arrow_reader(_BATCH_ROWS) as reader:
+                yield reader
+        except BrokenPipeError:
+            raise
+        except (duckdb.Error, OSError, pa.ArrowException) as error:
+            raise UsageError(f"The query failed. {error}") from error

@@ -1,0 +1,173 @@
+"""Reading users' tables, from Parquet or DuckDB, in Arrow chunks."""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from batchcredal.columns import find_columns
+from batchcredal.errors import DataError, TryLaterError, UsageError, did_you_mean, listed
+from batchcredal.job.settings import Location
+from batchcredal.warehouse.column_types import stored_type, travels_as_text
+from batchcredal.warehouse.engine import Connection, Engine, Relation, first_line, read_parquet
+from batchcredal.warehouse.files import PARTITION_MARK, ParquetFiles, list_files, read_footers, with_partition
+from batchcredal.warehouse.sql_text import quoted
+
+
+class InputMissingError(TryLaterError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"There is no file at {path}. Check the path, or run again when its data has arrived.")
+        self.path = path
+
+
+@dataclass(frozen=True)
+class Chunk:
+    first_row: int  # how many rows came before
+    features: pa.RecordBatch
+    carried: pa.RecordBatch  # columns that pass through unchanged
+
+
+@dataclass(frozen=True)
+class SourceTable:
+    name: str  # for messages
+    connection: Connection
+    relation: Relation
+    is_one_partition: bool  # the location itself picks the partition
+    files: ParquetFiles | None = None
+
+    @property
+    def row_count(self) -> int | None:
+        return self.files.row_count if self.files else None
+
+    @property
+    def fingerprint(self) -> str | None:
+        return self.files.fingerprint if self.files else None
+
+    def find(self, wanted: Sequence[str], needed_by: str) -> dict[str, str]:
+        """Each wanted column, with the table's spelling of it."""
+        found = find_columns(wanted, self.relation.columns, self.name, needed_by)
+        if self.files:
+            self.files.check_all_have(found)
+        return dict(zip(wanted, found, strict=True))
+
+    def stored_types(self, columns: Mapping[str, str]) -> dict[str, str]:
+        types = dict(zip(self.relation.columns, self.relation.types, strict=True))
+        return {name: stored_type(types[column]) for name, column in columns.items()}
+
+    def chunks(self, features: Mapping[str, str], carried: Mapping[str, str], rows: int) -> Generator[Chunk]:
+        """Both mappings are as `find` gives them."""
+        first_row = 0
+        with self.reading(), self._select(features, carried).to_arrow_reader(rows) as reader:
+            for batch in reader:
+                arrays = batch.columns
+                yield Chunk(
+                    first_row,
+                    pa.record_batch(arrays[: len(features)], names=list(features)),
+                    pa.record_batch(arrays[len(features) :], names=list(carried)),
+                )
+                first_row += batch.num_rows
+        if self.row_count not in (None, first_row):
+            raise DataError(f"{self.name} changed while it was read. Run again once it is written.")
+
+    def content_hash(self, columns: Sequence[str]) -> str:
+        """Of these columns' values, whatever the order of the rows."""
+        with self.reading():
+            totals = self.relation.aggregate(f"count(*), sum(hash({', '.join(map(quoted, columns))}))").fetchall()
+        return repr(totals)
+
+    def read(self, most_rows: int | None = None) -> pa.Table:
+        """Every column, in memory."""
+        with self.reading():
+            return (self.relation if most_rows is None else self.relation.limit(most_rows)).to_arrow_table()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.OutOfMemoryException:
+            raise
+        except (
+            duckdb.Error,
+            OSError,
+            pa.ArrowException,
+        ) as error:  # in mid-stream, DuckDB's arrive as the others
+            raise DataError(f"Cannot read {self.name}: {first_line(error)} Repair it, and run again.") from error
+
+    def _select(self, features: Mapping[str, str], carried: Mapping[str, str]) -> Relation:
+        types = dict(zip(self.relation.columns, self.relation.types, strict=True))
+        values = [quoted(column) for column in features.values()]
+        values += [
+            quoted(column) + ("::VARCHAR" if travels_as_text(types[column]) else "") for column in carried.values()
+        ]
+        # Numbered, because a feature may be carried too.
+        return self.relation.project(", ".join(f'{value} AS "#{number}"' for number, value in enumerate(values)))
+
+
+@contextmanager
+def open_table(location: Location, folder: Path, engine: Engine, partition: str | None = None) -> Iterator[SourceTable]:
+    if location.path is not None:
+        name = with_partition(location.path, partition)
+        paths = list_files(location.path, folder, partition)
+        if not paths:
+            raise InputMissingError(folder / name)
+        files = read_footers(paths, folder)
+        with engine.connect() as connection:
+            try:
+                relation = read_parquet(connection, paths, hive=files.need_hive_columns(folder), widen=len(paths) > 1)
+            except duckdb.Error as error:
+                raise DataError(f"Cannot read {name}: {first_line(error)}") from error
+            yield SourceTable(name, connection, relation, PARTITION_MARK in location.path, files)
+        return
+
+    database = with_partition(str(location.database), partition)
+    if not (folder / database).exists():
+        raise InputMissingError(folder / database)
+    with engine.connect(folder / database) as connection:
+        connection.execute("SET file_search_path = ?", [str(folder)])
+        is_one_partition = PARTITION_MARK in str(location.database)
+        try:
+            if location.query is not None:
+                name = f"the query on {database}"
+                relation, binds_partition = _query(connection, location.query, partition)
+                is_one_partition |= binds_partition
+            else:
+                name = f'table "{location.table}" of {database}'
+                relation = _table(connection, str(location.table), database)
+        except duckdb.Error as error:
+            raise UsageError(f"Cannot run {name}: {error}") from error
+        yield SourceTable(name, connection, relation, is_one_partition)
+
+
+def single_select(connection: Connection, query: str) -> tuple[str, set[str]]:
+    """The statement without its semicolon, so that it can be a subquery, and the names of its parameters."""
+    statements = connection.extract_statements(query)
+    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        raise UsageError(f"The query must be one SELECT statement, but it is: {query}")
+    text = statements[0].query.encode()
+    ends = [start for start, _ in duckdb.tokenize(text.decode()) if text[start : start + 1] == b";"]
+    return text[: min(ends, default=None)].decode(), statements[0].named_parameters
+
+
+def _query(connection: Connection, query: str, partition: str | None) -> tuple[Relation, bool]:
+    statement, parameters = single_select(connection, query)
+    if "partition" not in parameters:
+        return connection.sql(statement), False
+    if partition is None:
+        raise UsageError("The query uses $partition. Give one with --partition.")
+    return connection.sql(statement, params={"partition": partition}), True
+
+
+def _table(connection: Connection, name: str, database: str) -> Relation:
+    tables = connection.execute(
+        "SELECT table_catalog, table_schema, table_name FROM information_schema.tables "
+        "WHERE table_catalog = current_database() ORDER BY ALL"
+    ).fetchall()
+    by_name = {table[2] if table[1] == "main" else ".".join(table[1:]): table for table in tables}
+    for known, table in by_name.items():
+        if name.casefold() in (known.casefold(), ".".join(table[1:]).casefold()):
+            return connection.sql(f"SELECT * FROM {quoted(*table)}")
+    advice = did_you_mean(name, by_name) or f" It has {listed(by_name) or 'no tables'}."
+    raise UsageError(f'{database} has no table "{name}".{advice}')

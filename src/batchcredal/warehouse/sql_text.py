@@ -1,0 +1,24 @@
+"""The one place where names enter SQL. Values are always bound."""
+
+from collections.abc import Iterable
+from importlib.resources import files
+
+
+def quoted(*names: str) -> str:
+    """An identifier, qualified if it has several parts."""
+    return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+def scored_columns(names: Iterable[str]) -> str:
+    """Users' columns, qualified as the files in sql/ expect, so that none can be taken for one of ours."""
+    return ", ".join(quoted("_scored", name) for name in names)
+
+
+def script(path: str, **parts: str) -> str:
+    """A file of sql/, with its `{parts}` filled in."""
+    return files("batchcredal.sql").joinpath(path).read_text(encoding="utf-8").format(**parts)
+
+
+def migration_paths() -> list[str]:
+    """In order: a store of format n has had the first n."""
+    return sorted(f"migrations/{file.name}" for file in files("batchcredal.sql").joinpath("migrations").iterdir())

@@ -1,0 +1,45 @@
+"""Working on several chunks at once, while the next is being read."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from batchcredal.job.settings import Runtime
+from batchcredal.model.directory import Model
+from batchcredal.scorer.inference import default_chunk_rows
+from batchcredal.warehouse.engine import ROW_GROUP_ROWS
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Below this, a chunk's fixed costs outweigh what another thread brings.
+_LEAST_SHARED_ROWS = 4096
+
+
+def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Like `Executor.map`, but it reads only one item ahead of the threads, so memory follows the chunk."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="batchcredal")
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def chunk_rows(model: Model, runtime: Runtime, row_count: int | None) -> int:
+    """Whole row groups of the store where they fit, and a share for every thread where the length is known."""
+    if runtime.chunk_rows is not None:
+        return runtime.chunk_rows
+    most = default_chunk_rows(model)
+    most = most // ROW_GROUP_ROWS * ROW_GROUP_ROWS or most
+    if not row_count:
+        return most
+    share = max(_LEAST_SHARED_ROWS, math.ceil(row_count / runtime.threads))
+    return min(most, share if share < ROW_GROUP_ROWS else math.ceil(share / ROW_GROUP_ROWS) * ROW_GROUP_ROWS)

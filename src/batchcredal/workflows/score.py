@@ -1,0 +1,74 @@
+"""Streaming the source through the scorer into staged parts."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from batchcredal.errors import DataError
+from batchcredal.scorer.results import stored_columns
+from batchcredal.scorer.scoring import ChunkScorer
+from batchcredal.warehouse.layout import CLASS_TYPES, ROW_NUMBER, Layout
+from batchcredal.warehouse.sources import Chunk, SourceTable
+from batchcredal.warehouse.staging import Stage
+from batchcredal.workflows.context import JobContext
+from batchcredal.workflows.parallel import chunk_rows, map_in_order
+
+Progress = Callable[[int, int | None], None]  # rows scored so far, and in all where that is known
+
+
+@dataclass(frozen=True)
+class BoundSource:
+    """A source that has every column that the job needs."""
+
+    table: SourceTable
+    features: dict[str, str]
+    key: dict[str, str]
+    kept: dict[str, str]
+    layout: Layout
+
+    @classmethod
+    def bind(cls, context: JobContext, table: SourceTable) -> "BoundSource":
+        source = context.job.source
+        key, kept = table.find(source.key, "the job's key"), table.find(source.keep, "the job's keep")
+        class_type = CLASS_TYPES[context.model.manifest.class_type]
+        layout = Layout(table.stored_types(key) or {ROW_NUMBER: "BIGINT"}, table.stored_types(kept), class_type)
+        return cls(table, context.find_features(table), key, kept, layout)
+
+
+def score_source(
+    context: JobContext, source: BoundSource, scorer: ChunkScorer, stage: Stage, progress: Progress | None
+) -> int:
+    """Returns how many rows were scored."""
+    job, table = context.job, source.table
+
+    def score_chunk(chunk: Chunk) -> int:
+        carried = _carried_columns(chunk, job.source.key, table.name)
+        blocks = scorer.decide(chunk.features, table.name, chunk.first_row)
+        classes = scorer.model.classes.array
+        results = pa.concat_tables(stored_columns(block, classes, job.output.vertices) for block in blocks)
+        stage.write(chunk.first_row, pa.table(carried | dict(zip(results.column_names, results.columns, strict=True))))
+        return int(results.num_rows)
+
+    scored, size = 0, chunk_rows(scorer.model, job.runtime, table.row_count)
+    with closing(table.chunks(source.features, source.key | source.kept, size)) as chunks:
+        for rows in map_in_order(score_chunk, chunks, job.runtime.threads):
+            scored += rows
+            if progress is not None:
+                progress(scored, table.row_count)
+    if not scored:
+        raise DataError(f"{table.name} has no rows, so earlier results were left as they are. Check what writes it.")
+    return scored
+
+
+def _carried_columns(chunk: Chunk, key: list[str], where: str) -> dict[str, pa.Array]:
+    columns = dict(zip(chunk.carried.schema.names, chunk.carried.columns, strict=True))
+    for name in key:
+        if columns[name].null_count:
+            row = chunk.first_row + columns[name].is_null().index(True).as_py() + 1
+            raise DataError(f'The key "{name}" is NULL in row {row:,} of {where}. Give every row a key.')
+    if not key:
+        columns[ROW_NUMBER] = pa.array(np.arange(chunk.features.num_rows) + chunk.first_row + 1)
+    return columns
