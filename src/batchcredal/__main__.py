@@ -1,0 +1,3 @@
+from batchcredal.cli.main import main
+
+main()

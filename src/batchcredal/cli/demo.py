@@ -1,0 +1,46 @@
+"""The `demo` command."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from batchcredal.cli.jobs import print_query, run
+
+_QUESTIONS = {
+    "Which images does the model hesitate over?": """\
+SELECT image_id, prediction, credal_set, conformal_set
+FROM predictions WHERE len(credal_set) > 1 ORDER BY image_id LIMIT 5""",
+    "How often does each answer hold the true digit, and how large is it?": """\
+SELECT method, round(coverage, 3) AS coverage, round(mean_size, 2) AS mean_size
+FROM coverage WHERE class IS NULL ORDER BY method""",
+    "Where the model hesitates, how often is its one guess right, and how often its set?": """\
+SELECT round(imprecise_accuracy, 2) AS guess, round(imprecise_coverage, 2) AS credal_set
+FROM coverage WHERE class IS NULL AND method = 'credal'""",
+}
+
+
+@click.command()
+@click.argument("directory", metavar="[DIR]", default="batchcredal-demo", type=click.Path(path_type=Path))
+@click.pass_context
+def demo(context: click.Context, directory: Path) -> None:
+    """Train on handwritten digits, run a job, and query it.
+
+    \b
+    batchcredal demo
+    """
+    from batchcredal.export.demo import write_demo
+
+    click.echo("Training a forest on scikit-learn's handwritten digits.", err=True)
+    job = write_demo(directory)
+    context.invoke(run, job=job)
+    for question, query in _QUESTIONS.items():
+        click.echo(f"\n-- {question}\n{query};\n")
+        print_query(job, query)
+    job_path = shlex.quote(str(job))
+    click.echo(
+        "\nTry next:\n"
+        f'  batchcredal sql {job_path} "SELECT discard, u65, mean_size, chosen FROM tuning"\n'
+        f"  batchcredal run {job_path}    # after raising coverage in that file\n"
+        "  batchcredal train YOUR_TABLE.parquet --label YOUR_LABEL -o my-job"
+    )

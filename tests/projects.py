@@ -1,0 +1,142 @@
+"""A folder with a real model, real tables and a job file, for tests to vary."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import polars as pl
+import reference
+import tomli_w
+from click.testing import CliRunner
+from sklearn.datasets import make_classification
+from sklearn.ensemble import RandomForestClassifier
+
+import batchcredal
+from batchcredal.cli.main import cli
+
+FEATURES = ["age", "tenure_days", "spend", "visits", "my col", 'say "x"']
+CLASSES = ["leaves", "pauses", "stays", "upgrades"]
+
+
+def customers(rows):
+    values, labels = make_classification(
+        rows, len(FEATURES), n_informative=4, n_classes=len(CLASSES), flip_y=0.05, random_state=0
+    )
+    values = values.round(1)
+    values[np.random.default_rng(0).random(values.shape) < 0.03] = np.nan
+    table = pl.DataFrame(values, schema=FEATURES).fill_nan(None)
+    return table.with_columns(
+        customer_id=pl.int_range(rows) + 1,
+        region=pl.Series(np.resize(["north", "south", "west"], rows)),
+        outcome=pl.Series(np.array(CLASSES)[labels]),
+    )
+
+
+def command(*arguments):
+    return CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+@dataclass
+class Project:
+    folder: Path
+    forest: RandomForestClassifier
+    features: list[str]
+    holdout: pl.DataFrame
+    source: pl.DataFrame  # with the labels that its file lacks
+
+    @classmethod
+    def create(cls, folder, table, features, sizes, forest):
+        """`table` has `customer_id` and `outcome`. `sizes` are the rows to train on, and to calibrate on."""
+        training, holdout, source = table[: sizes[0]], table[sizes[0] : sum(sizes)], table[sum(sizes) :]
+        forest.fit(training[features].to_numpy(), training["outcome"].to_numpy())
+        batchcredal.export_model(forest, holdout[features], folder / "model")
+        holdout.write_parquet(folder / "holdout.parquet")
+        source.drop("outcome").write_parquet(folder / "customers.parquet")
+        source["customer_id", "outcome"].write_parquet(folder / "outcomes.parquet")
+        return cls(folder, forest, features, holdout, source)
+
+    def copy_to(self, folder):
+        shutil.copytree(self.folder, folder, dirs_exist_ok=True)
+        return Project(folder, self.forest, self.features, self.holdout, self.source)
+
+    def job(self, **changes):
+        """Sections are merged into the usual job's, and None removes a section or a setting."""
+        job = {
+            "name": "churn",
+            "model": "model",
+            "source": {"path": "customers.parquet", "key": ["customer_id"]},
+            "calibration": {"path": "holdout.parquet", "label": "outcome"},
+        }
+        for name, change in changes.items():
+            job[name] = _present(job.get(name, {}) | change) if isinstance(change, dict) else change
+        (self.folder / "job.toml").write_text(tomli_w.dumps(_present(job)), encoding="utf-8")
+        return self.folder / "job.toml"
+
+    def run(self, partition=None, **changes):
+        return batchcredal.run_job(self.job(**changes), partition)
+
+    def write_source(self, table):
+        table.write_parquet(self.folder / "customers.parquet")
+
+    def execute(self, script, database):
+        with duckdb.connect(self.folder / database) as connection:
+            connection.execute("SET file_search_path = ?", [str(self.folder)])
+            connection.execute(script)
+
+    def sql(self, query, database="scores.duckdb"):
+        with duckdb.connect(self.folder / database, read_only=True) as connection:
+            return connection.execute(query).fetchall()
+
+    def table(self, query, database="scores.duckdb"):
+        with duckdb.connect(self.folder / database, read_only=True) as connection:
+            return connection.sql(query).pl()
+
+    def predictions(self):
+        return self.table("SELECT * EXCLUDE (run_id) FROM predictions ORDER BY customer_id")
+
+    def members(self, table):
+        """From scikit-learn itself, as nested lists."""
+        rows = table[self.features].to_numpy()
+        return np.stack([tree.predict_proba(rows) for tree in self.forest.estimators_], axis=1).tolist()
+
+    def positions(self, classes):
+        return [self.forest.classes_.tolist().index(value) for value in classes]
+
+
+def assert_matches_reference(project, discard, include_reference=True, per_class=True, empty="top"):
+    """Every stored column of every row, and every vertex."""
+    calibration_means = [reference.mean(members) for members in project.members(project.holdout)]
+    labels = project.positions(project.holdout["outcome"])
+    thresholds = reference.label_thresholds(calibration_means, labels, 0.9, per_class)
+    assert _ticks(project.table("SELECT threshold FROM calibration ORDER BY position")["threshold"]) == thresholds
+
+    vertices = project.table("SELECT * FROM vertices ORDER BY vertex").rows_by_key("customer_id", named=True)
+    source = project.source.sort("customer_id")
+    for row, members in zip(project.predictions().iter_rows(named=True), project.members(source), strict=True):
+        mean, points = reference.mean(members), reference.vertices(members, discard, include_reference)
+        credal_set = reference.maximality(points)
+        assert project.positions(row["credal_set"]) == credal_set
+        assert project.positions([row["prediction"]]) == [reference.prediction(members, credal_set)]
+        assert project.positions(row["conformal_set"]) == reference.label_set(mean, thresholds, empty)
+        assert row["conformal_was_empty"] == (not reference.label_set(mean, thresholds, "keep"))
+        assert _ticks(row["probabilities"]) == _ticks(row["reference"]) == [reference.on_grid(p) for p in mean]
+        assert _ticks(row["lower_probabilities"]) == [reference.on_grid(p) for p in np.min(points, axis=0)]
+        assert _ticks(row["upper_probabilities"]) == [reference.on_grid(p) for p in np.max(points, axis=0)]
+
+        stored = vertices[row["customer_id"]]
+        if include_reference:
+            first = stored.pop(0)
+            assert (first["vertex"], first["members"], first["probabilities"]) == (0, 0, row["reference"])
+        assert [vertex["vertex"] for vertex in stored] == list(range(1, len(stored) + 1))
+        counted = sorted((tuple(_ticks(vertex["probabilities"])), vertex["members"]) for vertex in stored)
+        assert counted == sorted(reference.distinct_vertices(members, discard).items())
+
+
+def _ticks(stored):
+    return [round(value * 1e7) for value in stored]
+
+
+def _present(settings):
+    return {name: value for name, value in settings.items() if value is not None}

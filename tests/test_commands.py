@@ -1,0 +1,139 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from projects import CLASSES, FEATURES, command, customers
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    customers(400).write_parquet("customers.parquet")
+    return tmp_path
+
+
+def train(*arguments, data="customers.parquet"):
+    return command("train", data, "--label", "outcome", "--trees", "10", "-o", "churn", *arguments)
+
+
+def answer(query, job="churn/job.toml"):
+    return json.loads(command("sql", job, query, "--json").stdout)
+
+
+def test_two_commands_lead_from_a_labelled_table_to_sql(here):
+    trained = train("--key", "CUSTOMER_ID", "--exclude", "visits")
+    assert 'Features: age, tenure_days, spend, my col, say "x"\n' in trained.stdout
+    assert "not numbers: region" in trained.stdout
+    assert "Next: batchcredal run churn/job.toml" in trained.stdout
+    assert json.loads(command("run", "churn/job.toml", "--json").stdout)["rows_scored"] == 400
+    assert answer("SELECT count(DISTINCT customer_id) AS n FROM predictions") == [{"n": 400}]
+
+
+def test_calibration_rows_are_not_trained_on(here):
+    noise = customers(400).with_columns(pl.col("outcome").shuffle(seed=0))
+    noise.write_parquet("customers.parquet")
+    result = json.loads(train("--key", "customer_id", "--json").stdout)
+    assert (result["features"], result["classes"]) == (FEATURES, CLASSES)
+    assert result["training_rows"] + result["calibration_rows"] == 400
+    command("run", "churn/job.toml")
+    assert answer("SELECT max(accuracy) AS accuracy FROM tuning")[0]["accuracy"] < 0.4  # a forest recalls its own rows
+
+
+def test_rows_without_a_label_are_scored_but_not_trained_on(project, here):
+    project.execute(
+        "CREATE TABLE t AS SELECT * REPLACE (if(customer_id > 300, NULL, outcome) AS outcome) FROM 'customers.parquet'",
+        "wh.duckdb",
+    )
+    result = json.loads(train("--table", "t", "--key", "customer_id", "--json", data="wh.duckdb").stdout)
+    assert result["training_rows"] + result["calibration_rows"] == 300
+    assert "scored 400 rows" in command("run", "churn/job.toml").stdout
+
+
+def test_training_again_needs_force(here):
+    train()
+    (here / "churn/job.toml").write_text("# edited")
+    assert (train().exit_code, (here / "churn/job.toml").read_text()) == (2, "# edited")
+    assert train("--force").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "data", "code", "message"),
+    [
+        ([], "absent.parquet", 2, "There is no file at absent.parquet"),
+        ([], "wh.duckdb", 2, "--table"),
+        (["--key", "customer"], "customers.parquet", 3, 'Did you mean "customer_id"?'),
+        (["--key", "outcome"], "customers.parquet", 2, "is the label"),
+        (["--key", "region"], "customers.parquet", 3, "is not unique"),
+        (["--label", "spend"], "customers.parquet", 3, "distinct values"),
+    ],
+)
+def test_train_refuses_and_writes_nothing(here, arguments, data, code, message):
+    result = train(*arguments, data=data)
+    assert message in result.stderr
+    assert (result.exit_code, (here / "churn").exists()) == (code, False)
+
+
+def test_the_demo_runs_twice_but_not_over_other_files(here):
+    assert "Try next" in command("demo").stdout
+    assert "Run 2 scored" in command("demo").stdout
+    assert command("demo", here).exit_code == 2
+
+
+def test_sql_prints_a_table_csv_or_json(project):
+    job, query = (
+        project.job(),
+        "SELECT 'a,b' AS text, [0.37::FLOAT] AS list, NULL AS nothing, 'nan'::DOUBLE AS nan",
+    )
+    project.run()
+    assert command("sql", job, query).stdout.splitlines()[::2] == [
+        "text  list    nothing  nan",
+        "a,b   [0.37]  NULL     nan",
+    ]
+    assert command("sql", job, query, "--csv").stdout == 'text,list,nothing,nan\n"a,b",[0.37],,nan\n'
+    assert answer(query, job) == [{"text": "a,b", "list": [pytest.approx(0.37)], "nothing": None, "nan": None}]
+    assert command("sql", job, "SELECT 1 AS a, 2 AS a", "--csv").stdout.splitlines()[1] == "1,2"
+    assert "the first 1,000 rows" in command("sql", job, "FROM range(1001)").stdout
+    assert len(answer("FROM range(20000)", job)) == 20000
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("DELETE FROM classes", "one SELECT"),
+        ("SELECT 1; DROP VIEW runs", "one SELECT"),
+        ("FROM prediction", "does not exist"),
+        ("SELECT error('late') FROM predictions", "late"),
+    ],
+)
+def test_sql_only_reads(project, query, message):
+    project.run()
+    result = command("sql", project.job(), query)
+    assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_sql_installs_and_loads_no_extension_by_itself(project):
+    project.run()
+    query = "SELECT DISTINCT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
+    assert answer(query, project.job()) == [{"value": "false"}]
+
+
+def test_sql_before_any_run_says_so_and_creates_nothing(project):
+    assert "has no results yet" in command("sql", project.job(), "SELECT 1").stderr
+    assert not (project.folder / "scores.duckdb").exists()
+
+
+def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(project):
+    call = [sys.executable, "-m", "batchcredal", "run", project.job()]
+    assert "Scoring" not in subprocess.run(call, capture_output=True, text=True, check=True).stderr
+    screen, terminal = pty.openpty()
+    subprocess.run(call, stderr=terminal, stdout=subprocess.DEVNULL, check=True, env=os.environ | {"TERM": "xterm"})
+    assert b"300 rows" in os.read(screen, 2**16)
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, batchcredal.cli.main; print({'numpy', 'pyarrow', 'duckdb', 'pydantic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
