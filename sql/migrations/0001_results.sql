@@ -15,12 +15,12 @@ CREATE TABLE _scored (
     conformal_set {class_type}[],
     conformal_was_empty BOOLEAN,
     probabilities FLOAT[],
-    _reference FLOAT[],          -- NULL where it is the mean
-    _bounded_classes INTEGER[],  -- the positions whose bounds are not 0 and the reference probability
-    _lower FLOAT[],              -- the bounds of those
-    _upper FLOAT[],
-    _vertex_ids INTEGER[],       -- rows of _distributions, nearest first
-    _vertex_members INTEGER[]
+    _reference FLOAT[],  -- NULL where it is the mean
+    -- Each list column costs as much to import as a short list's values do, so these two pack their fields.
+    -- position << 48 | lower << 24 | upper, in steps of 1e-7, where the bounds are not 0 and the reference.
+    _bounds BIGINT[],
+    -- distribution_id << 16 | members, nearest first.
+    _vertices BIGINT[]
 );
 
 CREATE TABLE _distributions (

@@ -18,16 +18,20 @@ SELECT
     conformal_set,
     conformal_was_empty,
     probabilities,
-    coalesce(_reference, probabilities) AS reference,
-    list_transform(
-        probabilities,
-        lambda _value, _position: coalesce(_lower[list_position(_bounded_classes, _position)], 0::FLOAT)
-    ) AS lower_probabilities,
-    list_transform(
-        coalesce(_reference, probabilities),
-        lambda _value, _position: coalesce(_upper[list_position(_bounded_classes, _position)], _value)
-    ) AS upper_probabilities
-FROM _scored
+    reference,
+    list_transform(reference, lambda _value, _position: coalesce(_lower[list_position(_bounded, _position)], 0::FLOAT))
+        AS lower_probabilities,
+    list_transform(reference, lambda _value, _position: coalesce(_upper[list_position(_bounded, _position)], _value))
+        AS upper_probabilities
+FROM (
+    SELECT
+        *,
+        coalesce(_reference, probabilities) AS reference,
+        list_transform(_bounds, lambda _packed: _packed >> 48) AS _bounded,
+        list_transform(_bounds, lambda _packed: (((_packed >> 24) & 16777215) / 1e7)::FLOAT) AS _lower,
+        list_transform(_bounds, lambda _packed: ((_packed & 16777215) / 1e7)::FLOAT) AS _upper
+    FROM _scored
+) AS _scored
 JOIN _runs ON _runs.run_id = _scored.run_id;
 
 CREATE OR REPLACE VIEW predictions AS
@@ -45,24 +49,26 @@ SELECT
     coalesce(_reference, probabilities) AS probabilities
 FROM _scored
 JOIN runs ON runs.run_id = _scored.run_id
-WHERE runs.is_current AND (runs.settings ->> '$.credal.include_reference') = 'true' AND len(_vertex_ids) > 0
+WHERE runs.is_current AND (runs.settings ->> '$.credal.include_reference') = 'true' AND len(_vertices) > 0
 UNION ALL
-SELECT _scored.* EXCLUDE (model_id, _vertex_ids), _distributions.probabilities
+SELECT
+    _scored.* EXCLUDE (model_id, _vertices),
+    (_scored._vertices & 65535)::INTEGER AS members,
+    _distributions.probabilities
 FROM (
     SELECT
         {key_columns},
         _scored.run_id,
         runs.partition_id,
-        generate_subscripts(_vertex_ids, 1)::INTEGER AS vertex,
-        unnest(_vertex_members) AS members,
+        generate_subscripts(_vertices, 1)::INTEGER AS vertex,
         runs.model_id,
-        unnest(_vertex_ids) AS _vertex_ids
+        unnest(_vertices) AS _vertices
     FROM _scored
     JOIN runs ON runs.run_id = _scored.run_id
     WHERE runs.is_current
 ) AS _scored
 JOIN _distributions
-    ON _distributions.model_id = _scored.model_id AND _distributions.distribution_id = _scored._vertex_ids;
+    ON _distributions.model_id = _scored.model_id AND _distributions.distribution_id = (_scored._vertices >> 16);
 
 CREATE OR REPLACE VIEW coverage AS
 SELECT *

@@ -20,6 +20,8 @@ from batchcredal.model.graph import Graph
 from batchcredal.model.manifest import (
     FORMAT_VERSION,
     GRAPH_FILE,
+    MOST_CLASSES,
+    MOST_MEMBERS,
     ClassType,
     ClassValue,
     Feature,
@@ -97,6 +99,11 @@ def _check_supported(estimator: Any) -> None:
         raise ModelError(f"The {name} is not fitted. Call its fit method first.")
     if estimator.n_outputs_ != 1:
         raise ModelError(f"The {name} predicts {estimator.n_outputs_} outputs. Fit and export one for each.")
+    if len(estimator.estimators_) > MOST_MEMBERS or len(estimator.classes_) > MOST_CLASSES:
+        raise ModelError(
+            f"The {name} has {len(estimator.estimators_):,} members and {len(estimator.classes_):,} classes. "
+            f"The limits are {MOST_MEMBERS:,} and {MOST_CLASSES:,}: train a smaller one."
+        )
 
 
 def _takes_missing_values(estimator: Any) -> bool:

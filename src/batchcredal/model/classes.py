@@ -1,5 +1,6 @@
 """A model's classes, and matching users' labels to them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 
@@ -19,7 +20,8 @@ class Classes:
         self.array = pa.array(self.values, type=_ARROW_TYPES[kind])
         self._exact: dict[object, int] = {value: position for position, value in enumerate(values)}
         numbers = [_as_number(value) for value in values]
-        self._by_number = {n: position for position, n in enumerate(numbers) if n is not None and numbers.count(n) == 1}
+        uses = Counter(numbers)
+        self._by_number = {n: position for position, n in enumerate(numbers) if n is not None and uses[n] == 1}
 
     def __len__(self) -> int:
         return len(self.values)

@@ -13,6 +13,9 @@ from batchcredal.errors import ModelError
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 GRAPH_FILE = "model.onnx"
+# The store has 16 bits for a count of members, and 15 for a class's position.
+MOST_MEMBERS = 10_000
+MOST_CLASSES = 10_000
 
 ClassValue = bool | int | float | str
 ClassType = Literal["boolean", "integer", "float", "string"]
@@ -45,11 +48,11 @@ class Manifest(_Record):
     """The start of the SHA-256 of every other field, so that an edit by hand is noticed."""
     estimator: str
     """The class of the estimator that was exported."""
-    members: Annotated[int, Field(ge=1)]
+    members: Annotated[int, Field(ge=1, le=MOST_MEMBERS)]
     features: Annotated[list[Feature], Field(min_length=1)]
     """In the order of the graph's input."""
     class_type: ClassType
-    classes: Annotated[list[ClassValue], Field(min_length=1)]
+    classes: Annotated[list[ClassValue], Field(min_length=1, max_length=MOST_CLASSES)]
     """In the order of every list of probabilities."""
     checksums: dict[str, str]
     """The SHA-256 of each file."""

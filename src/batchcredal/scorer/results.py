@@ -62,26 +62,20 @@ def vertex_columns(decisions: Decisions, first_row: int, include_reference: bool
 
 
 def stored_columns(decisions: Decisions, classes: pa.Array, vertices: str) -> pa.Table:
-    """Nothing that sql/views/ can derive. A column that is left out is stored as NULL."""
+    """The columns of `_scored`, packed as sql/migrations/ describes. One that is left out is stored as NULL."""
     credal = decisions.credal
     # Most classes have the bounds 0 and their reference probability, so only the exceptions are stored.
     offsets, cells, positions = _true_cells((credal.lower > 0) | (credal.upper != credal.reference))
-    columns = _shared_columns(decisions, classes) | {
-        "_bounded_classes": _lists(offsets, (positions + 1).astype(np.int32)),
-        "_lower": _lists(offsets, from_ticks(credal.lower.take(cells))),
-        "_upper": _lists(offsets, from_ticks(credal.upper.take(cells))),
-    }
+    bounds = (positions + 1) << 48 | credal.lower.take(cells).astype(np.int64) << 24 | credal.upper.take(cells)
+    columns = _shared_columns(decisions, classes) | {"_bounds": _lists(offsets, bounds)}
     if vertices != "none":
         kept = credal.kept if vertices == "all" else credal.kept.where((credal.sets.sum(axis=1) > 1)[credal.kept.rows])
-        columns |= {
-            "_vertex_ids": _lists(kept.offsets, kept.ids),
-            "_vertex_members": _lists(kept.offsets, kept.counts),
-        }
+        columns["_vertices"] = _lists(kept.offsets, kept.ids.astype(np.int64) << 16 | kept.counts)
     return pa.table(columns)
 
 
 def distribution_columns(distributions: Ticks) -> pa.Table:
-    """What `_vertex_ids` refer to."""
+    """What the ids in `_vertices` refer to."""
     ids = np.arange(len(distributions), dtype=np.int32)
     return pa.table({"distribution_id": ids, "probabilities": _probability_lists(distributions)})
 

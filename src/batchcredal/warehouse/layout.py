@@ -20,7 +20,7 @@ RESULT_COLUMNS = frozenset(
             "conformal_was_empty",
         ),
         *("probabilities", "reference", "lower_probabilities", "upper_probabilities"),
-        *("_reference", "_bounded_classes", "_lower", "_upper", "_vertex_ids", "_vertex_members"),
+        *("_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices"),
     }
 )
 # A key also stands beside the columns of `vertices` and of the label join.
