@@ -1,0 +1,108 @@
+"""The benchmarks' tables and forests. No row to score repeats another, which would flatter branch prediction."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tomli_w
+from numpy.typing import NDArray
+from sklearn.ensemble import RandomForestClassifier
+
+import batchcredal
+
+Rows = NDArray[np.float64]
+Labels = NDArray[np.generic]
+
+TRAINING_ROWS = {"waveform": 5_000, "letter": 10_000, "covertype": 20_000}
+CALIBRATION_ROWS = 4_000
+_WRITTEN_AT_ONCE = 250_000
+
+
+@dataclass(frozen=True)
+class Workload:
+    training: tuple[Rows, Labels]
+    calibration: tuple[Rows, Labels]
+    draw: Callable[[int], Rows]
+
+
+def waveform(rng: np.random.Generator, noise_features: int = 0) -> Workload:
+    """Breiman's generator: each class mixes two of three triangular waves, under unit noise."""
+    waves = np.maximum(6 - np.abs(np.arange(1, 22) - np.array([[7], [15], [11]])), 0)
+    waves = np.pad(waves, [(0, 0), (0, noise_features)])
+
+    def draw(count: int) -> tuple[Rows, Labels]:
+        labels, mix = rng.integers(3, size=count), rng.random((count, 1))
+        clean = mix * waves[labels] + (1 - mix) * waves[(labels + 1) % 3]
+        return clean + rng.normal(size=clean.shape), labels
+
+    return Workload(draw(TRAINING_ROWS["waveform"]), draw(CALIBRATION_ROWS), lambda count: draw(count)[0])
+
+
+def read_labelled(file: Path) -> tuple[Rows, Labels]:
+    """The numeric columns, and `label`."""
+    frame = pq.read_table(file).to_pandas()
+    labels = np.array(frame.pop("label").tolist())
+    return frame.select_dtypes("number").to_numpy(dtype=float), labels
+
+
+def resampled(rng: np.random.Generator, file: Path) -> Workload:
+    """Held-out rows of a real table, drawn with replacement, plus noise of 0.1 standard deviations."""
+    rows, labels = read_labelled(file)
+    training_rows = TRAINING_ROWS.get(file.stem, min(20_000, len(rows) // 2))
+    training, held_out = np.split(rng.permutation(len(rows)), [training_rows])
+    calibration, spread = held_out[:CALIBRATION_ROWS], 0.1 * rows.std(axis=0)
+
+    def draw(count: int) -> Rows:
+        return rows[rng.choice(held_out, count)] + spread * rng.normal(size=(count, rows.shape[1]))
+
+    return Workload((rows[training], labels[training]), (rows[calibration], labels[calibration]), draw)
+
+
+def named(name: str, data: Path | None) -> Workload:
+    rng = np.random.default_rng(0)
+    if name == "waveform":
+        return waveform(rng)
+    if data is None:
+        raise SystemExit(f"{name} needs --data, a folder with {name}.parquet.")
+    return resampled(rng, data / f"{name}.parquet")
+
+
+def prepare(workload: Workload, folder: Path, row_count: int, min_samples_leaf: int = 1) -> None:
+    """Write the forest in both forms, the calibration rows and the rows to score."""
+    forest = RandomForestClassifier(min_samples_leaf=min_samples_leaf, random_state=0, n_jobs=-1)
+    joblib.dump(forest.fit(*workload.training), folder / "forest.joblib")
+    rows, labels = workload.calibration
+    batchcredal.export_model(forest, _table(rows), folder / "model")
+    pq.write_table(_table(rows).append_column("label", pa.array(labels)), folder / "calibration.parquet")
+    write_source(workload, folder, np.arange(row_count))
+    write_job(folder)
+
+
+def write_source(workload: Workload, folder: Path, keys: NDArray[np.generic] | pa.Array) -> None:
+    def part(start: int) -> pa.Table:
+        own_keys = pa.array(keys[start : start + _WRITTEN_AT_ONCE])
+        return _table(workload.draw(len(own_keys))).add_column(0, "id", own_keys)
+
+    with pq.ParquetWriter(folder / "source.parquet", part(0).schema, use_dictionary=False) as writer:
+        for start in range(0, len(keys), _WRITTEN_AT_ONCE):
+            writer.write_table(part(start))
+
+
+def write_job(folder: Path, **credal: object) -> None:
+    """Every setting but `credal` is at its default."""
+    job = {
+        "name": "benchmark",
+        "model": "model",
+        "source": {"path": "source.parquet", "key": ["id"]},
+        "calibration": {"path": "calibration.parquet", "label": "label"},
+        "credal": credal,
+    }
+    (folder / "job.toml").write_text(tomli_w.dumps(job))
+
+
+def _table(rows: Rows) -> pa.Table:
+    return pa.table({f"x{number}": column for number, column in enumerate(rows.T)})

@@ -1,0 +1,92 @@
+"""What ships beside the code: the wheel, the schemas, the example jobs, the benchmarks and the docs."""
+
+import os
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+from projects import command
+
+from batchcredal.cli.main import cli
+from batchcredal.job import settings
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_holds_every_file_and_runs_the_demo_away_from_the_checkout(tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "__pycache__"))
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, source], check=True, capture_output=True
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "installed")
+        shipped = set(wheel.namelist())
+    modules = {path.relative_to(ROOT / "src").as_posix() for path in ROOT.glob("src/**/*.py")}
+    data = [*ROOT.glob("sql/**/*.sql"), *ROOT.glob("schemas/*.json")]
+    assert modules | {f"batchcredal/{path.relative_to(ROOT).as_posix()}" for path in data} <= shipped
+    # -S keeps the editable install of the checkout out of sight.
+    paths = os.pathsep.join([str(tmp_path / "installed"), sysconfig.get_path("purelib")])
+    demo = [sys.executable, "-S", "-m", "batchcredal", "demo"]
+    assert "Try next" in subprocess.check_output(demo, cwd=tmp_path, env=os.environ | {"PYTHONPATH": paths}, text=True)
+
+
+def test_the_schemas_are_up_to_date():
+    for name, text in runpy.run_path(str(ROOT / "schemas/generate.py"))["schema_texts"]().items():
+        assert (ROOT / "schemas" / name).read_text() == text, "Run `make schemas`."
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("jobs/*.toml")), ids=lambda path: path.name)
+def test_the_example_jobs_run(project, example):
+    tables = [f"CREATE TABLE {name} AS FROM '{name}.parquet'" for name in ("customers", "holdout", "outcomes")]
+    project.execute(";".join(tables), "warehouse.duckdb")
+    (night := project.folder / "features/day=2027-01-31").mkdir(parents=True)
+    shutil.copy(project.folder / "customers.parquet", night)
+    job = shutil.copy(example, project.folder)
+    partition = ["--partition", "2027-01-31"] if "{partition}" in example.read_text() else []
+    assert command("run", job, *partition).exit_code == 0
+    assert command("sql", job, "SELECT count(*) AS n FROM predictions", "--csv").stdout == "n\n300\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read peak memory from /proc")
+def test_the_benchmark_runs():
+    call = [sys.executable, ROOT / "benchmarks/versus_mapie.py", "--rows", "2000", "--repeats", "1"]
+    assert re.search(r"\| waveform \| [\d,]+ \| [\d,]+ \| \d+\.\d\d ", subprocess.check_output(call, text=True))
+
+
+def test_the_readmes_query_prints_what_the_readme_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    call, shown = re.search(
+        r"\$ batchcredal (sql .*?\")\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL
+    ).groups()
+    command("demo")
+    assert command(*shlex.split(call)).stdout == shown
+
+
+def test_the_docs_name_every_command_option_setting_and_column(project):
+    commands, job_file, tables = ((ROOT / f"docs/{name}.md").read_text() for name in ("commands", "job-file", "tables"))
+    for name, subcommand in cli.commands.items():
+        assert f"batchcredal {name}" in commands
+        assert not [
+            option.opts
+            for option in subcommand.params
+            if option.opts[0].startswith("-") and option.opts[0] not in commands
+        ]
+    sections = [
+        kind for kind in vars(settings).values() if isinstance(kind, type) and issubclass(kind, settings.Section)
+    ]
+    names = {field.alias or name for section in sections for name, field in section.model_fields.items()}
+    assert not [name for name in names if not re.search(rf"`\[?{name}\]?`", job_file)]
+    project.run()
+    public = (
+        "SELECT table_name, column_name FROM information_schema.columns WHERE table_name NOT LIKE '\\_%' ESCAPE '\\'"
+    )
+    names = {name for pair in project.sql(public) for name in pair} - {"customer_id"}
+    assert not [name for name in names if f"`{name}`" not in tables]
