@@ -18,6 +18,7 @@ from batchcredal.cli.main import cli
 
 FEATURES = ["age", "tenure_days", "spend", "visits", "my col", 'say "x"']
 CLASSES = ["leaves", "pauses", "stays", "upgrades"]
+FORMULAS = ["sqeuclidean", "l1", "kl", "inner_product"]
 
 
 def customers(rows):
@@ -105,33 +106,39 @@ class Project:
         return [self.forest.classes_.tolist().index(value) for value in classes]
 
 
-def assert_matches_reference(project, discard, include_reference=True, per_class=True, empty="top"):
-    """Every stored column of every row, and every vertex."""
+def assert_matches_reference(project, discard, coverage=0.9, per_class=True, empty="top", **method):
+    """Every stored column of every row, and every vertex. `method` is as for `reference.Credal`."""
     calibration_means = [reference.mean(members) for members in project.members(project.holdout)]
     labels = project.positions(project.holdout["outcome"])
-    thresholds = reference.label_thresholds(calibration_means, labels, 0.9, per_class)
-    assert _ticks(project.table("SELECT threshold FROM calibration ORDER BY position")["threshold"]) == thresholds
+    thresholds = starting = reference.label_thresholds(calibration_means, labels, coverage, per_class)
+    if empty == "accretive":
+        thresholds = reference.accretive_thresholds(calibration_means, starting)
+    calibration = project.table("FROM calibration ORDER BY position")
+    assert (_ticks(calibration["threshold"]), _ticks(calibration["uncompleted_threshold"])) == (thresholds, starting)
 
     vertices = project.table("SELECT * FROM vertices ORDER BY vertex").rows_by_key("customer_id", named=True)
-    source = project.source.sort("customer_id")
-    for row, members in zip(project.predictions().iter_rows(named=True), project.members(source), strict=True):
-        mean, points = reference.mean(members), reference.vertices(members, discard, include_reference)
-        credal_set = reference.maximality(points)
-        assert project.positions(row["credal_set"]) == credal_set
-        assert project.positions([row["prediction"]]) == [reference.prediction(members, credal_set)]
+    ensembles, distance = project.members(project.source.sort("customer_id")), method.get("distance", "sqeuclidean")
+    points = (
+        [None] * len(ensembles) if distance in FORMULAS else batchcredal.reference_points(ensembles, distance).tolist()
+    )
+    for row, members, point in zip(project.predictions().iter_rows(named=True), ensembles, points, strict=True):
+        mean, credal = reference.mean(members), reference.Credal(members, discard, point=point, **method)
+        assert project.positions(row["credal_set"]) == credal.set
+        assert project.positions([row["prediction"]]) == [credal.prediction]
         assert project.positions(row["conformal_set"]) == reference.label_set(mean, thresholds, empty)
-        assert row["conformal_was_empty"] == (not reference.label_set(mean, thresholds, "keep"))
-        assert _ticks(row["probabilities"]) == _ticks(row["reference"]) == [reference.on_grid(p) for p in mean]
-        assert _ticks(row["lower_probabilities"]) == [reference.on_grid(p) for p in np.min(points, axis=0)]
-        assert _ticks(row["upper_probabilities"]) == [reference.on_grid(p) for p in np.max(points, axis=0)]
+        assert row["conformal_was_empty"] == (not reference.label_set(mean, starting, "keep"))
+        assert _ticks(row["probabilities"]) == [reference.on_grid(p) for p in mean]
+        assert _ticks(row["reference"]) == [reference.on_grid(p) for p in credal.point]
+        assert _ticks(row["lower_probabilities"]) == [reference.on_grid(p) for p in np.min(credal.vertices, axis=0)]
+        assert _ticks(row["upper_probabilities"]) == [reference.on_grid(p) for p in np.max(credal.vertices, axis=0)]
 
         stored = vertices[row["customer_id"]]
-        if include_reference:
+        if credal.include_reference:
             first = stored.pop(0)
             assert (first["vertex"], first["members"], first["probabilities"]) == (0, 0, row["reference"])
         assert [vertex["vertex"] for vertex in stored] == list(range(1, len(stored) + 1))
         counted = sorted((tuple(_ticks(vertex["probabilities"])), vertex["members"]) for vertex in stored)
-        assert counted == sorted(reference.distinct_vertices(members, discard).items())
+        assert counted == sorted(credal.distinct_kept.items())
 
 
 def _ticks(stored):

@@ -43,20 +43,12 @@ BAD_FILES = {
     "no calibration": (removed("holdout.parquet"), 2, "Correct the path under [calibration]"),
     "no manifest": (removed("model/manifest.json"), 2, "is not a model directory"),
     "no graph": (removed("model/model.onnx"), 2, "model.onnx cannot be read"),
-    "torn graph": (
-        rewritten("model/model.onnx", lambda content: content[:-1]),
-        2,
-        "does not match its checksum",
-    ),
+    "torn graph": (rewritten("model/model.onnx", lambda content: content[:-1]), 2, "does not match its checksum"),
     "torn manifest": (rewritten("model/manifest.json", lambda content: content[:99]), 2, "is damaged"),
     "edited classes": (manifest_with(classes=list("abcd")), 2, "was changed after the export"),
     "manifest of another shape": (manifest_with(members="many"), 2, 'is wrong at "members"'),
     "newer model": (manifest_with(format_version=99), 2, "Upgrade batchcredal"),
-    "torn source": (
-        rewritten("customers.parquet", lambda content: content[:-99]),
-        3,
-        "not a whole Parquet file",
-    ),
+    "torn source": (rewritten("customers.parquet", lambda content: content[:-99]), 3, "not a whole Parquet file"),
     "broken page": (
         rewritten("customers.parquet", lambda content: content[:4] + bytes(900) + content[904:]),
         3,
@@ -76,16 +68,8 @@ BAD_FILES = {
     ),
     "infinity": (source_with(age=at_row(250, float("inf"), "age")), 3, '"age" is inf in row 250'),
     "beyond float32": (source_with(age=at_row(7, 1e39, "age")), 3, "is 1e+39 in row 7"),
-    "NULL key": (
-        source_with(customer_id=at_row(299, None, "customer_id")),
-        3,
-        '"customer_id" is NULL in row 299',
-    ),
-    "repeated key": (
-        source_with(customer_id=at_row(300, 801, "customer_id")),
-        3,
-        "2 rows have the value 801",
-    ),
+    "NULL key": (source_with(customer_id=at_row(299, None, "customer_id")), 3, '"customer_id" is NULL in row 299'),
+    "repeated key": (source_with(customer_id=at_row(300, 801, "customer_id")), 3, "2 rows have the value 801"),
     "key of another type": (
         source_with(customer_id=pl.col("customer_id") + 0.5),
         3,
@@ -100,10 +84,7 @@ BAD_FILES = {
 }
 
 BAD_SETTINGS = {
-    "mistyped key": (
-        {"credal": {"discrad": 0.4}},
-        '[credal] "discrad" is not a setting. Did you mean "discard"?',
-    ),
+    "mistyped key": ({"credal": {"discrad": 0.4}}, '[credal] "discrad" is not a setting. Did you mean "discard"?'),
     "mistyped section": ({"conformel": {"coverage": 0.8}}, 'Did you mean "conformal"?'),
     "misplaced key": ({"credal": {"coverage": 0.8}}, "It belongs under [conformal]"),
     "mistyped choice": ({"conformal": {"empty": "kept"}}, 'Did you mean "keep"?'),
@@ -112,6 +93,15 @@ BAD_SETTINGS = {
     "discard as a boolean": ({"credal": {"discard": True}}, "discard = True is not valid"),
     "quoted boolean": ({"conformal": {"per_class": "false"}}, 'per_class = "false" is not valid'),
     "memory without a unit": ({"runtime": {"memory_limit": "2000"}}, 'such as "2GB"'),
+    "mistyped distance": ({"credal": {"distance": "euclidian"}}, 'Did you mean "euclidean"?'),
+    "cost of no class": ({"credal": {"costs": {"leaves": {"stay": 5}}}}, 'Did you mean "stays"?'),
+    "negative cost": ({"credal": {"costs": {"leaves": {"stays": -5}}}}, "0 or more"),
+    "costs as a matrix": ({"credal": {"costs": [[0, 1], [1, 0]]}}, "fraud = { ok = 10 }"),
+    "coverage of no class": ({"conformal": {"class_coverage": {"left": 0.99}}}, 'class_coverage names "left"'),
+    "class coverage overall": (
+        {"conformal": {"class_coverage": {"leaves": 0.99}, "per_class": False}},
+        "per_class = true",
+    ),
     "no label": ({"calibration": {"label": None}}, '[calibration] "label" is missing'),
     "no source": ({"source": None}, "[source] is missing"),
     "two locations": ({"source": {"table": "t"}}, '[source] needs "path" alone'),
@@ -121,18 +111,12 @@ BAD_SETTINGS = {
     "another key": ({"source": {"key": ["customer_id", "region"]}}, 'has the key "customer_id"'),
     "another job": ({"name": "fraud"}, 'belongs to the job "churn"'),
     "URL": ({"source": {"path": "s3://bucket/rows.parquet"}}, "is a URL"),
-    "no such table": (
-        {"source": {"path": None, "database": "scores.duckdb", "table": "run"}},
-        'Did you mean "runs"?',
-    ),
+    "no such table": ({"source": {"path": None, "database": "scores.duckdb", "table": "run"}}, 'Did you mean "runs"?'),
     "not a SELECT": (
         {"source": {"path": None, "database": "scores.duckdb", "query": "DELETE FROM _runs"}},
         "one SELECT",
     ),
-    "broken query": (
-        {"source": {"path": None, "database": "scores.duckdb", "query": "SELEKT"}},
-        "syntax error",
-    ),
+    "broken query": ({"source": {"path": None, "database": "scores.duckdb", "query": "SELEKT"}}, "syntax error"),
     "output over a Parquet file": ({"output": {"database": "holdout.parquet"}}, "not a valid DuckDB"),
     "output under a file": ({"output": {"database": "holdout.parquet/x.duckdb"}}, "Check the path"),
 }
@@ -173,8 +157,7 @@ def test_every_mistake_in_a_job_is_reported_at_once(project):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
-    [(b"name = churn", "not valid TOML"), (b"\xff\xfe", "not UTF-8"), (None, "No such file")],
+    ("content", "message"), [(b"name = churn", "not valid TOML"), (b"\xff\xfe", "not UTF-8"), (None, "No such file")]
 )
 def test_an_unreadable_job_file(tmp_path, content, message):
     if content:

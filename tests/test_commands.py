@@ -84,10 +84,7 @@ def test_the_demo_runs_twice_but_not_over_other_files(here):
 
 
 def test_sql_prints_a_table_csv_or_json(project):
-    job, query = (
-        project.job(),
-        "SELECT 'a,b' AS text, [0.37::FLOAT] AS list, NULL AS nothing, 'nan'::DOUBLE AS nan",
-    )
+    job, query = (project.job(), "SELECT 'a,b' AS text, [0.37::FLOAT] AS list, NULL AS nothing, 'nan'::DOUBLE AS nan")
     project.run()
     assert command("sql", job, query).stdout.splitlines()[::2] == [
         "text  list    nothing  nan",

@@ -33,12 +33,7 @@ def table_of(rows):
 @pytest.mark.parametrize("class_count", [1, 2, 4])
 @pytest.mark.parametrize(
     "options",
-    [
-        {},
-        {"min_samples_leaf": 5},
-        {"class_weight": "balanced_subsample", "max_depth": 5},
-        {"n_estimators": 1},
-    ],
+    [{}, {"min_samples_leaf": 5}, {"class_weight": "balanced_subsample", "max_depth": 5}, {"n_estimators": 1}],
     ids=str,
 )
 def test_every_member_answers_as_in_scikit_learn(tmp_path, kind, class_count, options):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import reference
 from crepes import WrapClassifier
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from mapie.classification import SplitConformalClassifier
 from projects import FEATURES, Project, customers
@@ -21,12 +21,7 @@ def test_the_threshold_has_the_exact_rank(rows, coverage, rank):
     assert thresholds.tolist() == [rank / 1000, 0]
 
 
-@given(
-    st.integers(0, 999),
-    st.sampled_from([0.5, 0.8, 0.9, 0.95]),
-    st.booleans(),
-    st.sampled_from(["top", "keep"]),
-)
+@given(st.integers(0, 999), st.sampled_from([0.5, 0.8, 0.9, 0.95]), st.booleans(), st.sampled_from(["top", "keep"]))
 def test_sets_equal_the_literal_reference(seed, coverage, per_class, empty):
     rng = np.random.default_rng(seed)
     probabilities = rng.multinomial(7, rng.dirichlet(np.ones(4), 80)) / 7
@@ -37,6 +32,22 @@ def test_sets_equal_the_literal_reference(seed, coverage, per_class, empty):
     assert [np.flatnonzero(row).tolist() for row in sets] == [
         reference.label_set(row, expected, empty) for row in probabilities[50:]
     ]
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 999), st.sampled_from([0.5, 0.8, [0.5, 0.99, 0.6, 0.7]]))
+def test_accretive_thresholds_equal_the_reference_and_leave_no_set_empty(seed, coverage):
+    rng = np.random.default_rng(seed)
+    probabilities = rng.multinomial(30, rng.dirichlet(np.full(4, 0.3), 60)) / 30
+    labels = [rng.choice(4, p=row) for row in probabilities]
+    thresholds = batchcredal.accretive_thresholds(
+        probabilities, batchcredal.label_thresholds(probabilities, labels, coverage)
+    )
+    expected = reference.accretive_thresholds(
+        probabilities, reference.label_thresholds(probabilities, labels, coverage, True)
+    )
+    assert (thresholds * 1e7).round().tolist() == expected
+    assert batchcredal.label_sets(rng.dirichlet(np.ones(4), 2000), thresholds, "keep").any(axis=1).all()
 
 
 def test_labels_must_be_class_positions():

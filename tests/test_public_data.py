@@ -1,4 +1,4 @@
-"""The job against the reference on real tables, which are not part of the project."""
+"""Checks on real tables and on worked cases, which are not part of the project."""
 
 import os
 from pathlib import Path

@@ -40,11 +40,7 @@ def test_no_rows_and_no_calibration_keep_the_schema(project):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [
-        ({}, "needs calibration rows"),
-        ({"discrad": 0.4}, 'Did you mean "discard"'),
-        ({"label": "outcome"}, "Give both"),
-    ],
+    [({}, "needs calibration rows"), ({"discrad": 0.4}, 'Did you mean "discard"'), ({"label": "outcome"}, "Give both")],
 )
 def test_mistakes_are_named(project, settings, message):
     with pytest.raises(batchcredal.UsageError, match=message):

@@ -59,6 +59,7 @@ CREATE TABLE calibration_history (
     class {class_type} NOT NULL,
     target_coverage DOUBLE NOT NULL,
     threshold FLOAT NOT NULL,
+    uncompleted_threshold FLOAT NOT NULL,
     rows BIGINT NOT NULL,
     rank BIGINT NOT NULL,
     rows_needed BIGINT NOT NULL

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Any
 from batchcredal.errors import BatchcredalError, DataError, ModelError, TryLaterError, UsageError
 
 if TYPE_CHECKING:
-    from batchcredal.decide.arrays import credal_sets, label_sets, label_thresholds, reference_points
+    from batchcredal.decide.arrays import (
+        accretive_thresholds,
+        credal_sets,
+        label_sets,
+        label_thresholds,
+        reference_points,
+    )
     from batchcredal.export.exporting import export_model
     from batchcredal.workflows.run import RunResult, run_job
     from batchcredal.workflows.table_scorer import Scorer
@@ -19,6 +25,7 @@ __all__ = [
     "Scorer",
     "TryLaterError",
     "UsageError",
+    "accretive_thresholds",
     "credal_sets",
     "export_model",
     "label_sets",
@@ -31,6 +38,7 @@ __all__ = [
 _HOMES = {
     "RunResult": "workflows.run",
     "Scorer": "workflows.table_scorer",
+    "accretive_thresholds": "decide.arrays",
     "credal_sets": "decide.arrays",
     "export_model": "export.exporting",
     "label_sets": "decide.arrays",

@@ -10,9 +10,8 @@ from typing import Any
 
 import click
 
-from batchcredal.cli.output import json_option, print_json, print_json_rows, print_table, progress_bar
-
-job_argument = click.argument("job", type=click.Path(path_type=Path))
+from batchcredal.cli.options import job_argument, json_option
+from batchcredal.cli.output import print_json, print_json_rows, print_table, progress_bar
 
 _TABLE_ROWS = 1000
 
@@ -20,11 +19,7 @@ _TABLE_ROWS = 1000
 @click.command()
 @job_argument
 @click.option(
-    "--partition",
-    "partitions",
-    multiple=True,
-    metavar="ID",
-    help="The partition to score. Repeat for several.",
+    "--partition", "partitions", multiple=True, metavar="ID", help="The partition to score. Repeat for several."
 )
 @json_option
 def run(job: Path, partitions: tuple[str, ...], as_json: bool) -> None:

@@ -8,9 +8,11 @@ from typing import Any
 
 import click
 
+from batchcredal.cli.calibrate import calibrate
 from batchcredal.cli.demo import demo
+from batchcredal.cli.export import export
 from batchcredal.cli.jobs import run, sql
-from batchcredal.cli.models import export, train
+from batchcredal.cli.train import train
 from batchcredal.errors import BatchcredalError, DataError, TryLaterError, UsageError
 
 _EXIT_CODES = {UsageError: 2, DataError: 3, TryLaterError: 75}
@@ -22,10 +24,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BatchcredalError as error:
-            message, code = (
-                str(error),
-                next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)),
-            )
+            message, code = (str(error), next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)))
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             sys.stdout = None
             ctx.exit(0)
@@ -47,7 +46,7 @@ class _LogToStderr(logging.Handler):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, train, export, run, sql],
+    commands=[demo, train, export, calibrate, run, sql],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="batchcredal")

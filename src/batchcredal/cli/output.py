@@ -3,13 +3,11 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import click
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def print_json(value: Any) -> None:
@@ -44,6 +42,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     lines.insert(1, ["-" * width for width in widths])
     for line in lines:
         click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def print_records(records: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> None:
+    print_table(columns, ([_cell(record[name]) for name in columns] for record in records))
+
+
+def _cell(value: Any) -> str:
+    return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
 @contextmanager

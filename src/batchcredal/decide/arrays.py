@@ -6,11 +6,14 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from batchcredal.decide.credal import decide_credal
+from batchcredal.choices import Rule, checked_distance
+from batchcredal.decide.credal import CredalMethod, credits_for
+from batchcredal.decide.distances import locate
 from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Mask, to_ticks
-from batchcredal.decide.label import conformal_sets, fit_thresholds
+from batchcredal.decide.label import complete_accretively, conformal_sets, fit_thresholds
 from batchcredal.decide.members import BLOCK_VALUES, Members
-from batchcredal.decide.ranking import kept_count, rank_members
+from batchcredal.decide.ranking import kept_count
+from batchcredal.decide.rules import RULES
 from batchcredal.errors import DataError, UsageError, did_you_mean, listed
 
 _SUM_TOLERANCE = 1e-3
@@ -18,11 +21,11 @@ _SUM_TOLERANCE = 1e-3
 
 def reference_points(members: ArrayLike, distance: str = "sqeuclidean") -> Floats:
     """The distribution nearest to each row's members: [rows, members, classes] -> [rows, classes]."""
-    _check_choice("distance", distance, ["sqeuclidean"])
+    _check_distance(distance)
     probabilities = _distributions(members, "members", ("rows", "members", "classes"))
     points = np.empty(probabilities.shape[::2])
     for rows, block in _blocks(probabilities):
-        points[rows] = block.mean
+        points[rows] = block.mean if distance == "sqeuclidean" else locate(block, distance)[0]
     return points
 
 
@@ -30,43 +33,61 @@ def credal_sets(
     members: ArrayLike,
     discard: float = 0.4,
     distance: str = "sqeuclidean",
-    rule: str = "maximality",
+    rule: Rule = "maximality",
+    costs: ArrayLike | None = None,
     *,
     include_reference: bool = True,
 ) -> Mask:
-    """Which classes are in each row's credal set: [rows, members, classes] -> bool [rows, classes]."""
-    _check_choice("distance", distance, ["sqeuclidean"])
-    _check_choice("rule", rule, ["maximality"])
+    """Which classes are in each row's credal set: [rows, members, classes] -> bool [rows, classes].
+
+    `costs[true][predicted]` is the loss, 0/1 by default.
+    """
+    _check_distance(distance)
+    _check_choice("rule", rule, RULES)
     if not (isinstance(discard, Real) and 0 <= discard <= 1):
         raise UsageError(f"discard is {discard!r}, but must be a share from 0 to 1.")
     probabilities = _distributions(members, "members", ("rows", "members", "classes"))
-    keep = kept_count(probabilities.shape[1], discard)
+    credits = None if costs is None else _credits(costs, probabilities.shape[2])
+    method, keep = CredalMethod(distance, rule, include_reference, credits), kept_count(probabilities.shape[1], discard)
     sets = np.empty(probabilities.shape[::2], dtype=bool)
     for rows, block in _blocks(probabilities):
-        sets[rows] = decide_credal(rank_members(block), keep, include_reference).sets
+        sets[rows] = method.decide(method.rank(block), keep).sets
     return sets
 
 
 def label_thresholds(
-    probabilities: ArrayLike, labels: ArrayLike, coverage: float = 0.9, per_class: bool = True
+    probabilities: ArrayLike, labels: ArrayLike, coverage: ArrayLike = 0.9, per_class: bool = True
 ) -> Floats:
-    """LABEL's threshold for each class, from calibration rows, [rows, classes], and their classes from 0."""
-    if not (isinstance(coverage, Real) and 0 < coverage < 1):
-        raise UsageError(f"coverage is {coverage!r}, but must be above 0 and below 1.")
+    """LABEL's threshold for each class, from calibration rows, [rows, classes], and their classes from 0.
+
+    `coverage` is one number, or with `per_class` one for each class.
+    """
     ticks = to_ticks(_distributions(probabilities, "probabilities", ("rows", "classes")))
+    coverages = _shares_by_class(coverage, "coverage", ticks.shape[1])
+    if not ((coverages > 0) & (coverages < 1)).all():
+        raise UsageError(f"coverage is {coverage!r}, but must be above 0 and below 1.")
+    if not per_class and len(set(coverages)) > 1:
+        raise UsageError("A coverage for each class needs per_class=True.")
     positions = _positions(labels, *ticks.shape)
     true_class_ticks = ticks[np.arange(len(ticks)), positions]
-    return fit_thresholds(true_class_ticks, positions, ticks.shape[1], coverage, per_class).ticks / TICKS_IN_ONE
+    return fit_thresholds(true_class_ticks, positions, coverages.tolist(), per_class).ticks / TICKS_IN_ONE
+
+
+def accretive_thresholds(probabilities: ArrayLike, thresholds: ArrayLike) -> Floats:
+    """Thresholds lowered until no set can be empty, judged on the calibration rows, [rows, classes]."""
+    ticks = to_ticks(_distributions(probabilities, "probabilities", ("rows", "classes")))
+    starting = to_ticks(_shares_by_class(thresholds, "thresholds", ticks.shape[1]))
+    return complete_accretively(ticks, starting) / TICKS_IN_ONE
 
 
 def label_sets(probabilities: ArrayLike, thresholds: ArrayLike, empty: str = "top") -> Mask:
     """Which classes reach their threshold: [rows, classes] -> bool [rows, classes]."""
+    if empty == "accretive":
+        raise UsageError("Accretive completion needs the calibration rows. Give thresholds from accretive_thresholds.")
     _check_choice("empty", empty, ["top", "keep"])
     ticks = to_ticks(_distributions(probabilities, "probabilities", ("rows", "classes")))
-    limits = _numbers(thresholds, "thresholds")
-    if limits.shape not in [(), ticks.shape[1:]] or not ((limits >= 0) & (limits <= 1)).all():
-        raise UsageError(f"thresholds must be one number from 0 to 1, or {ticks.shape[1]}: one for each class.")
-    return conformal_sets(ticks, to_ticks(np.atleast_1d(limits)), fill_empty=empty == "top")[0]
+    limits = to_ticks(_shares_by_class(thresholds, "thresholds", ticks.shape[1]))
+    return conformal_sets(ticks, limits, fill_empty=empty == "top")
 
 
 def _blocks(probabilities: Floats) -> Iterator[tuple[slice, Members]]:
@@ -82,6 +103,29 @@ def _check_choice(name: str, value: str, choices: Collection[str]) -> None:
         raise UsageError(
             f"{name} is {value!r}, but must be one of {listed(choices)}.{did_you_mean(str(value), choices)}"
         )
+
+
+def _check_distance(distance: str) -> None:
+    try:
+        checked_distance(distance)
+    except ValueError as error:
+        raise UsageError(f"distance is {distance!r}. {error}") from None
+
+
+def _credits(costs: ArrayLike, class_count: int) -> Floats:
+    matrix = _numbers(costs, "costs")
+    if matrix.shape != (class_count, class_count):
+        raise UsageError(f"costs must have the shape {[class_count] * 2}, but has {list(matrix.shape)}.")
+    if not (np.isfinite(matrix).all() and matrix.min() >= 0 and matrix.max() > 0):
+        raise UsageError("costs must be finite, none below 0, and not all 0.")
+    return credits_for(matrix)
+
+
+def _shares_by_class(values: ArrayLike, name: str, class_count: int) -> Floats:
+    shares = _numbers(values, name)
+    if shares.shape not in [(), (class_count,)] or not ((shares >= 0) & (shares <= 1)).all():
+        raise UsageError(f"{name} must be one number from 0 to 1, or {class_count}: one for each class.")
+    return np.resize(shares, class_count)
 
 
 def _numbers(values: ArrayLike, name: str) -> Floats:

@@ -54,22 +54,29 @@ class Members:
     @classmethod
     def from_ids(cls, distributions: Distributions, ids: NDArray[np.int32]) -> "Members":
         """From each member's distribution, [rows, members]."""
-        member_count = ids.shape[1]
         ordered = np.sort(ids, axis=1).ravel()
-        is_first = np.empty(ordered.size + 1, dtype=bool)
-        np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:-1])
-        is_first[::member_count] = True
-        starts = np.flatnonzero(is_first)
-        offsets = np.flatnonzero(starts // member_count * member_count == starts)
-        return cls(distributions, offsets, ordered[starts[:-1]], np.diff(starts).astype(np.int32))
+        return cls._from_runs(distributions, ordered, ordered, ids.shape[1])
 
     @classmethod
     def from_probabilities(cls, probabilities: Floats) -> "Members":
-        """From [rows, members, classes]."""
-        rows, member_count, class_count = probabilities.shape
-        ids = np.arange(rows * member_count, dtype=np.int32)
-        distributions = Distributions(probabilities.reshape(-1, class_count))
-        return cls(distributions, np.arange(rows + 1) * member_count, ids, np.ones_like(ids))
+        """From [rows, members, classes]. Members are sorted by a fingerprint, so their order is forgotten."""
+        row_count, member_count, class_count = probabilities.shape
+        table = probabilities.reshape(-1, class_count)
+        fingerprints = np.vecdot(probabilities, np.random.default_rng(0).random(class_count))
+        order = (fingerprints.argsort(axis=1) + member_count * np.arange(row_count)[:, None]).ravel()
+        return cls._from_runs(Distributions(table), fingerprints.take(order), order.astype(np.int32), member_count)
+
+    @classmethod
+    def _from_runs(
+        cls, distributions: Distributions, keys: NDArray[np.number], ids: NDArray[np.int32], member_count: int
+    ) -> "Members":
+        """From every member in a flat array, where those of a row that agree are adjacent and have equal keys."""
+        is_first = np.empty(len(keys) + 1, dtype=bool)
+        np.not_equal(keys[1:], keys[:-1], out=is_first[1:-1])
+        is_first[::member_count] = True
+        starts = np.flatnonzero(is_first)
+        offsets = np.flatnonzero(starts // member_count * member_count == starts)
+        return cls(distributions, offsets, ids[starts[:-1]], np.diff(starts).astype(np.int32))
 
     @property
     def row_count(self) -> int:

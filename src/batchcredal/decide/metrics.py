@@ -1,7 +1,8 @@
 """Every measure of a set-valued prediction, as a function of one small tally.
 
 A tally has the columns `class` (the true class's position from 0, null without a label), `size` (of the set),
-`covered` (the set holds the true class), `point_right` and `rows`.
+`covered` (the set holds the true class), `credit` (the most that a class of the set earns, which is `covered` under
+0/1 costs), `point_right` and `rows`.
 """
 
 from collections.abc import Sequence
@@ -9,16 +10,18 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from batchcredal.decide.grid import Indices, Mask
+from batchcredal.decide.grid import Floats, Indices, Mask
 
 _Z_95 = 1.959963984540054
 
 
-def tally_sets(sets: Mask, prediction: Indices, labels: Indices) -> pl.DataFrame:
+def tally_sets(sets: Mask, prediction: Indices, labels: Indices, credits: Floats | None) -> pl.DataFrame:
+    covered = sets[np.arange(len(labels)), labels]
     outcomes = {
         "class": labels,
         "size": sets.sum(axis=1),
-        "covered": sets[np.arange(len(labels)), labels],
+        "covered": covered,
+        "credit": covered.astype(float) if credits is None else (sets * credits[labels]).max(axis=1),
         "point_right": prediction == labels,
     }
     return pl.DataFrame(outcomes).group_by(list(outcomes)).agg(rows=pl.len().cast(pl.Int64))
@@ -58,7 +61,7 @@ def _mean(value: pl.Expr, among: pl.Expr) -> pl.Expr:
 def _utility(weight: float) -> pl.Expr:
     """Zaffalon's discounted accuracy: 1 for a right single class, and 0.65 or 0.80 for a right pair."""
     share = 1 / pl.col("size").clip(lower_bound=1)
-    return (weight * share - (weight - 1) * share**2) * pl.col("covered")
+    return (weight * share - (weight - 1) * share**2) * pl.col("credit")
 
 
 def _wilson_bound(share: pl.Expr, rows: pl.Expr, z: float) -> pl.Expr:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from batchcredal.decide.distances import locate
 from batchcredal.decide.grid import Floats, Indices, Ticks, exact, to_ticks
 from batchcredal.decide.members import BLOCK_VALUES, Members
 
@@ -22,14 +23,27 @@ class Ranking:
         """The nearest `count` members, and all that tie with the last of them."""
         return self.members.where(self.nearer < count)
 
+    def of_rows(self, rows: Indices) -> "Ranking":
+        members, lengths = self.members, self.members.lengths[rows]
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        entries = np.arange(offsets[-1]) + np.repeat(members.offsets[rows] - offsets[:-1], lengths)
+        chosen = Members(members.distributions, offsets, members.ids[entries], members.counts[entries])
+        return Ranking(chosen, self.nearer[entries], self.reference[rows])
+
 
 def kept_count(member_count: int, discard: float) -> int:
     return max(1, member_count - math.floor(exact(discard) * member_count))
 
 
-def rank_members(members: Members) -> Ranking:
+def rank_members(members: Members, distance: str) -> Ranking:
     order, nearer = _rank(members, _squared_distances_to_mean(members))
-    return Ranking(members.reordered(order), nearer, members.mean)
+    by_mean = members.reordered(order)
+    if distance == "sqeuclidean":
+        return Ranking(by_mean, nearer, members.mean)
+    reference, distances = locate(members, distance)
+    # Among equally distant members, those nearer the mean come first.
+    order, nearer = _rank(by_mean, distances[order].astype(np.int64) * members.member_count + nearer)
+    return Ranking(by_mean.reordered(order), nearer, reference)
 
 
 def _rank(members: Members, distances: Ticks | NDArray[np.int64]) -> tuple[Indices, NDArray[np.int64]]:

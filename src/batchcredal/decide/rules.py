@@ -1,30 +1,78 @@
 """Decision rules. Each takes the classes' gains at the vertices, [vertices, rows, classes], higher being better."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from batchcredal.decide.grid import Mask, Ticks
+from batchcredal.choices import Rule
+from batchcredal.decide.games import can_break_even
+from batchcredal.decide.grid import Indices, Mask, Ticks
+from batchcredal.decide.members import BLOCK_VALUES
 
 
 def maximality(gains: Ticks) -> Mask:
     """The classes that no other matches at every vertex and beats at one.
 
-    A dominated class has a smaller total than its dominator. So the undecided class with the largest total is
-    maximal, and only such classes need comparing with the rest: a few passes instead of one for each class.
+    A dominated class has a smaller total than its dominator. So the class with the largest total is maximal, and
+    most others fall to it.
     """
+    every_row = np.arange(gains.shape[1])
     totals = gains.sum(axis=0, dtype=np.int64)
-    maximal = np.ones(totals.shape, dtype=bool)
-    rows = np.arange(len(totals))
-    while len(rows):
-        within = np.arange(len(rows))
-        leader = totals.argmax(axis=1)
-        survives = (gains > gains[:, within, leader][:, :, None]).any(axis=0)
-        survives |= totals == totals[within, leader][:, None]
-        is_decided = totals < 0
-        maximal[rows] &= survives | is_decided
-        survives[within, leader] = False
-        survives &= ~is_decided
-        # A lone survivor has nobody left to dominate it.
-        still_open = np.flatnonzero(np.einsum("rk->r", survives, dtype=np.int32) > 1)
-        rows, gains = rows[still_open], gains[:, still_open]
-        totals = np.where(survives[still_open], totals[still_open], -1)
+    leader = totals.argmax(axis=1)
+    maximal = np.asarray((gains > gains[:, every_row, leader][:, :, None]).any(axis=0))
+    maximal |= totals == totals[every_row, leader][:, None]
+    # Whatever dominates a survivor survives too, so two survivors are both maximal.
+    is_crowded = np.einsum("rk->r", maximal, dtype=np.int32) > 2
+    if is_crowded.any():
+        doubtful = np.flatnonzero(maximal & is_crowded[:, None])
+        totals[~maximal] = -1
+        step = max(1, BLOCK_VALUES // gains.shape[2])
+        for start in range(0, len(doubtful), step):
+            np.put(maximal, _dominated(gains, totals, doubtful[start : start + step]), False)
     return maximal
+
+
+def _dominated(gains: Ticks, totals: Indices, cells: Indices) -> Indices:
+    """Those of the cells of [rows, classes] that are dominated. Few rivals match a class where it does best."""
+    vertex_count, row_count, class_count = gains.shape
+    by_cell, rows = gains.reshape(vertex_count, -1), cells // class_count
+    own = by_cell.take(cells, axis=1)
+    at_own_best = gains.reshape(-1, class_count).take(own.argmax(axis=0) * row_count + rows, axis=0)
+    is_rival = (at_own_best >= own.max(axis=0)[:, None]) & (totals.take(rows, axis=0) > totals.take(cells)[:, None])
+    contested, rivals = np.divmod(np.flatnonzero(is_rival), class_count)
+    rival_gains = by_cell.take(rows[contested] * class_count + rivals, axis=1)
+    return np.asarray(cells[contested[(rival_gains >= own.take(contested, axis=1)).all(axis=0)]])
+
+
+def e_admissibility(gains: Ticks) -> Mask:
+    """The maximal classes that are best, ties included, at some point of the vertices' hull (28 to 30)."""
+    admissible = maximality(gains)
+    sizes = np.einsum("rk->r", admissible, dtype=np.int32)
+    crowded = np.flatnonzero(sizes > 2)  # of two maximal classes, each is best at some vertex
+    if len(crowded):
+        gains, maximal = gains[:, crowded], admissible[crowded]
+        rows, classes = np.nonzero(maximal & ~(gains == gains.max(axis=2, keepdims=True)).any(axis=0))
+        rivals = np.argsort(~maximal, axis=1, kind="stable")[:, : sizes.max()]
+        step = max(1, BLOCK_VALUES // (len(gains) * rivals.shape[1]))
+        for start in range(0, len(rows), step):
+            row, own = rows[start : start + step], classes[start : start + step]
+            margins = gains[:, row, own][:, :, None] - gains[:, row[:, None], rivals[row]]
+            margins[:, rivals[row] == own[:, None]] = 1  # a class is no rival to itself
+            admissible[crowded[row], own] = can_break_even(margins.transpose(1, 0, 2))
+    return admissible
+
+
+def interval_dominance(gains: Ticks) -> Mask:
+    """The classes whose best is not matched by another's worst, unless both are the same single number."""
+    worst, best = gains.min(axis=0), gains.max(axis=0)
+    # If any class drops another, so does the one with the highest worst, and among those the highest best.
+    highest_worst = worst.max(axis=1, keepdims=True)
+    its_best = np.where(worst == highest_worst, best, -1).max(axis=1, keepdims=True)
+    return np.asarray((best > highest_worst) | (worst == its_best))
+
+
+RULES: dict[Rule, Callable[[Ticks], Mask]] = {
+    "maximality": maximality,
+    "e_admissibility": e_admissibility,
+    "interval_dominance": interval_dominance,
+}

@@ -62,7 +62,7 @@ def _explain(root: type[Section], problem: ErrorDetails) -> str:
     if problem["type"] == "value_error":
         return f"{seen} {problem['ctx']['error']}"
     # The library's own words mislead for one branch of a union, and for a regular expression.
-    is_plain = len(location) == 1 and problem["type"] != "string_pattern_mismatch"
+    is_plain = len(location) == 1 and problem["type"] not in ("string_pattern_mismatch", "dict_type")
     return f"{seen} {problem['msg']}." if is_plain else f"{seen} {field.description}"
 
 

@@ -3,11 +3,13 @@
 import os
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from batchcredal.choices import DISTANCES, Rule, checked_distance
 from batchcredal.errors import listed
 
 Text = Annotated[str, Field(min_length=1)]
+Coverage = Annotated[float, Field(gt=0, lt=1)]
 ColumnNames = Annotated[list[Text], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
 
@@ -76,25 +78,35 @@ class Credal(Section):
 
     discard: Literal["auto"] | Annotated[float, Field(ge=0, le=1)] = "auto"
     """The share of members to leave out: "auto", or a number from 0 to 1."""
-    tune: Literal["u65", "u80"] = "u65"
-    """What `discard = "auto"` aims at."""
-    distance: Literal["sqeuclidean"] = "sqeuclidean"
+    tune: Literal["u65", "u80", "coverage"] = "u65"
+    """What `discard = "auto"` aims at: a utility, or the `coverage` of [conformal]."""
+    distance: Annotated[str, AfterValidator(checked_distance), Field(examples=list(DISTANCES))] = "sqeuclidean"
     """How far a member is from the reference point."""
-    rule: Literal["maximality"] = "maximality"
+    rule: Rule = "maximality"
     """How a set of distributions becomes a set of classes."""
     include_reference: bool = True
     """Whether the reference point is a vertex, which keeps the prediction in its set."""
+    costs: dict[str, dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]]] = {}
+    """For a true class, the cost of each prediction, 0 or more: `fraud = { ok = 10 }`. The others are 0/1."""
 
 
 class Conformal(Section):
     """How conformal sets are made."""
 
-    coverage: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    coverage: Coverage = 0.9
     """The share of sets that must hold the true class: above 0 and below 1."""
     per_class: bool = True
     """Whether that must hold for each class, and not only overall."""
-    empty: Literal["top", "keep"] = "top"
+    class_coverage: dict[str, Coverage] = {}
+    """The coverage of named classes, above 0 and below 1, where it differs: `{ fraud = 0.99 }`."""
+    empty: Literal["top", "keep", "accretive"] = "top"
     """What becomes of an empty set."""
+
+    @model_validator(mode="after")
+    def _classes_are_apart(self) -> Self:
+        if self.class_coverage and not self.per_class:
+            raise ValueError('has "class_coverage", which needs per_class = true.')
+        return self
 
 
 class Output(Section):

@@ -1,14 +1,14 @@
 """A model's classes, and matching users' labels to them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from decimal import Decimal, InvalidOperation
 
 import numpy as np
 import pyarrow as pa
 
 from batchcredal.decide.grid import Indices
-from batchcredal.errors import DataError, did_you_mean, listed
+from batchcredal.errors import DataError, UsageError, did_you_mean, listed
 from batchcredal.model.manifest import ClassType, ClassValue
 
 _ARROW_TYPES = {"boolean": pa.bool_(), "integer": pa.int64(), "float": pa.float64(), "string": pa.string()}
@@ -35,6 +35,17 @@ class Classes:
         number = _as_number(label)
         return None if number is None else self._by_number.get(number)
 
+    def named(self, names: Collection[str], setting: str) -> list[int]:
+        """The positions of the classes that a job file's setting names."""
+        positions: dict[int, str] = {}
+        for name in names:
+            position = self.position(name)
+            if position is None:
+                raise UsageError(f"{setting} names {self._unknown(name)}")
+            if positions.setdefault(position, name) != name:
+                raise UsageError(f"{setting} names one class twice: {listed([positions[position], name])}. Keep one.")
+        return list(positions)
+
     def positions(self, labels: pa.Array, where: str) -> Indices:
         """The position of each label, from 0. Refuses a label that is missing or is no class."""
         if pa.types.is_nested(labels.type):
@@ -49,10 +60,11 @@ class Classes:
     def _refusal(self, label: object, where: str) -> str:
         if label is None:
             return f"{where} holds NULL. Every calibration row needs its true class: leave the others out."
-        return (
-            f"{where} holds {listed([label])}, which is not one of the model's classes: {listed(self.values)}."
-            f"{did_you_mean(str(label), map(str, self.values))} Correct the label, or train a model that knows it."
-        )
+        return f"{where} holds {self._unknown(label)} Correct the label, or train a model that knows it."
+
+    def _unknown(self, label: object) -> str:
+        advice = did_you_mean(str(label), map(str, self.values))
+        return f"{listed([label])}, which is not one of the model's classes: {listed(self.values)}.{advice}"
 
 
 def _as_number(value: object) -> Decimal | None:

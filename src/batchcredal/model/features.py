@@ -10,13 +10,7 @@ from batchcredal.columns import find_columns
 from batchcredal.errors import DataError
 from batchcredal.model.manifest import Feature
 
-_NUMERIC_KINDS = (
-    pa.types.is_floating,
-    pa.types.is_integer,
-    pa.types.is_boolean,
-    pa.types.is_decimal,
-    pa.types.is_null,
-)
+_NUMERIC_KINDS = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
 
 
 def is_numeric(kind: pa.DataType) -> bool:

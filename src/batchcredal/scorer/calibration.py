@@ -8,17 +8,20 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from batchcredal.decide.grid import Indices, Ticks, from_ticks, to_ticks
-from batchcredal.decide.label import fit_thresholds, rows_needed
-from batchcredal.decide.metrics import measure
-from batchcredal.decide.ranking import rank_members
-from batchcredal.decide.tuning import CANDIDATE_DISCARDS, best_discard, tally_discards
-from batchcredal.errors import DataError, listed
+from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Ticks, from_ticks, to_ticks
+from batchcredal.decide.label import complete_accretively, conformal_rank, fit_thresholds, rows_needed
+from batchcredal.decide.members import Members
+from batchcredal.decide.memorisation import look_memorised, shares_against
+from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard, sweep
+from batchcredal.errors import DataError
 from batchcredal.job.settings import Conformal, Credal
 from batchcredal.model.directory import Model
 from batchcredal.scorer.inference import member_blocks
+from batchcredal.scorer.methods import class_coverages, credal_method
 
 log = logging.getLogger(__name__)
+
+_MOST_CLASSES_NAMED = 12
 
 
 @dataclass(frozen=True)
@@ -26,87 +29,105 @@ class Calibration:
     """Held as the two tables that are published, so that a stored calibration is the same thing as a fresh one."""
 
     thresholds: pa.Table  # one row for each class, in class order
-    tuning: pa.Table  # one row for each candidate discard
+    tuning: pa.Table  # one row for each candidate discard, ascending
 
     @property
     def discard(self) -> float:
         return float(self.tuning.filter(self.tuning["chosen"])["discard"][0].as_py())
 
-    @property
-    def threshold_ticks(self) -> Ticks:
-        return to_ticks(self.thresholds["threshold"].to_numpy().astype(np.float64))
+    def ticks(self, column: str) -> Ticks:
+        return to_ticks(self.thresholds[column].to_numpy().astype(np.float64))
 
-    def warn_of_shortfalls(self) -> None:
+    def warn_of_shortfalls(self, credal: Credal, conformal: Conformal) -> None:
         short = [row for row in self.thresholds.to_pylist() if row["rank"] == 0]
         if short:
+            named = [f"{row['class']} (has {row['rows']}, needs {row['rows_needed']})" for row in short]
             log.warning(
-                "These classes are in every conformal set, for want of calibration rows: %s. "
+                "%d of the classes are in every conformal set, for want of calibration rows: %s. "
                 "Add labelled rows, or lower the coverage.",
-                listed(f"{row['class']} (has {row['rows']}, needs {row['rows_needed']})" for row in short).replace(
-                    '"', ""
-                ),
+                len(short),
+                ", ".join(named[:_MOST_CLASSES_NAMED]),
             )
+        if credal.discard == "auto" and credal.tune == "coverage":
+            widest = self.tuning.slice(0, 1).to_pylist()[0]
+            rows, covered = widest["labelled"], round(widest["labelled"] * widest["coverage"])
+            if rows - covered >= conformal_rank(rows, conformal.coverage):
+                log.warning(
+                    "No discard gives the credal sets a coverage of %g. With discard 0 they hold the true class in "
+                    "%d of %d calibration rows, which supports %.4f. Lower the coverage, or use the conformal sets.",
+                    *(conformal.coverage, covered, rows, covered * 10**4 // (rows + 1) / 10**4),
+                )
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that calibration needs from one chunk."""
+    """All that calibration needs from a block of rows."""
 
     labels: Indices
     true_class_ticks: Ticks
-    tally: pl.DataFrame
+    shares_against: Floats
+    swept: Sweep
+    probabilities: Ticks  # of no rows, unless accretive completion needs them
 
 
 class Calibrator:
     def __init__(self, model: Model, credal: Credal, conformal: Conformal, where: str, label: str) -> None:
-        self._model, self._credal, self._conformal, self._where, self._label = (
-            model,
-            credal,
-            conformal,
-            where,
-            label,
-        )
-        self._discards = sorted({*CANDIDATE_DISCARDS, *([] if credal.discard == "auto" else [credal.discard])})
+        self._model, self._credal, self._conformal, self._where, self._label = model, credal, conformal, where, label
+        self._method = credal_method(credal, model.classes)
+        self._coverages = class_coverages(conformal, model.classes)
+        given = [] if credal.discard == "auto" else [credal.discard]
+        self._discards = sorted({*candidate_discards(credal.tune, model.manifest.members), *given})
 
-    def observe(self, chunk: pa.RecordBatch | pa.Table, labels: pa.Array, first_row: int) -> Evidence:
+    def observe(self, chunk: pa.RecordBatch | pa.Table, labels: pa.Array, first_row: int) -> list[Evidence]:
         positions = self._model.classes.positions(labels, f'Column "{self._label}" of {self._where}')
-        true_class_ticks = np.empty(len(positions), dtype=np.int32)
-        tallies = []
-        for rows, members in member_blocks(self._model, chunk, self._where, first_row):
-            true_class_ticks[rows] = to_ticks(members.mean[np.arange(members.row_count), positions[rows]])
-            ranking = rank_members(members)
-            tallies.append(tally_discards(ranking, positions[rows], self._discards, self._credal.include_reference))
-        return Evidence(positions, true_class_ticks, pl.concat(tallies))
+        blocks = member_blocks(self._model, chunk, self._where, first_row)
+        return [self._evidence(members, positions[rows]) for rows, members in blocks]
 
-    def conclude(self, observed: Iterable[Evidence]) -> Calibration:
-        evidence = list(observed)
+    def conclude(self, observed: Iterable[list[Evidence]]) -> Calibration:
+        evidence = [block for chunk in observed for block in chunk]
         if not evidence:
             raise DataError(f"{self._where} has no rows. Calibration needs labelled rows.")
-        return Calibration(self._thresholds(evidence), self._tuning(evidence))
+        true_class_ticks = np.concatenate([block.true_class_ticks for block in evidence])
+        against = np.concatenate([block.shares_against for block in evidence])
+        if look_memorised(against, true_class_ticks / TICKS_IN_ONE, self._model.manifest.members):
+            log.warning(
+                "The rows of %s look like rows that the model was trained on: it is hardly ever wrong about them. "
+                "If they are, the sets will cover less than they promise. Calibrate on held-out rows.",
+                self._where,
+            )
+        return Calibration(self._thresholds(evidence, true_class_ticks), self._tuning(evidence))
 
-    def _thresholds(self, evidence: list[Evidence]) -> pa.Table:
-        classes, coverage = self._model.classes, self._conformal.coverage
-        thresholds = fit_thresholds(
-            np.concatenate([part.true_class_ticks for part in evidence]),
-            np.concatenate([part.labels for part in evidence]),
-            len(classes),
-            coverage,
-            self._conformal.per_class,
+    def _evidence(self, members: Members, labels: Indices) -> Evidence:
+        probabilities = to_ticks(members.mean)
+        return Evidence(
+            labels=labels,
+            true_class_ticks=probabilities[np.arange(len(labels)), labels],
+            shares_against=shares_against(members, labels),
+            swept=sweep(self._method, self._method.rank(members), labels, self._discards),
+            probabilities=probabilities if self._conformal.empty == "accretive" else probabilities[:0].copy(),
         )
+
+    def _thresholds(self, evidence: list[Evidence], true_class_ticks: Ticks) -> pa.Table:
+        labels = np.concatenate([block.labels for block in evidence])
+        fitted = fit_thresholds(true_class_ticks, labels, self._coverages, self._conformal.per_class)
+        in_use = fitted.ticks
+        if self._conformal.empty == "accretive":
+            in_use = complete_accretively(np.concatenate([block.probabilities for block in evidence]), fitted.ticks)
         return pa.table(
             {
-                "position": np.arange(1, len(classes) + 1),
-                "class": classes.array,
-                "target_coverage": np.full(len(classes), coverage),
-                "threshold": from_ticks(thresholds.ticks),
-                "rows": thresholds.rows,
-                "rank": thresholds.ranks,
-                "rows_needed": np.full(len(classes), rows_needed(coverage)),
+                "position": np.arange(1, len(in_use) + 1),
+                "class": self._model.classes.array,
+                "target_coverage": self._coverages,
+                "threshold": from_ticks(in_use),
+                "uncompleted_threshold": from_ticks(fitted.ticks),
+                "rows": fitted.rows,
+                "rank": fitted.ranks,
+                "rows_needed": [rows_needed(coverage) for coverage in self._coverages],
             }
         )
 
     def _tuning(self, evidence: list[Evidence]) -> pa.Table:
-        curve = measure(pl.concat([part.tally for part in evidence]), by=["discard"]).drop("scored")
-        wanted = self._credal.discard
-        discard = best_discard(curve, self._credal.tune) if wanted == "auto" else wanted
-        return curve.with_columns(chosen=pl.col("discard") == discard).to_arrow()
+        swept, discard = Sweep.joined([block.swept for block in evidence]), self._credal.discard
+        if discard == "auto":
+            discard = choose_discard(swept, self._discards, self._credal.tune, self._conformal.coverage)
+        return swept.curve().with_columns(chosen=pl.col("discard") == discard).to_arrow()

@@ -26,23 +26,13 @@ def prediction_columns(decisions: Decisions, classes: pa.Array) -> pa.Table:
 def prediction_schema(classes: pa.Array) -> pa.Schema:
     sets, probabilities = pa.list_(classes.type), pa.list_(pa.float32())
     return pa.schema(
-        {
-            "prediction": classes.type,
-            "credal_set": sets,
-            "conformal_set": sets,
-            "conformal_was_empty": pa.bool_(),
-        }
+        {"prediction": classes.type, "credal_set": sets, "conformal_set": sets, "conformal_was_empty": pa.bool_()}
         | dict.fromkeys(["probabilities", "reference", "lower_probabilities", "upper_probabilities"], probabilities)
     )
 
 
 VERTEX_SCHEMA = pa.schema(
-    {
-        "row_number": pa.int64(),
-        "vertex": pa.int32(),
-        "members": pa.int32(),
-        "probabilities": pa.list_(pa.float32()),
-    }
+    {"row_number": pa.int64(), "vertex": pa.int32(), "members": pa.int32(), "probabilities": pa.list_(pa.float32())}
 )
 
 
@@ -61,13 +51,15 @@ def vertex_columns(decisions: Decisions, first_row: int, include_reference: bool
     return pa.table([first_row + rows + 1, numbers, counts, _probability_lists(points)], schema=VERTEX_SCHEMA)
 
 
-def stored_columns(decisions: Decisions, classes: pa.Array, vertices: str) -> pa.Table:
+def stored_columns(decisions: Decisions, classes: pa.Array, vertices: str, reference_is_mean: bool) -> pa.Table:
     """The columns of `_scored`, packed as sql/migrations/ describes. One that is left out is stored as NULL."""
     credal = decisions.credal
     # Most classes have the bounds 0 and their reference probability, so only the exceptions are stored.
     offsets, cells, positions = _true_cells((credal.lower > 0) | (credal.upper != credal.reference))
     bounds = (positions + 1) << 48 | credal.lower.take(cells).astype(np.int64) << 24 | credal.upper.take(cells)
     columns = _shared_columns(decisions, classes) | {"_bounds": _lists(offsets, bounds)}
+    if not reference_is_mean:
+        columns["_reference"] = _probability_lists(credal.reference)
     if vertices != "none":
         kept = credal.kept if vertices == "all" else credal.kept.where((credal.sets.sum(axis=1) > 1)[credal.kept.rows])
         columns["_vertices"] = _lists(kept.offsets, kept.ids.astype(np.int64) << 16 | kept.counts)

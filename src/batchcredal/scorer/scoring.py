@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from batchcredal.decide.credal import CredalDecisions, decide_credal
+from batchcredal.decide.credal import CredalDecisions
 from batchcredal.decide.grid import Mask, Ticks, to_ticks
-from batchcredal.decide.label import conformal_sets
-from batchcredal.decide.ranking import kept_count, rank_members
+from batchcredal.decide.label import are_empty, conformal_sets
+from batchcredal.decide.ranking import kept_count
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import Conformal, Credal
 from batchcredal.model.directory import Model
 from batchcredal.scorer.calibration import Calibration
 from batchcredal.scorer.inference import member_blocks
+from batchcredal.scorer.methods import credal_method
 
 
 @dataclass(frozen=True)
@@ -37,16 +38,19 @@ class ChunkScorer:
             self.discard = credal.discard
         else:
             raise UsageError('discard = "auto" needs calibration rows. Give them, or give a number for discard.')
+        self.method = credal_method(credal, model.classes)
         self._keep = kept_count(model.manifest.members, self.discard)
-        self._thresholds = None if calibration is None else calibration.threshold_ticks
 
     def decide(self, chunk: pa.RecordBatch | pa.Table, where: str, first_row: int) -> Iterator[Decisions]:
         """The decisions for a chunk, in blocks and in the order of its rows."""
         for _, members in member_blocks(self.model, chunk, where, first_row):
             probabilities = to_ticks(members.mean)
-            credal = decide_credal(rank_members(members), self._keep, self.credal.include_reference)
-            if self._thresholds is None:
+            credal = self.method.decide(self.method.rank(members), self._keep)
+            if self.calibration is None:
                 yield Decisions(probabilities, credal, None, None)
             else:
-                sets = conformal_sets(probabilities, self._thresholds, fill_empty=self.conformal.empty == "top")
-                yield Decisions(probabilities, credal, *sets)
+                sets = conformal_sets(
+                    probabilities, self.calibration.ticks("threshold"), self.conformal.empty != "keep"
+                )
+                was_empty = are_empty(probabilities >= self.calibration.ticks("uncompleted_threshold"))
+                yield Decisions(probabilities, credal, sets, was_empty)

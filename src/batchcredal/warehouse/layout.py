@@ -10,15 +10,7 @@ CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "st
 
 RESULT_COLUMNS = frozenset(
     {
-        *(
-            "run_id",
-            "partition_id",
-            "model_id",
-            "prediction",
-            "credal_set",
-            "conformal_set",
-            "conformal_was_empty",
-        ),
+        *("run_id", "partition_id", "model_id", "prediction", "credal_set", "conformal_set", "conformal_was_empty"),
         *("probabilities", "reference", "lower_probabilities", "upper_probabilities"),
         *("_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices"),
     }

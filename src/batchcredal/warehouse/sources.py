@@ -89,11 +89,7 @@ class SourceTable:
             yield
         except duckdb.OutOfMemoryException:
             raise
-        except (
-            duckdb.Error,
-            OSError,
-            pa.ArrowException,
-        ) as error:  # in mid-stream, DuckDB's arrive as the others
+        except (duckdb.Error, OSError, pa.ArrowException) as error:  # in mid-stream, DuckDB's arrive as the others
             raise DataError(f"Cannot read {self.name}: {first_line(error)} Repair it, and run again.") from error
 
     def _select(self, features: Mapping[str, str], carried: Mapping[str, str]) -> Relation:

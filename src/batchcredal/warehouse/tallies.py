@@ -1,11 +1,13 @@
 """Counting the outcomes of staged rows, out of core, against whatever labels there are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 
+from batchcredal.decide.grid import Floats
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import Labels
+from batchcredal.model.classes import Classes
 from batchcredal.warehouse.engine import Connection
 from batchcredal.warehouse.sources import SourceTable
 from batchcredal.warehouse.sql_text import quoted, scored_columns, script
@@ -30,40 +32,38 @@ def select_labels(table: SourceTable, labels: Labels, key: Sequence[str], partit
     table.connection.register("_labels", relation.project(", ".join([*columns, f"{quoted(label)}::VARCHAR AS _label"])))
 
 
-def tally_with_labels(
-    table: SourceTable,
-    stage: Stage,
-    key: Sequence[str],
-    classes: pa.Array,
-    position_of: Callable[[object], int | None],
-    has_conformal: bool,
-) -> pa.Table:
-    """After `select_labels`."""
-    connection = table.connection
-    with table.reading():
-        labels = [label for (label,) in connection.execute("SELECT DISTINCT _label FROM _labels").fetchall()]
-        positions = pa.array([position_of(label) for label in labels], pa.int64())
-        known = {
-            "_label": pa.array(labels, pa.string()),
-            "_position": positions,
-            "_class": classes.take(positions),
-        }
-        connection.register("_known_labels", pa.table(known))
-        connection.execute(script("checks/truth.sql", key_columns=scored_columns(key)))
-        keys_match = " AND ".join(f"{quoted('_scored', name)} = {quoted('_truth', name)}" for name in key)
-        return _tally(connection, stage, keys_match, has_conformal)
+class Tallier:
+    """Counts one run's staged rows. `credits` is [true, predicted], or None under 0/1 costs."""
 
+    def __init__(self, stage: Stage, classes: Classes, credits: Floats | None, has_conformal: bool) -> None:
+        self._stage, self._classes, self._credits, self._has_conformal = stage, classes, credits, has_conformal
 
-def tally_without_labels(connection: Connection, stage: Stage, has_conformal: bool) -> pa.Table:
-    connection.execute(
-        "CREATE TEMPORARY VIEW _truth AS SELECT NULL::BIGINT AS _position, NULL AS _class, false AS _is_unusable"
-    )
-    return _tally(connection, stage, "false", has_conformal)
+    def with_labels(self, table: SourceTable, key: Sequence[str]) -> pa.Table:
+        """After `select_labels`."""
+        connection = table.connection
+        with table.reading():
+            labels = connection.sql("SELECT DISTINCT _label FROM _labels").to_arrow_table()
+            positions = pa.array(map(self._classes.position, labels["_label"].to_pylist()), pa.int64())
+            known = {"_label": labels["_label"], "_position": positions, "_class": self._classes.array.take(positions)}
+            connection.register("_known_labels", pa.table(known))
+            connection.execute(script("checks/truth.sql", key_columns=scored_columns(key)))
+            keys_match = " AND ".join(f"{quoted('_scored', name)} = {quoted('_truth', name)}" for name in key)
+            return self._count(connection, keys_match, self._credits)
 
+    def without_labels(self, connection: Connection) -> pa.Table:
+        nothing = "NULL::BIGINT AS _position, NULL AS _class, false AS _is_unusable"
+        connection.execute(f"CREATE TEMPORARY VIEW _truth AS SELECT {nothing}")
+        return self._count(connection, "false", None)
 
-def _tally(connection: Connection, stage: Stage, keys_match: str, has_conformal: bool) -> pa.Table:
-    stage.attach(connection)
-    conformal_set = "_scored.conformal_set" if has_conformal else "NULL"
-    return connection.sql(
-        script("checks/tally.sql", keys_match=keys_match, conformal_set=conformal_set)
-    ).to_arrow_table()
+    def _count(self, connection: Connection, keys_match: str, credits: Floats | None) -> pa.Table:
+        self._stage.attach(connection)
+        if credits is None:
+            connection.execute("CREATE TEMPORARY MACRO _credit(_set, _true_class) AS list_contains(_set, _true_class)")
+        else:
+            true, predicted = (self._classes.array.take(positions) for positions in credits.nonzero())
+            earnings = {"_true": true, "_predicted": predicted, "_earned": credits[credits.nonzero()]}
+            connection.register("_credits", pa.table(earnings))
+            connection.execute(script("checks/credit_by_costs.sql"))
+        conformal_set = "_scored.conformal_set" if self._has_conformal else "NULL"
+        query = script("checks/tally.sql", keys_match=keys_match, conformal_set=conformal_set)
+        return connection.sql(query).to_arrow_table()

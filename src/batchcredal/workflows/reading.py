@@ -21,10 +21,7 @@ def location_of(data: str, table: str | None) -> Location:
 
 def read_table(location: Location, exclude: Sequence[str] = (), most_rows: int | None = None) -> pa.Table:
     try:
-        with (
-            start_engine(Runtime.model_validate({})) as engine,
-            open_table(location, Path(), engine) as table,
-        ):
+        with start_engine(Runtime.model_validate({})) as engine, open_table(location, Path(), engine) as table:
             excluded = table.find(exclude, "--exclude").values()
             wanted = table.find([name for name in table.relation.columns if name not in excluded], "this command")
             return table.read(most_rows).select(list(wanted))

@@ -57,10 +57,7 @@ def run_job(
         raise UsageError(f'The partition is {partition!r}, but must be text such as "2027-01-31", or None.')
     job, folder = load_job(path)
     check_names(job.source.key, job.source.keep)
-    with (
-        staging_beside(folder / job.output.database) as stage,
-        start_engine(job.runtime, stage.folder) as engine,
-    ):
+    with staging_beside(folder / job.output.database) as stage, start_engine(job.runtime, stage.folder) as engine:
         context = JobContext(job, folder, engine, partition)
         attempt = Attempt(
             partition_id=partition or "",
@@ -103,7 +100,7 @@ def _prepare(context: JobContext, attempt: Attempt, stage: Stage, progress: Prog
     if job.source.key:
         with context.engine.connect() as connection:
             stage.check_key_is_unique(connection, job.source.key, table.name)
-    coverage = measure_coverage(context, stage, with_labels)
+    coverage = measure_coverage(context, stage, scorer.method.credits, with_labels)
     attempt.status, attempt.rows_scored, attempt.rows_rejected = "finished", rows, 0
     return Publication(
         attempt=attempt,

@@ -43,12 +43,14 @@ def score_source(
 ) -> int:
     """Returns how many rows were scored."""
     job, table = context.job, source.table
+    classes, reference_is_mean = scorer.model.classes.array, job.credal.distance == "sqeuclidean"
 
     def score_chunk(chunk: Chunk) -> int:
         carried = _carried_columns(chunk, job.source.key, table.name)
         blocks = scorer.decide(chunk.features, table.name, chunk.first_row)
-        classes = scorer.model.classes.array
-        results = pa.concat_tables(stored_columns(block, classes, job.output.vertices) for block in blocks)
+        results = pa.concat_tables(
+            stored_columns(block, classes, job.output.vertices, reference_is_mean) for block in blocks
+        )
         stage.write(chunk.first_row, pa.table(carried | dict(zip(results.column_names, results.columns, strict=True))))
         return int(results.num_rows)
 

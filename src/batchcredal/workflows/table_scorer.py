@@ -38,11 +38,7 @@ class Scorer:
 
     @classmethod
     def from_model(
-        cls,
-        directory: str | os.PathLike[str],
-        calibration: Any = None,
-        label: str | None = None,
-        **settings: Any,
+        cls, directory: str | os.PathLike[str], calibration: Any = None, label: str | None = None, **settings: Any
     ) -> "Scorer":
         """`calibration` is a table with the column `label`. `settings` are those of [credal] and [conformal]."""
         known = [*Credal.model_fields, *Conformal.model_fields]
@@ -83,9 +79,7 @@ class Scorer:
         """One row for each vertex of each of the table's rows, which `row_number` counts from 1."""
         include_reference = self._scorer.credal.include_reference
         return self._map(
-            as_arrow(table),
-            VERTEX_SCHEMA,
-            lambda decisions, first: vertex_columns(decisions, first, include_reference),
+            as_arrow(table), VERTEX_SCHEMA, lambda decisions, first: vertex_columns(decisions, first, include_reference)
         )
 
     def _map(self, table: pa.Table, schema: pa.Schema, columns: Callable[[Decisions, int], pa.Table]) -> pa.Table:
@@ -120,5 +114,5 @@ def _calibrate(
             runtime.threads,
         )
     )
-    calibration.warn_of_shortfalls()
+    calibration.warn_of_shortfalls(credal, conformal)
     return calibration

@@ -1,0 +1,125 @@
+"""The Chebyshev point: a linear program for each row, solved together by Mehrotra's interior-point method.
+
+Minimise the weighted sum of radii, where each member's radius is at least |point - member| in every class.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchcredal.decide.centres.newton import RELATIVE_GAP, BalancedSystem
+from batchcredal.decide.grid import Floats, Mask
+
+_FIRST_CLASSES = 6
+_MOST_STEPS = 200
+_TO_BOUNDARY = 0.95
+
+
+@dataclass
+class _Variables:
+    """A value or a change of every slack and price. A member's prices are per unit of its weight."""
+
+    # [rows, slots, 2 * classes + 1]: the radius less point - member, less member - point, and less its least value
+    slack: Floats
+    price: Floats
+    room: Floats  # [rows, classes]: the point above its floor
+    floor_price: Floats
+
+    def gap(self, weights: Floats) -> Floats:
+        """The duality gap, [rows, 1]."""
+        members = np.vecdot(np.einsum("rsk,rsk->rs", self.slack, self.price), weights)
+        return np.asarray(members + np.vecdot(self.room, self.floor_price))[:, None]
+
+    def of_rows(self, rows: Mask) -> "_Variables":
+        return _Variables(self.slack[rows], self.price[rows], self.room[rows], self.floor_price[rows])
+
+    def moved(self, change: "_Variables") -> "_Variables":
+        """As far along the change as keeps everything positive, and at most all the way."""
+        primal = _step_length(change.slack / self.slack, change.room / self.room)
+        dual = _step_length(change.price / self.price, change.floor_price / self.floor_price)
+        return _Variables(
+            self.slack + primal[:, :, None] * change.slack,
+            self.price + dual[:, :, None] * change.price,
+            self.room + primal * change.room,
+            self.floor_price + dual * change.floor_price,
+        )
+
+
+def solve_chebyshev(members: Floats, weights: Floats, depth: Floats, free_count: int = _FIRST_CLASSES) -> Floats:
+    """The optimum seldom uses many classes. So all but the likeliest are held at their floors at first, and rows
+    whose prices show that another class would help are solved again with twice as many."""
+    rows = np.arange(len(depth))[:, None]
+    free = np.argsort(-depth.round(9), axis=1, kind="stable")[:, :free_count]
+    heights = members + depth[:, None, :]  # above the floors
+    held = heights.copy()
+    np.put_along_axis(held, free[:, None, :], 0, axis=2)
+    farthest = np.abs(held).argmax(axis=2)
+    farthest_height = np.take_along_axis(held, farthest[:, :, None], axis=2)
+    solved = _solve(np.take_along_axis(heights, free[:, None, :], axis=2), np.abs(farthest_height), weights, depth)
+    result = -depth
+    result[rows, free] += solved.room
+
+    # What a unit of probability would save in each held class, and what it saves in the free ones.
+    worth = np.zeros_like(depth)
+    np.add.at(worth, (rows, farthest), weights * solved.price[:, :, -1] * np.sign(farthest_height[:, :, 0]))
+    going_rate = solved.floor_price[:, :1] - _pull(solved.price, weights)[:, :1]
+    forgone = np.maximum(worth - going_rate, 0) * (1 + depth)
+    forgone[rows, free] = 0
+    again = forgone.sum(axis=1) > RELATIVE_GAP / 4
+    if again.any():
+        result[again] = solve_chebyshev(members[again], weights[again], depth[again], 2 * free_count)
+    return result
+
+
+def _solve(heights: Floats, least_radii: Floats, weights: Floats, depth: Floats) -> _Variables:
+    """The iterates stay feasible, and end in the middle of the optimal face."""
+    room = np.maximum(np.vecmat(weights, heights), 0) + 0.05
+    room *= depth.sum(axis=1, keepdims=True) / room.sum(axis=1, keepdims=True)
+    differences = room[:, None, :] - heights
+    bounds = np.concatenate([differences, -differences, least_radii], axis=2)
+    slack = bounds.max(axis=2, keepdims=True) + 0.3 - bounds
+    price = np.full_like(slack, 1 / slack.shape[2])
+    now = _Variables(slack, price, room, np.full_like(room, 2 / slack.shape[2]))
+    result, rows = now.of_rows(np.ones(len(room), dtype=bool)), np.arange(len(room))
+    for _ in range(_MOST_STEPS):
+        now = _step(now, weights)
+        result.price[rows], result.room[rows], result.floor_price[rows] = now.price, now.room, now.floor_price
+        unsettled = now.gap(weights)[:, 0] > RELATIVE_GAP * 3 / 4
+        if not unsettled.any():
+            break
+        if not unsettled.all():
+            rows, weights, now = rows[unsettled], weights[unsettled], now.of_rows(unsettled)
+    return result
+
+
+def _step(now: _Variables, weights: Floats) -> _Variables:
+    count = now.room.shape[1]
+    stiffness, floor_stiffness = now.price / now.slack, now.floor_price / now.room
+    radius_stiffness = np.einsum("rsk->rs", stiffness)
+    coupling = stiffness[:, :, :count] - stiffness[:, :, count:-1]
+    diagonal = np.vecmat(weights, stiffness)[:, :-1].reshape(-1, 2, count).sum(axis=1) + floor_stiffness
+    system = BalancedSystem(diagonal, coupling, weights / radius_stiffness)
+
+    def direction(drift: Floats, floor_drift: Floats) -> _Variables:
+        """Each price changes by its drift, less its stiffness times the change of its slack."""
+        radius_drift = np.einsum("rsk->rs", drift) / radius_stiffness
+        point = system.solve(floor_drift - _pull(drift, weights) + np.vecmat(weights * radius_drift, coupling))
+        radii = radius_drift + np.matvec(coupling, point) / radius_stiffness
+        slack = radii[:, :, None] + np.concatenate([-point, point, 0 * point[:, :1]], axis=1)[:, None, :]
+        return _Variables(slack, drift - stiffness * slack, point, floor_drift - floor_stiffness * point)
+
+    trial, gap = direction(-now.price, -now.floor_price), now.gap(weights)
+    target = (now.moved(trial).gap(weights) / gap) ** 3 * gap / (3 * count + 1)
+    drift = (target[:, :, None] - trial.slack * trial.price) / now.slack - now.price
+    return now.moved(direction(drift, (target - trial.room * trial.floor_price) / now.room - now.floor_price))
+
+
+def _pull(prices: Floats, weights: Floats) -> Floats:
+    """The net downward pull of the members on each class."""
+    from_below, from_above = np.split(np.vecmat(weights, prices)[:, :-1], 2, axis=1)
+    return np.asarray(from_below - from_above)
+
+
+def _step_length(member_rates: Floats, floor_rates: Floats) -> Floats:
+    fastest_fall = -np.minimum(member_rates.min(axis=(1, 2)), floor_rates.min(axis=1))
+    return np.asarray(_TO_BOUNDARY / np.maximum(fastest_fall, _TO_BOUNDARY))[:, None]

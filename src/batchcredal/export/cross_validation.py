@@ -1,0 +1,66 @@
+"""`train --cross-validate`: the nested 10-fold protocol behind Table 1 of the credal sets' paper."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from sklearn.model_selection import KFold
+
+from batchcredal.decide.credal import CredalMethod
+from batchcredal.decide.grid import Indices
+from batchcredal.decide.members import Distributions, Members
+from batchcredal.decide.metrics import measure
+from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard, sweep
+from batchcredal.errors import DataError
+from batchcredal.export.forest import forest_graph
+from batchcredal.export.labelled_rows import LabelledRows
+from batchcredal.export.training import ForestOptions
+from batchcredal.job.settings import Conformal, Credal
+from batchcredal.model.graph import Graph
+
+log = logging.getLogger(__name__)
+
+_FOLDS = 10
+_LEAST_ROWS = 20
+_BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """Measures are pooled over the outer test folds."""
+
+    measures: dict[str, float | None]  # with each fold's discard tuned on its inner folds
+    discards: list[float]
+    curve: pl.DataFrame  # by discard, as in Figure 1
+
+
+def cross_validate(rows: LabelledRows, options: ForestOptions, shuffle: bool) -> CrossValidation:
+    if len(rows.positions) < _LEAST_ROWS:
+        raise DataError(f"Cross-validation needs {_LEAST_ROWS} labelled rows, and there are {len(rows.positions)}.")
+    folds = KFold(_FOLDS, shuffle=shuffle, random_state=options.seed if shuffle else None)
+    credal = Credal()
+    method = CredalMethod(credal.distance, credal.rule, credal.include_reference)
+    candidates = candidate_discards(credal.tune, options.trees)
+
+    def fit_and_sweep(training: Indices, test: Indices) -> Sweep:
+        forest = options.forest().fit(rows.matrix[training], rows.positions[training])
+        graph = Graph(forest_graph([member.tree_ for member in forest.estimators_], rows.matrix.shape[1]))
+        # A fold may lack a class.
+        table = np.zeros((len(graph.distributions.probabilities), len(rows.classes)))
+        table[:, forest.classes_] = graph.distributions.probabilities
+        distributions, sweeps = Distributions(table), []
+        for block in np.split(test, range(_BLOCK_ROWS, len(test), _BLOCK_ROWS)):
+            members = Members.from_ids(distributions, graph.answers(rows.matrix[block]))
+            sweeps.append(sweep(method, method.rank(members), rows.positions[block], candidates))
+        return Sweep.joined(sweeps)
+
+    outer, discards = [], []
+    for number, (training, test) in enumerate(folds.split(rows.matrix), 1):
+        log.info("Cross-validating fold %d of %d.", number, _FOLDS)
+        inner = Sweep.joined([fit_and_sweep(training[fit], training[held]) for fit, held in folds.split(training)])
+        discards.append(choose_discard(inner, candidates, credal.tune, Conformal().coverage))
+        outer.append(fit_and_sweep(training, test))
+    tuned = pl.concat([fold.tally.filter(discard=discard) for fold, discard in zip(outer, discards, strict=True)])
+    measures = measure(tuned.with_columns(method=pl.lit("credal")), by=["method"]).drop("method", "scored")
+    return CrossValidation(measures.row(0, named=True), discards, Sweep.joined(outer).curve())

@@ -1,0 +1,79 @@
+"""Reading a table to train on."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchcredal.columns import find_columns
+from batchcredal.decide.grid import Indices
+from batchcredal.errors import DataError, UsageError, listed
+from batchcredal.export.probes import Rows
+from batchcredal.job.settings import Location
+from batchcredal.model.features import feature_matrix, is_numeric
+from batchcredal.model.manifest import ClassValue, Feature
+from batchcredal.workflows.reading import read_table
+
+log = logging.getLogger(__name__)
+
+_MOST_CLASSES = 2000
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    location: Location
+    key: list[str]
+    features: pa.Table
+    matrix: Rows
+    label: str
+    classes: list[ClassValue]
+    positions: Indices  # each row's class
+    left_out: list[str]  # the columns that are not numbers
+
+
+def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: Sequence[str]) -> LabelledRows:
+    """The rows that have a label, with every numeric column but the label and the key as a feature."""
+    where = str(data.path or data.database)
+    if label.casefold() in [name.casefold() for name in [*key, *exclude]]:
+        raise UsageError(f'"{label}" is the label, so it cannot be a key or be excluded.')
+    table = read_table(data, [name for name in exclude if name not in key])
+    (label,) = find_columns([label], table.column_names, where, "--label")
+    key = find_columns(list(dict.fromkeys(key)), table.column_names, where, "--key")
+    if key and (repeats := pl.DataFrame(table.select(key)).is_duplicated().sum()):
+        raise DataError(f"The key {listed(key)} is not unique in {where}: {repeats:,} rows share theirs. Check --key.")
+    table = table.drop_columns(key)
+    names = [field.name for field in table.schema if field.name != label and is_numeric(field.type)]
+    if not names:
+        raise DataError(f"{where} has no column of numbers to learn from. Encode its features as numbers.")
+    matrix = feature_matrix([Feature(name=name, type="float32", nullable=True) for name in names], table, where)
+    is_labelled = pc.invert(table[label].is_null(nan_is_null=True))
+    labelled = table.filter(is_labelled)
+    if labelled.num_rows < table.num_rows:
+        log.info("%s rows have no label, and are not trained on.", f"{table.num_rows - labelled.num_rows:,}")
+    classes, positions = _classes(labelled[label], f'Column "{label}" of {where}')
+    left_out = [name for name in table.column_names if name != label and name not in names]
+    return LabelledRows(
+        data, list(key), labelled.select(names), matrix[is_labelled.to_numpy()], label, classes, positions, left_out
+    )
+
+
+def _classes(labels: pa.ChunkedArray, where: str) -> tuple[list[ClassValue], Indices]:
+    if pa.types.is_dictionary(labels.type):
+        labels = labels.cast(labels.type.value_type)
+    if pa.types.is_decimal(labels.type):
+        labels = labels.cast(pa.float64())
+    if not (is_numeric(labels.type) or pa.types.is_string(labels.type)):
+        raise DataError(f"{where} has the type {labels.type}. A label must be text, a whole number or a boolean.")
+    classes = labels.unique().sort()
+    values = classes.to_pylist()
+    is_continuous = any(isinstance(value, float) and not value.is_integer() for value in values)
+    if is_continuous or not 2 <= len(values) <= _MOST_CLASSES:
+        raise DataError(
+            f"{where} has {len(values):,} distinct values ({listed(values, 4)}). A label needs from 2 to "
+            f"{_MOST_CLASSES:,} classes, as text, whole numbers or booleans. Check --label."
+        )
+    return values, pc.index_in(labels, classes).to_numpy().astype(np.intp)

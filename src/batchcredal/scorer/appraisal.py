@@ -1,0 +1,47 @@
+"""How a scorer, and the methods that it might have used, do on labelled rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from batchcredal.decide.grid import Indices
+from batchcredal.decide.metrics import tally_sets
+from batchcredal.decide.rules import RULES
+from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard, sweep
+from batchcredal.scorer.inference import member_blocks
+from batchcredal.scorer.scoring import ChunkScorer
+
+
+def tally_answers(scorer: ChunkScorer, chunk: pa.RecordBatch, labels: Indices, where: str) -> pl.DataFrame:
+    """One tally, with a column `method`, for the three answers that a job gives."""
+    tallies = []
+    for decisions in scorer.decide(chunk, where, 0):
+        credal = decisions.credal
+        own_labels, labels = np.split(labels, [len(credal.sets)])
+        point = credal.prediction[:, None] == np.arange(credal.sets.shape[1])
+        for method, sets in {"credal": credal.sets, "conformal": decisions.conformal, "point": point}.items():
+            if sets is not None:
+                tally = tally_sets(sets, credal.prediction, own_labels, scorer.method.credits)
+                tallies.append(tally.with_columns(method=pl.lit(method)))
+    return pl.concat(tallies)
+
+
+def compare_rules(scorer: ChunkScorer, distance: str, rows: pa.Table, labels: Indices, where: str) -> pl.DataFrame:
+    """Each rule's measures under one distance, at the discard that the job's settings would give it."""
+    credal = scorer.credal
+    is_tuned = credal.discard == "auto"
+    discards: Sequence[float] = (
+        candidate_discards(credal.tune, scorer.model.manifest.members) if is_tuned else [scorer.discard]
+    )
+    method = replace(scorer.method, distance=distance)
+    rankings = [(method.rank(members), labels[block]) for block, members in member_blocks(scorer.model, rows, where, 0)]
+    results = []
+    for rule in RULES:
+        swept = Sweep.joined([sweep(replace(method, rule=rule), *ranked, discards) for ranked in rankings])
+        discard = choose_discard(swept, discards, credal.tune, scorer.conformal.coverage)
+        chosen = swept.curve().filter(discard=discard)
+        results.append(chosen.select(pl.lit(distance).alias("distance"), pl.lit(rule).alias("rule"), pl.all()))
+    return pl.concat(results)

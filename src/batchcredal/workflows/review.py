@@ -1,0 +1,71 @@
+"""`calibrate`: what a job's calibration is, and what to expect of it. It writes nothing."""
+
+import os
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from batchcredal.choices import DISTANCES
+from batchcredal.decide.grid import Indices
+from batchcredal.decide.metrics import measure
+from batchcredal.errors import UsageError
+from batchcredal.scorer.appraisal import compare_rules, tally_answers
+from batchcredal.workflows.calibrate import job_scorer, labelled_chunks, open_calibration_rows
+from batchcredal.workflows.context import open_job
+from batchcredal.workflows.parallel import map_in_order
+
+_COMPARED_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Review:
+    calibration_id: str
+    discard: float
+    aim: str | None  # what the discard was tuned for
+    thresholds: pl.DataFrame
+    expected: pl.DataFrame  # by method
+    comparison: pl.DataFrame | None  # by distance and rule
+
+
+def review_calibration(path: str | os.PathLike[str], *, compare: bool) -> Review:
+    with open_job(path) as context:
+        job, classes = context.job, context.model.classes
+        if job.calibration is None:
+            raise UsageError(f"{path} has no [calibration] section. Add one that locates labelled, held-out rows.")
+        scorer, calibration_id = job_scorer(context, reuse_stored=False)
+        assert scorer.calibration is not None and calibration_id is not None
+        # The same rows every time, spread over the whole table.
+        row_count = scorer.calibration.tuning["labelled"][0].as_py()
+        sampled = np.sort(np.random.default_rng(0).choice(row_count, min(row_count, _COMPARED_ROWS), replace=False))
+        tallies, sample_rows, sample_labels = [], [], list[Indices]()
+        with (
+            open_calibration_rows(context, job.calibration) as table,
+            closing(labelled_chunks(context, table, job.calibration.label)) as chunks,
+        ):
+            for chunk in chunks:
+                labels = classes.positions(chunk.carried[0], table.name)
+                tallies.append(tally_answers(scorer, chunk.features, labels, table.name))
+                is_sampled = np.isin(np.arange(len(labels)) + chunk.first_row, sampled)
+                sample_rows.append(chunk.features.filter(is_sampled))
+                sample_labels.append(labels[is_sampled])
+
+    comparison = None
+    if compare:
+        rows, labels = pa.Table.from_batches(sample_rows), np.concatenate(sample_labels)
+        distances = dict.fromkeys([*DISTANCES, job.credal.distance])
+        by_distance = map_in_order(
+            lambda d: compare_rules(scorer, d, rows, labels, table.name), distances, job.runtime.threads
+        )
+        is_the_jobs = (pl.col("distance") == job.credal.distance) & (pl.col("rule") == job.credal.rule)
+        comparison = pl.concat(by_distance).with_columns(in_use=is_the_jobs)
+    return Review(
+        calibration_id=calibration_id,
+        discard=scorer.discard,
+        aim=job.credal.tune if job.credal.discard == "auto" else None,
+        thresholds=pl.DataFrame(scorer.calibration.thresholds),
+        expected=measure(pl.concat(tallies), by=["method"]).drop("scored"),
+        comparison=comparison,
+    )
