@@ -110,6 +110,10 @@ BAD_SETTINGS = {
     "reserved name": ({"source": {"keep": ["Prediction"]}}, 'a column "Prediction" of their own'),
     "another key": ({"source": {"key": ["customer_id", "region"]}}, 'has the key "customer_id"'),
     "another job": ({"name": "fraud"}, 'belongs to the job "churn"'),
+    "coverage of all but 1": ({"conformal": {"coverage": 0.9999999999}}, "less than or equal to 0.999999"),
+    "absurd memory": ({"runtime": {"memory_limit": "99999999TB"}}, 'such as "2GB"'),
+    "DuckDB's own schema": ({"output": {"schema": "pg_catalog"}}, "DuckDB's own"),
+    "a file for each partition": ({"output": {"database": "{partition}.duckdb"}}, "one file holds every partition"),
     "URL": ({"source": {"path": "s3://bucket/rows.parquet"}}, "is a URL"),
     "no such table": ({"source": {"path": None, "database": "scores.duckdb", "table": "run"}}, 'Did you mean "runs"?'),
     "not a SELECT": (

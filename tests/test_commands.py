@@ -1,8 +1,10 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
+import time
 
 import polars as pl
 import pytest
@@ -68,6 +70,7 @@ def test_training_again_needs_force(here):
         (["--key", "customer"], "customers.parquet", 3, 'Did you mean "customer_id"?'),
         (["--key", "outcome"], "customers.parquet", 2, "is the label"),
         (["--key", "region"], "customers.parquet", 3, "is not unique"),
+        (["--key", "customer_id", "--key", "age"], "customers.parquet", 3, "is NULL in some rows"),
         (["--label", "spend"], "customers.parquet", 3, "distinct values"),
     ],
 )
@@ -75,6 +78,43 @@ def test_train_refuses_and_writes_nothing(here, arguments, data, code, message):
     result = train(*arguments, data=data)
     assert message in result.stderr
     assert (result.exit_code, (here / "churn").exists()) == (code, False)
+
+
+@pytest.mark.parametrize(
+    ("data", "output"), [("calibration.parquet", "."), ("*.parquet", "."), (".", "churn"), ("**/*.parquet", "a/b")]
+)
+def test_train_never_writes_into_its_own_input(here, data, output):
+    (here / "customers.parquet").rename("calibration.parquet")
+    assert "would become part of" in train("-o", output, "--force", data=data).stderr
+    assert [(file.name, len(pl.read_parquet(file))) for file in here.iterdir()] == [("calibration.parquet", 400)]
+    assert train(data="*.parquet").exit_code == 0
+
+
+def test_the_row_labels_of_pandas_are_no_feature(here):
+    customers(400).to_pandas().sample(300, random_state=0).to_parquet("customers.parquet")
+    assert json.loads(train("--key", "customer_id", "--json").stdout)["features"] == FEATURES
+
+
+def test_json_keeps_every_column_and_gives_sums_as_numbers(project):
+    project.run()
+    assert answer("SELECT 1 AS a, sum(2) AS a FROM runs", project.job()) == [{"a": 1, "a_1": 2}]
+    assert answer("PIVOT (SELECT status FROM runs) ON status", project.job()) == [{"finished": 1}]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_even_an_endless_query_and_leaves_nothing(project, number):
+    project.execute("CREATE TABLE t AS FROM 'customers.parquet'", "wh.duckdb")
+    endless = "FROM t WHERE (SELECT sum(hash(i)) FROM range(1000000000000000) numbers(i)) > 0"
+    job = project.job(source={"path": None, "database": "wh.duckdb", "query": endless})
+    with subprocess.Popen([sys.executable, "-m", "batchcredal", "run", job], stderr=subprocess.PIPE, text=True) as run:
+        try:
+            assert "Calibrating" in run.stderr.readline()
+            time.sleep(1)  # for the query to begin
+            run.send_signal(number)
+            assert (run.wait(30), run.stderr.read().startswith("Error: Stopped")) == (130, True)
+        finally:
+            run.kill()
+    assert not list(project.folder.glob("*scores*"))
 
 
 def test_the_demo_runs_twice_but_not_over_other_files(here):

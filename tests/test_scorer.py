@@ -50,3 +50,8 @@ def test_mistakes_are_named(project, settings, message):
 def test_an_array_is_not_a_table(project):
     with pytest.raises(batchcredal.UsageError, match="but got ndarray"):
         batchcredal.Scorer.from_model(project.folder / "model", discard=0).score(project.source.to_numpy())
+
+
+def test_a_column_that_the_model_does_not_use_cannot_get_in_the_way(project):
+    frame = project.source[:2].to_pandas().assign(notes=[1, "x"])
+    assert batchcredal.Scorer.from_model(project.folder / "model", discard=0).score(frame).num_rows == 2

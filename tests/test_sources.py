@@ -1,9 +1,11 @@
 import shutil
+from datetime import date, datetime
 
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from projects import FEATURES
+from projects import FEATURES, Project, customers
+from sklearn.ensemble import RandomForestClassifier
 
 import batchcredal
 
@@ -84,8 +86,8 @@ def test_folders_above_the_job_give_no_columns(template, tmp_path, expected):
     assert_frame_equal(project.predictions(), expected)
     (project.folder / "day=1").mkdir()
     shutil.copy(project.folder / "customers.parquet", project.folder / "day=1")
-    with pytest.raises(batchcredal.UsageError, match='would replace the column "age"'):
-        project.run(source={"path": "day=1"})
+    project.run(source={"path": "day=1"})
+    assert_frame_equal(project.predictions(), expected)
 
 
 def test_without_a_key_rows_are_numbered_in_order(project):
@@ -153,3 +155,86 @@ def test_labels_must_say_to_which_partition_they_belong(project):
 def test_a_partition_is_neither_a_glob_nor_a_way_out(project, partition, error):
     with pytest.raises(error):
         project.run(partition, source={"path": "{partition}.parquet"})
+
+
+def test_columns_that_differ_only_in_case_are_never_taken_for_each_other(project):
+    project.write_source(project.source.select(-pl.col("age").alias("AGE"), pl.all()))
+    project.execute("CREATE TABLE t AS FROM 'holdout.parquet'", "wh.duckdb")
+    for source in ({}, FROM_DATABASE | {"query": 'SELECT -age AS "AGE", * FROM t'}):
+        with pytest.raises(batchcredal.DataError, match='"AGE", "age", which SQL cannot tell apart'):
+            project.run(source=source)
+
+
+@pytest.mark.parametrize("path", ["f", "f/**", "f/**/*.parquet", "*/*.parquet"])
+def test_unfinished_files_and_delta_tables_are_not_read_however_the_path_is_written(project, path):
+    (project.folder / "f/_temporary/0").mkdir(parents=True)
+    for file in ("f/part.parquet", "f/_temporary/0/part.parquet"):
+        shutil.copy(project.folder / "customers.parquet", project.folder / file)
+    assert project.run(source={"path": path, "key": None}).rows_scored == 300
+    assert project.run(source={"path": "f/_temporary/*/*", "key": None}).rows_scored == 300
+    (project.folder / "f/_delta_log").mkdir()
+    with pytest.raises(batchcredal.DataError, match="Delta"):
+        project.run(source={"path": path, "key": None})
+
+
+def test_folder_names_give_typed_columns_but_never_replace_a_files_own(project, expected):
+    for rows, name in [
+        (project.source[:100], "zip=007/n=1/day=2027-01-01"),
+        (project.source[100:], "zip=a%2Fb/n=NULL/day=2027-01-02"),
+    ]:
+        (folder := project.folder / "f/store=10/age=0/region=x" / name).mkdir(parents=True)
+        rows.write_parquet(folder / "0.parquet")
+    kept = ["store", "zip", "n", "day", "region"]
+    project.run("10", source={"path": "f/store={partition}", "keep": kept})
+    assert_frame_equal(project.predictions().drop(*kept, "partition_id"), expected.drop("partition_id"))
+    assert project.sql(
+        "SELECT store, zip, n, day, region FROM predictions WHERE customer_id IN (801, 1100) ORDER BY day"
+    ) == [("10", "007", 1, date(2027, 1, 1), "west"), ("10", "a/b", None, date(2027, 1, 2), "south")]
+
+
+def test_a_key_is_not_rounded_to_suit_another_files_floats(project):
+    project.source[:100].with_columns(pl.col("customer_id") + 2**53).write_parquet(project.folder / "part-1.parquet")
+    project.source[100:].cast({"customer_id": pl.Float64}).write_parquet(project.folder / "part-2.parquet")
+    with pytest.raises(batchcredal.DataError, match=r"is a float in .*part-2"):
+        project.run(source={"path": "part-*.parquet"})
+
+
+@pytest.mark.parametrize("value", ["1::VARIANT", "row(1, 2)", "[union_value(a := 1)]"])
+def test_a_kept_type_that_cannot_be_stored_is_refused(project, value):
+    project.execute("CREATE TABLE t AS FROM 'customers.parquet'", "wh.duckdb")
+    with pytest.raises(batchcredal.DataError, match="Cast it in a query"):
+        project.run(source=FROM_DATABASE | {"query": f"SELECT *, {value} AS odd FROM t", "keep": ["odd"]})
+
+
+def test_label_keys_of_another_type_join_only_their_own_row(project, caplog):
+    keys = ["801", "0801", "802.4", "guest"]
+    pl.DataFrame({"customer_id": keys, "outcome": "stays", "day": datetime(2027, 1, 31)}).write_parquet(
+        project.folder / "outcomes.parquet"
+    )
+    labels = {"path": "outcomes.parquet", "label": "outcome", "partition_column": "day"}
+    project.run("2027-01-31", labels=labels)
+    assert project.sql("SELECT DISTINCT scored, labelled FROM coverage WHERE class IS NULL") == [(300, 1)]
+    assert "No label joins" not in caplog.text
+    project.run("tomorrow", labels=labels)
+    assert "No label joins" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("class_type", "label_type"),
+    [(pl.String, pl.Float64), (pl.String, pl.Boolean), (pl.Int64, pl.String), (pl.Float64, pl.Int8)],
+)
+def test_labels_match_their_class_in_any_type_for_calibration_and_coverage_alike(tmp_path, class_type, label_type):
+    table = customers(400).with_columns(outcome=(pl.col("outcome") == "stays").cast(pl.Int64))
+    project = Project.create(
+        tmp_path, table.cast({"outcome": class_type}), FEATURES, (200, 100), RandomForestClassifier(5, random_state=0)
+    )
+    labels, query = (
+        {"path": "outcomes.parquet", "label": "outcome"},
+        "SELECT * EXCLUDE (run_id) FROM coverage ORDER BY ALL",
+    )
+    project.run(labels=labels)
+    before = project.table(query)
+    table[200:300].cast({"outcome": label_type}).write_parquet(tmp_path / "holdout.parquet")
+    table[300:].cast({"outcome": label_type}).write_parquet(tmp_path / "outcomes.parquet")
+    project.run(labels=labels)
+    assert_frame_equal(project.table(query), before)

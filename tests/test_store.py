@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from decimal import Decimal
 
 import duckdb
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from polars.testing import assert_frame_equal
 from projects import CLASSES, FEATURES, command
@@ -92,6 +94,43 @@ def test_a_job_may_add_and_drop_kept_columns_and_widen_integers(project):
     project.run("3")
     stored = project.sql("SELECT partition_id, count(region), min(customer_id) FROM predictions GROUP BY 1 ORDER BY 1")
     assert stored == [("1", 0, 801), ("2", 300, 2**40 + 801), ("3", 0, 2**40 + 801)]
+
+
+@pytest.mark.parametrize(
+    "nights", [[None, "text", None], [1, 2.5, 3], [Decimal("9.5"), Decimal("19.25"), Decimal("1")]]
+)
+def test_a_kept_column_may_drift_as_pandas_makes_it(project, nights):
+    for night, value in enumerate(nights):
+        pq.write_table(
+            project.source[:1].to_arrow().append_column("note", [[value]]), project.folder / "customers.parquet"
+        )
+        project.run(str(night), source={"keep": ["note"]})
+    assert project.sql("SELECT list(note ORDER BY partition_id) FROM predictions") == [(nights,)]
+
+
+@pytest.mark.parametrize("nights", [(2**53 + 1, 0.5), (0.5, 2**53 + 1)])
+def test_a_large_kept_integer_is_never_rounded_to_a_float(project, nights):
+    project.write_source(project.source.with_columns(note=nights[0]))
+    project.run("1", source={"keep": ["note"]})
+    project.write_source(project.source.with_columns(note=nights[1]))
+    with pytest.raises(batchcredal.DataError, match="too large for a float"):
+        project.run("2", source={"keep": ["note"]})
+    assert project.sql("SELECT DISTINCT note FROM predictions") == [(nights[0],)]
+    assert project.sql("SELECT status FROM runs ORDER BY run_id") == [("finished",), ("refused",)]
+
+
+def test_a_disk_that_fills_as_the_file_is_created_leaves_nothing_in_the_way(tmp_path):
+    script = """if True:
+        import resource, sys
+        from pathlib import Path
+        from batchcredal.job.settings import Runtime
+        from batchcredal.warehouse.engine import start_engine
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+        with start_engine(Runtime()) as engine, engine.connect(Path(sys.argv[1]), write=True):
+            pass"""
+    failed = subprocess.run([sys.executable, "-c", script, tmp_path / "scores.duckdb"], capture_output=True, text=True)
+    assert "TryLaterError: Cannot write" in failed.stderr
+    assert not list(tmp_path.iterdir())
 
 
 def replace_model(project, labels):

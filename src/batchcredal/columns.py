@@ -1,5 +1,6 @@
 """Finding columns by name, in any table that a user hands us."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,14 +9,24 @@ import pyarrow as pa
 from batchcredal.errors import DataError, UsageError, did_you_mean, listed
 
 
-def as_arrow(table: Any) -> pa.Table:
-    """An Arrow, polars or pandas table as an Arrow table."""
+def is_pandas_index(name: str) -> bool:
+    """What pandas calls a frame's row labels when it writes them."""
+    return re.fullmatch(r"__index_level_\d+__", name) is not None
+
+
+def as_arrow(table: Any, needed: Sequence[str] = ()) -> pa.Table:
+    """An Arrow, polars or pandas table as an Arrow table. Where `needed` is given, other columns may be left out."""
     if not hasattr(table, "__arrow_c_stream__"):
         raise UsageError(f"Expected an Arrow, polars or pandas table, but got {type(table).__name__}.")
+    if hasattr(table, "loc"):  # pandas converts by copying, and fails on a column of mixed objects
+        wanted, names = {name.casefold() for name in needed}, [str(name).casefold() for name in table.columns]
+        if wanted and wanted <= set(names):
+            table = table.loc[:, [name in wanted for name in names]]
     try:
-        return pa.table(table)
-    except (pa.ArrowException, ValueError) as error:
+        converted = pa.table(table)
+    except (pa.ArrowException, TypeError, ValueError) as error:
         raise DataError(f"The table cannot be read as Arrow: {error}") from error
+    return converted.drop_columns(list(filter(is_pandas_index, converted.column_names)))
 
 
 def find_columns(wanted: Sequence[str], present: Sequence[str], where: str, needed_by: str) -> list[str]:

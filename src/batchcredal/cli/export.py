@@ -36,7 +36,7 @@ def export(
     from batchcredal.export.exporting import SAMPLE_ROWS, export_model, load_estimator
     from batchcredal.workflows.reading import location_of, read_table
 
-    rows = read_table(location_of(sample, table), exclude, SAMPLE_ROWS)
+    rows = read_table(location_of(sample, table), exclude, most_rows=SAMPLE_ROWS)
     manifest = export_model(load_estimator(model), rows, directory)
     features = [feature.name for feature in manifest.features]
     if as_json:

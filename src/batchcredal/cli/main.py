@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import signal
 import sys
 from typing import Any
 
@@ -12,10 +11,10 @@ from batchcredal.cli.calibrate import calibrate
 from batchcredal.cli.demo import demo
 from batchcredal.cli.export import export
 from batchcredal.cli.jobs import run, sql
+from batchcredal.cli.signals import stop_on_signals, stop_requested
 from batchcredal.cli.train import train
-from batchcredal.errors import BatchcredalError, DataError, TryLaterError, UsageError
+from batchcredal.errors import DataError, TryLaterError, UsageError
 
-_EXIT_CODES = {UsageError: 2, DataError: 3, TryLaterError: 75}
 _INTERRUPTED = 130
 
 
@@ -23,19 +22,27 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BatchcredalError as error:
-            message, code = (str(error), next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)))
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             sys.stdout = None
-            ctx.exit(0)
-        except OSError as error:
-            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            remedy = "Free some space, and run again." if is_full else "Check the path and its permissions."
-            message, code = f"{error}. {remedy}", _EXIT_CODES[TryLaterError if is_full else UsageError]
-        except KeyboardInterrupt:
-            message, code = "Stopped. A run is published whole or not at all.", _INTERRUPTED
+            raise click.exceptions.Exit(0) from None
+        except (Exception, KeyboardInterrupt) as error:
+            message, code = _explain(error)
         click.echo(f"Error: {message}", err=True)
         raise click.exceptions.Exit(code)
+
+
+def _explain(error: BaseException) -> tuple[str, int]:
+    """The message and the exit code. Anything unforeseen is raised again."""
+    if stop_requested.is_set():  # libraries turn an interruption into errors of their own
+        return "Stopped. A run is published whole or not at all.", _INTERRUPTED
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        error = TryLaterError(f"{error}. Free some space, and run again.")
+    elif isinstance(error, OSError):
+        error = UsageError(f"{error}. Check the path and its permissions.")
+    for kind, code in [(UsageError, 2), (DataError, 3), (TryLaterError, 75)]:
+        if isinstance(error, kind):
+            return str(error), code
+    raise error
 
 
 class _LogToStderr(logging.Handler):
@@ -61,5 +68,5 @@ def cli() -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that staged files are cleared away
+    stop_on_signals()
     cli(prog_name="batchcredal")

@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any
 
 import click
@@ -23,15 +24,17 @@ def print_json_rows(rows: Iterable[dict[str, Any]]) -> None:
 
 
 def _to_json(value: Any) -> str:
-    return json.dumps(_finite(value), default=str, ensure_ascii=False)
+    return json.dumps(_plain(value), default=str, ensure_ascii=False)
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+def _plain(value: Any) -> Any:
+    """JSON has no NaN, infinity or decimal."""
     if isinstance(value, dict):
-        return {name: _finite(item) for name, item in value.items()}
+        return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [_plain(item) for item in value]
+    if isinstance(value, Decimal):  # as DuckDB gives any sum of integers
+        return int(value) if value == int(value) else float(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

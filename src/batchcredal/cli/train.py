@@ -59,9 +59,10 @@ def train(
     from batchcredal.export.labelled_rows import read_labelled_rows
     from batchcredal.workflows.reading import location_of
 
+    location = location_of(data, table)
     if directory is not None:
-        training.check_destination(directory, key, force)
-    rows = read_labelled_rows(location_of(data, table), label, key, exclude)
+        training.check_destination(directory, location, key, force)
+    rows = read_labelled_rows(location, label, key, exclude)
     options = training.ForestOptions(trees, min_samples_leaf, seed)
     result: dict[str, Any] = {
         "features": rows.features.column_names,

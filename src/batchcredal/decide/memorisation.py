@@ -8,7 +8,7 @@ from batchcredal.decide.grid import Floats, Indices
 from batchcredal.decide.members import Members
 
 _OUT_OF_BAG = 1 / math.e
-_DOUBTED = 0.2
+_DOUBTED = 0.15
 _CERTAIN = 0.95
 _LEAST_ROWS = 50
 

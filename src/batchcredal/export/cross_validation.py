@@ -10,7 +10,6 @@ from sklearn.model_selection import KFold
 from batchcredal.decide.credal import CredalMethod
 from batchcredal.decide.grid import Indices
 from batchcredal.decide.members import Distributions, Members
-from batchcredal.decide.metrics import measure
 from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard, sweep
 from batchcredal.errors import DataError
 from batchcredal.export.forest import forest_graph
@@ -24,11 +23,12 @@ log = logging.getLogger(__name__)
 _FOLDS = 10
 _LEAST_ROWS = 20
 _BLOCK_ROWS = 4096
+_AVERAGES = pl.exclude("discard", "labelled", "coverage_low", "coverage_high").mean()
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """Measures are pooled over the outer test folds."""
+    """Each measure is averaged over the outer test folds that have it, as in the paper."""
 
     measures: dict[str, float | None]  # with each fold's discard tuned on its inner folds
     discards: list[float]
@@ -61,6 +61,6 @@ def cross_validate(rows: LabelledRows, options: ForestOptions, shuffle: bool) ->
         inner = Sweep.joined([fit_and_sweep(training[fit], training[held]) for fit, held in folds.split(training)])
         discards.append(choose_discard(inner, candidates, credal.tune, Conformal().coverage))
         outer.append(fit_and_sweep(training, test))
-    tuned = pl.concat([fold.tally.filter(discard=discard) for fold, discard in zip(outer, discards, strict=True)])
-    measures = measure(tuned.with_columns(method=pl.lit("credal")), by=["method"]).drop("method", "scored")
-    return CrossValidation(measures.row(0, named=True), discards, Sweep.joined(outer).curve())
+    tuned = pl.concat([fold.curve().filter(discard=discard) for fold, discard in zip(outer, discards, strict=True)])
+    curve = pl.concat([fold.curve() for fold in outer]).group_by("discard", maintain_order=True).agg(_AVERAGES)
+    return CrossValidation(tuned.select(_AVERAGES).row(0, named=True), discards, curve)

@@ -43,7 +43,7 @@ def export_model(estimator: Any, sample: Any, directory: str | os.PathLike[str])
     """
     _check_supported(estimator)
     check_destination(Path(directory))
-    table = as_arrow(sample).slice(0, SAMPLE_ROWS)
+    table = as_arrow(sample, getattr(estimator, "feature_names_in_", ())).slice(0, SAMPLE_ROWS)
     if not table.num_rows:
         raise DataError("The sample has no rows. Give some rows like those that the model will score.")
     nullable = _takes_missing_values(estimator)
@@ -131,4 +131,6 @@ def _classes(estimator: Any) -> tuple[list[ClassValue], ClassType]:
     kinds = {type(value) for value in values}
     if len(kinds) != 1 or not kinds <= _CLASS_TYPES.keys() or estimator.classes_.dtype.kind in "mM":
         raise ModelError(f"The classes are {listed(values)}. Train with labels that are all text, numbers or booleans.")
+    if any(isinstance(value, int) and not -(2**63) <= value < 2**63 for value in values):
+        raise ModelError(f"The classes {listed(values)} do not fit a BIGINT. Train with them as text.")
     return values, _CLASS_TYPES[kinds.pop()]

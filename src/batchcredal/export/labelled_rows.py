@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -40,12 +39,9 @@ def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: 
     where = str(data.path or data.database)
     if label.casefold() in [name.casefold() for name in [*key, *exclude]]:
         raise UsageError(f'"{label}" is the label, so it cannot be a key or be excluded.')
-    table = read_table(data, [name for name in exclude if name not in key])
+    key = list({name.casefold(): name for name in key}.values())
+    table = read_table(data, exclude, key)
     (label,) = find_columns([label], table.column_names, where, "--label")
-    key = find_columns(list(dict.fromkeys(key)), table.column_names, where, "--key")
-    if key and (repeats := pl.DataFrame(table.select(key)).is_duplicated().sum()):
-        raise DataError(f"The key {listed(key)} is not unique in {where}: {repeats:,} rows share theirs. Check --key.")
-    table = table.drop_columns(key)
     names = [field.name for field in table.schema if field.name != label and is_numeric(field.type)]
     if not names:
         raise DataError(f"{where} has no column of numbers to learn from. Encode its features as numbers.")
@@ -57,7 +53,7 @@ def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: 
     classes, positions = _classes(labelled[label], f'Column "{label}" of {where}')
     left_out = [name for name in table.column_names if name != label and name not in names]
     return LabelledRows(
-        data, list(key), labelled.select(names), matrix[is_labelled.to_numpy()], label, classes, positions, left_out
+        data, key, labelled.select(names), matrix[is_labelled.to_numpy()], label, classes, positions, left_out
     )
 
 
@@ -70,7 +66,7 @@ def _classes(labels: pa.ChunkedArray, where: str) -> tuple[list[ClassValue], Ind
         raise DataError(f"{where} has the type {labels.type}. A label must be text, a whole number or a boolean.")
     classes = labels.unique().sort()
     values = classes.to_pylist()
-    is_continuous = any(isinstance(value, float) and not value.is_integer() for value in values)
+    is_continuous = any(not isinstance(value, str) and not (value % 1 == 0 and abs(value) < 2**63) for value in values)
     if is_continuous or not 2 <= len(values) <= _MOST_CLASSES:
         raise DataError(
             f"{where} has {len(values):,} distinct values ({listed(values, 4)}). A label needs from 2 to "

@@ -16,6 +16,8 @@ from batchcredal.decide.grid import Indices, Mask
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.export.exporting import export_model
 from batchcredal.export.labelled_rows import LabelledRows
+from batchcredal.job.settings import Location
+from batchcredal.warehouse.files import would_include
 from batchcredal.warehouse.layout import check_names
 
 log = logging.getLogger(__name__)
@@ -60,9 +62,11 @@ class TrainResult:
     calibration_rows: int
 
 
-def check_destination(directory: Path, key: Sequence[str], replace: bool) -> None:
+def check_destination(directory: Path, data: Location, key: Sequence[str], replace: bool) -> None:
     """Before any time is spent."""
     check_names(list(key), [])
+    if data.path and any(would_include(data.path, directory / name) for name in (_JOB_FILE, _CALIBRATION_FILE)):
+        raise UsageError(f'What is written to {directory} would become part of "{data.path}". Give another folder.')
     taken = [name for name in (_JOB_FILE, _MODEL_FOLDER, _CALIBRATION_FILE) if (directory / name).exists()]
     if taken and not replace:
         raise UsageError(f"{directory} already has {listed(taken)}. Give another folder, or --force to replace them.")

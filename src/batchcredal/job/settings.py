@@ -9,7 +9,8 @@ from batchcredal.choices import DISTANCES, Rule, checked_distance
 from batchcredal.errors import listed
 
 Text = Annotated[str, Field(min_length=1)]
-Coverage = Annotated[float, Field(gt=0, lt=1)]
+PathText = Annotated[Text, AfterValidator(os.path.expanduser)]
+Coverage = Annotated[float, Field(gt=0, le=0.999999)]
 ColumnNames = Annotated[list[Text], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
 
@@ -20,9 +21,9 @@ class Section(BaseModel):
 class Location(Section):
     """Where a table is: `path`, or `database` with `table` or `query`."""
 
-    path: Text | None = None
+    path: PathText | None = None
     """A Parquet file, glob or folder. `{partition}` stands for the partition."""
-    database: Text | None = None
+    database: PathText | None = None
     """A DuckDB file."""
     table: Text | None = None
     """A table or view of `database`, as `name` or `schema.name`."""
@@ -112,12 +113,20 @@ class Conformal(Section):
 class Output(Section):
     """Where the results go."""
 
-    database: Text = "scores.duckdb"
+    database: PathText = "scores.duckdb"
     """A DuckDB file, which may be the source's own."""
     schema_name: Text = Field("main", alias="schema")
     """The schema for this job's tables. It belongs to the first job that writes it."""
     vertices: Literal["all", "imprecise", "none"] = "all"
     """The rows whose vertices are stored."""
+
+    @model_validator(mode="after")
+    def _is_one_ordinary_place(self) -> Self:
+        if "{partition}" in self.database:
+            raise ValueError('has {partition} in "database", but one file holds every partition. Take it out.')
+        if self.schema_name.casefold() in ("information_schema", "pg_catalog"):
+            raise ValueError(f'names the schema "{self.schema_name}", which is DuckDB\'s own. Name another.')
+        return self
 
 
 def _available_cores() -> int:
@@ -131,7 +140,7 @@ class Runtime(Section):
     """The chunks scored at once. By default, one for each core."""
     chunk_rows: Annotated[int, Field(ge=1, le=2**22)] | None = None
     """The rows in a chunk. By default, as many as suit the model."""
-    memory_limit: Annotated[str, Field(pattern=r"^[1-9][0-9]*(\.[0-9]+)? ?([MGT]i?B|[mgt]b)$")] | None = None
+    memory_limit: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,5}(\.[0-9]+)? ?([MGT]i?B|[mgt]b)$")] | None = None
     """What DuckDB may use before it spills to disk, such as "2GB"."""
     lock_wait: Annotated[float, Field(ge=0)] = 30
     """Seconds to wait for another process to let go of a DuckDB file."""
@@ -142,7 +151,7 @@ class Job(Section):
 
     name: Text
     """The job's name, which marks the output schema as its own."""
-    model: Text
+    model: PathText
     """A model directory, written by `export` or `train`."""
     source: Source
     calibration: CalibrationRows | None = None

@@ -6,9 +6,10 @@ import logging
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import duckdb
 
@@ -25,6 +26,8 @@ Relation = duckdb.DuckDBPyRelation
 ROW_GROUP_ROWS = 2**15
 _MEGABYTES_PER_THREAD = 160
 _LOCK_POLL_SECONDS = 0.2
+
+_open_connections: WeakSet[Connection] = WeakSet()
 
 
 class Engine:
@@ -55,6 +58,7 @@ class Engine:
         database = None if file is None else self._attach(file, write)
         try:
             with self._instance.cursor() as connection:
+                _open_connections.add(connection)
                 connection.execute("SET enable_progress_bar = false")
                 if database is not None:
                     connection.execute(f"USE {quoted(database, 'main')}")
@@ -73,12 +77,17 @@ class Engine:
         mode = f"ROW_GROUP_SIZE {ROW_GROUP_ROWS}" if write else "READ_ONLY"
         deadline = time.monotonic() + self._lock_wait
         for tries in itertools.count():
+            is_new = not file.exists()
             try:
                 self._instance.execute(f"ATTACH ? {alias} (TYPE duckdb, {mode})", [str(file)])
                 break
             except duckdb.ResourceInUseException as error:
                 raise TryLaterError(f"{file} is open in this process. Close that connection first.") from error
             except duckdb.Error as error:
+                if "Could not write" in str(error):
+                    if is_new:  # half a header would stop every later run
+                        file.unlink(missing_ok=True)
+                    raise TryLaterError(f"Cannot write {file}: {first_line(error)} Check its disk.") from error
                 if "Could not set lock" not in str(error):
                     raise UsageError(f"Cannot open {file} as a DuckDB file: {first_line(error)}") from error
                 if time.monotonic() >= deadline:
@@ -110,10 +119,16 @@ def one_value(connection: Connection, query: str, *values: object) -> Any:
     return connection.execute(query, values).fetchall()[0][0]
 
 
-def read_parquet(connection: Connection, files: Iterable[Path], *, hive: bool = False, widen: bool = False) -> Relation:
-    # DuckDB takes every path for a glob.
-    paths = [glob.escape(str(file)) for file in files]
-    return connection.read_parquet(paths, hive_partitioning=hive, union_by_name=widen)
+def literal_paths(files: Iterable[Path]) -> list[str]:
+    """DuckDB takes every path for a glob."""
+    return [glob.escape(str(file)) for file in files]
+
+
+def interrupt_queries() -> None:
+    """End whatever any engine is running. Any thread may call it."""
+    for connection in list(_open_connections):
+        with suppress(duckdb.ConnectionException):  # it has just been closed
+            connection.interrupt()
 
 
 def first_line(error: BaseException) -> str:

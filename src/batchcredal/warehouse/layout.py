@@ -3,18 +3,14 @@
 from dataclasses import dataclass
 
 from batchcredal.errors import DataError, UsageError, listed
-from batchcredal.warehouse.column_types import common_type
+from batchcredal.warehouse.column_types import common_type, is_integer_beside_float
 
 ROW_NUMBER = "row_number"
 CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "string": "VARCHAR"}
 
-RESULT_COLUMNS = frozenset(
-    {
-        *("run_id", "partition_id", "model_id", "prediction", "credal_set", "conformal_set", "conformal_was_empty"),
-        *("probabilities", "reference", "lower_probabilities", "upper_probabilities"),
-        *("_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices"),
-    }
-)
+RESULT_COLUMNS = {"run_id", "partition_id", "model_id", "prediction", "credal_set", "conformal_set", "reference"}
+RESULT_COLUMNS |= {"conformal_was_empty", "probabilities", "lower_probabilities", "upper_probabilities"}
+RESULT_COLUMNS |= {"_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices"}
 # A key also stands beside the columns of `vertices` and of the label join.
 _NOT_FOR_KEYS = RESULT_COLUMNS | {"vertex", "members", "_label", "_class", "_position", "_is_unusable"}
 
@@ -56,6 +52,8 @@ class Layout:
         for name, incoming in run.carried.items():
             stored_name = stored_names.get(name.casefold(), name)
             common = common_type(types.get(stored_name, incoming), incoming)
+            if common is None and name in run.kept and is_integer_beside_float(types[stored_name], incoming):
+                common = "DOUBLE"  # the store checks that no value is rounded
             if common is None:
                 raise DataError(
                     f'Column "{name}" is {incoming} in the source, but {types[stored_name]} in {store}. '

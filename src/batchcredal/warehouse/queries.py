@@ -19,11 +19,10 @@ def query_results(store: Store, query: str, *, as_text: bool) -> Iterator[pa.Rec
     with store.reading() as connection:
         try:
             relation = connection.sql(single_select(connection, query)[0])
-            if as_text:
-                relation = relation.project("COLUMNS(*)::VARCHAR")
+            relation = relation.project("COLUMNS(*)::VARCHAR" if as_text else "COLUMNS(*)")  # no two names alike
             with relation.to_arrow_reader(_BATCH_ROWS) as reader:
                 yield reader
         except BrokenPipeError:
             raise
-        except (duckdb.Error, OSError, pa.ArrowException) as error:
+        except (duckdb.Error, OSError, OverflowError, pa.ArrowException) as error:
             raise UsageError(f"The query failed. {error}") from error

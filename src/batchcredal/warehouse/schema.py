@@ -2,7 +2,8 @@
 
 import re
 
-from batchcredal.errors import UsageError, listed
+from batchcredal.errors import DataError, UsageError, listed
+from batchcredal.warehouse.column_types import is_integer_beside_float
 from batchcredal.warehouse.engine import Connection, one_value
 from batchcredal.warehouse.layout import RESULT_COLUMNS, Layout
 from batchcredal.warehouse.sql_text import migration_paths, quoted, scored_columns, script
@@ -27,7 +28,10 @@ class ResultsSchema:
         self._check_names_are_free()
 
     def prepare(self, run: Layout) -> None:
-        """Migrate, make room for a run's columns, and remake the views. Call it inside a transaction."""
+        """Migrate, make room for a run's columns, and remake the views.
+
+        Call it inside a transaction, with the run's rows as `_staged`.
+        """
         execute = self._connection.execute
         execute(f"CREATE SCHEMA IF NOT EXISTS {self._qualified_name}")
         execute(f"USE {self._qualified_name}")
@@ -38,12 +42,25 @@ class ResultsSchema:
             execute(script(path, key_definitions=key_definitions, class_type=stored.class_type))
         execute("DELETE FROM _batchcredal")
         execute("INSERT INTO _batchcredal VALUES (?, ?, ?)", [len(migration_paths()), self._job, list(wanted.key)])
+        self._check_nothing_is_rounded("_scored", stored, wanted)
+        self._check_nothing_is_rounded("_staged", run, wanted)
         for name, kind in wanted.carried.items():
             if name not in stored.carried:
                 execute(f"ALTER TABLE _scored ADD COLUMN {quoted(name)} {kind}")
             elif kind != stored.carried[name]:
                 execute(f"ALTER TABLE _scored ALTER COLUMN {quoted(name)} TYPE {kind}")
         execute(script(_VIEWS, key_columns=scored_columns(wanted.key), carried_columns=scored_columns(wanted.carried)))
+
+    def _check_nothing_is_rounded(self, table: str, own: Layout, wanted: Layout) -> None:
+        wanted_types = {name.casefold(): kind for name, kind in wanted.kept.items()}
+        for name, kind in own.kept.items():
+            if is_integer_beside_float(kind, wanted_types[name.casefold()]):
+                query = f"SELECT max(abs({quoted(name)}::DOUBLE)) >= 2 ** 53 FROM {table}"
+                if one_value(self._connection, query):
+                    raise DataError(
+                        f'Column "{name}" is an integer on some nights and a float on others, and its integers are '
+                        "too large for a float to hold. Cast it in the source, or in a query."
+                    )
 
     def _read_marker(self) -> None:
         self.format_version = one_value(self._connection, "SELECT format_version FROM _batchcredal")

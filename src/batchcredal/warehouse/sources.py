@@ -1,19 +1,23 @@
 """Reading users' tables, from Parquet or DuckDB, in Arrow chunks."""
 
+from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
 
 from batchcredal.columns import find_columns
 from batchcredal.errors import DataError, TryLaterError, UsageError, did_you_mean, listed
 from batchcredal.job.settings import Location
 from batchcredal.warehouse.column_types import stored_type, travels_as_text
-from batchcredal.warehouse.engine import Connection, Engine, Relation, first_line, read_parquet
-from batchcredal.warehouse.files import PARTITION_MARK, ParquetFiles, list_files, read_footers, with_partition
+from batchcredal.warehouse.engine import Connection, Engine, Relation, first_line
+from batchcredal.warehouse.files import PARTITION_MARK, list_files, with_partition
+from batchcredal.warehouse.parquet import ParquetFiles
 from batchcredal.warehouse.sql_text import quoted
 
 
@@ -26,8 +30,8 @@ class InputMissingError(TryLaterError):
 @dataclass(frozen=True)
 class Chunk:
     first_row: int  # how many rows came before
-    features: pa.RecordBatch
-    carried: pa.RecordBatch  # columns that pass through unchanged
+    features: pa.RecordBatch | pa.Table
+    carried: pa.RecordBatch | pa.Table  # columns that pass through unchanged
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,21 @@ class SourceTable:
     def find(self, wanted: Sequence[str], needed_by: str) -> dict[str, str]:
         """Each wanted column, with the table's spelling of it."""
         found = find_columns(wanted, self.relation.columns, self.name, needed_by)
+        self._check_have_no_twins(found)
         if self.files:
             self.files.check_all_have(found)
         return dict(zip(wanted, found, strict=True))
 
+    @cached_property
+    def types(self) -> dict[str, DuckDBPyType]:
+        return dict(zip(self.relation.columns, self.relation.types, strict=True))
+
     def stored_types(self, columns: Mapping[str, str]) -> dict[str, str]:
-        types = dict(zip(self.relation.columns, self.relation.types, strict=True))
-        return {name: stored_type(types[column]) for name, column in columns.items()}
+        return {name: stored_type(self.types[column], column) for name, column in columns.items()}
+
+    def exportable(self, column: str) -> str:
+        """SQL for the column in a type that Arrow and Parquet hold exactly."""
+        return quoted(column) + ("::VARCHAR" if travels_as_text(self.types[column]) else "")
 
     def chunks(self, features: Mapping[str, str], carried: Mapping[str, str], rows: int) -> Generator[Chunk]:
         """Both mappings are as `find` gives them."""
@@ -78,10 +90,11 @@ class SourceTable:
             totals = self.relation.aggregate(f"count(*), sum(hash({', '.join(map(quoted, columns))}))").fetchall()
         return repr(totals)
 
-    def read(self, most_rows: int | None = None) -> pa.Table:
-        """Every column, in memory."""
+    def read(self, columns: Sequence[str], most_rows: int | None) -> pa.Table:
+        """Into memory."""
         with self.reading():
-            return (self.relation if most_rows is None else self.relation.limit(most_rows)).to_arrow_table()
+            relation = self.relation.project(", ".join(map(quoted, columns)))
+            return (relation if most_rows is None else relation.limit(most_rows)).to_arrow_table()
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -92,12 +105,17 @@ class SourceTable:
         except (duckdb.Error, OSError, pa.ArrowException) as error:  # in mid-stream, DuckDB's arrive as the others
             raise DataError(f"Cannot read {self.name}: {first_line(error)} Repair it, and run again.") from error
 
+    def _check_have_no_twins(self, columns: Sequence[str]) -> None:
+        """DuckDB cannot tell "A" from "a", and would give one for the other."""
+        folded = {column.casefold() for column in columns}
+        for names in self.files.spellings if self.files else [self.relation.columns]:
+            for name, count in Counter(name.casefold() for name in names).items():
+                if count > 1 and name in folded:
+                    twins = listed(other for other in names if other.casefold() == name)
+                    raise DataError(f"{self.name} has the columns {twins}, which SQL cannot tell apart. Rename one.")
+
     def _select(self, features: Mapping[str, str], carried: Mapping[str, str]) -> Relation:
-        types = dict(zip(self.relation.columns, self.relation.types, strict=True))
-        values = [quoted(column) for column in features.values()]
-        values += [
-            quoted(column) + ("::VARCHAR" if travels_as_text(types[column]) else "") for column in carried.values()
-        ]
+        values = [*map(quoted, features.values()), *map(self.exportable, carried.values())]
         # Numbered, because a feature may be carried too.
         return self.relation.project(", ".join(f'{value} AS "#{number}"' for number, value in enumerate(values)))
 
@@ -109,10 +127,10 @@ def open_table(location: Location, folder: Path, engine: Engine, partition: str 
         paths = list_files(location.path, folder, partition)
         if not paths:
             raise InputMissingError(folder / name)
-        files = read_footers(paths, folder)
+        files = ParquetFiles(paths, location.path, folder)
         with engine.connect() as connection:
             try:
-                relation = read_parquet(connection, paths, hive=files.need_hive_columns(folder), widen=len(paths) > 1)
+                relation = files.relation(connection)
             except duckdb.Error as error:
                 raise DataError(f"Cannot read {name}: {first_line(error)}") from error
             yield SourceTable(name, connection, relation, PARTITION_MARK in location.path, files)
@@ -140,7 +158,8 @@ def open_table(location: Location, folder: Path, engine: Engine, partition: str 
 def single_select(connection: Connection, query: str) -> tuple[str, set[str]]:
     """The statement without its semicolon, so that it can be a subquery, and the names of its parameters."""
     statements = connection.extract_statements(query)
-    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+    # A PIVOT is a SELECT with a step of its own before it.
+    if len(statements) != 1 or statements[0].type not in (duckdb.StatementType.SELECT, duckdb.StatementType.MULTI):
         raise UsageError(f"The query must be one SELECT statement, but it is: {query}")
     text = statements[0].query.encode()
     ends = [start for start, _ in duckdb.tokenize(text.decode()) if text[start : start + 1] == b";"]

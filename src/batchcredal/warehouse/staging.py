@@ -1,16 +1,14 @@
 """A run's results as Parquet parts, kept outside the database until they are published."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchcredal.errors import DataError, listed
-from batchcredal.warehouse.engine import Connection, read_parquet
-from batchcredal.warehouse.sql_text import scored_columns, script
+from batchcredal.warehouse.engine import Connection, Relation, literal_paths
 
 
 class Stage:
@@ -28,18 +26,12 @@ class Stage:
             write_statistics=False,
         )
 
+    def rows(self, connection: Connection) -> Relation:
+        return connection.read_parquet(literal_paths(sorted(self.folder.glob("*.parquet"))), hive_partitioning=False)
+
     def attach(self, connection: Connection) -> None:
         """Show the parts as the temporary view `_staged`."""
-        connection.register("_staged", read_parquet(connection, sorted(self.folder.glob("*.parquet"))))
-
-    def check_key_is_unique(self, connection: Connection, key: Sequence[str], source: str) -> None:
-        self.attach(connection)
-        repeats = connection.execute(script("checks/repeated_key.sql", key_columns=scored_columns(key))).fetchall()
-        for rows, value in repeats:
-            raise DataError(
-                f"The key {listed(key)} is not unique in {source}: {rows:,} rows have the value {value}. "
-                "Remove the repeats, or add a column to the key."
-            )
+        connection.register("_staged", self.rows(connection))
 
 
 @contextmanager

@@ -90,9 +90,9 @@ class Store:
         """All of the run, or nothing. Returns its `run_id`."""
         attempt = run.attempt
         with self._transaction() as (connection, schema):
+            run.stage.attach(connection)
             schema.prepare(run.layout)
             run_id = _next_run_id(connection)
-            run.stage.attach(connection)
             inserted = one_value(connection, "INSERT INTO _scored BY NAME SELECT ? AS run_id, * FROM _staged", run_id)
             if inserted != attempt.rows_scored:
                 raise TryLaterError(f"Staged files vanished from {run.stage.folder} during the run. Run again.")

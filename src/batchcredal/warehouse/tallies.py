@@ -1,6 +1,6 @@
 """Counting the outcomes of staged rows, out of core, against whatever labels there are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
@@ -8,28 +8,40 @@ from batchcredal.decide.grid import Floats
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import Labels
 from batchcredal.model.classes import Classes
-from batchcredal.warehouse.engine import Connection
+from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.sources import SourceTable
 from batchcredal.warehouse.sql_text import quoted, scored_columns, script
 from batchcredal.warehouse.staging import Stage
 
 
-def select_labels(table: SourceTable, labels: Labels, key: Sequence[str], partition: str | None) -> None:
-    """Show this partition's labels as the temporary view `_labels`."""
+def bind_labels(table: SourceTable, labels: Labels, key: Sequence[str], partition: str | None) -> Relation:
+    """This partition's labels, with the key's columns and `_label`."""
     key_columns = table.find(key, "the join of [labels]")
     (label,) = table.find([labels.label], "[labels]").values()
     relation = table.relation.filter(f"{quoted(label)} IS NOT NULL")
-    if partition is not None and labels.partition_column is not None:
+    if labels.partition_column is not None:
         (column,) = table.find([labels.partition_column], "[labels]").values()
-        table.connection.execute("SET VARIABLE partition = ?", [partition])
-        relation = relation.filter(f"{quoted(column)}::VARCHAR = getvariable('partition')")
+        if partition is not None:
+            table.connection.execute("SET VARIABLE partition = ?", [partition])
+            relation = relation.filter(
+                f"{quoted(column)} = TRY_CAST(getvariable('partition') AS {table.types[column]})"
+            )
     elif partition is not None and not (table.is_one_partition or labels.timeless):
         raise UsageError(
             "A key comes back in every partition, so [labels] must say to which one a label belongs. "
             "Put {partition} in its path, or set partition_column, or set timeless = true."
         )
     columns = [f"{quoted(column)} AS {quoted(name)}" for name, column in key_columns.items()]
-    table.connection.register("_labels", relation.project(", ".join([*columns, f"{quoted(label)}::VARCHAR AS _label"])))
+    return relation.project(", ".join([*columns, f"{table.exportable(label)} AS _label"]))
+
+
+def _with_key_types(labels: Relation, key: Mapping[str, str]) -> Relation:
+    """A label's key that the source's type cannot hold exactly becomes NULL, and joins no row."""
+    columns = []
+    for (name, kind), own_kind in zip(key.items(), labels.types, strict=False):
+        cast = f"TRY_CAST({quoted(name)} AS {kind})"
+        columns.append(f"if(TRY_CAST({cast} AS {own_kind}) = {quoted(name)}, {cast}, NULL) AS {quoted(name)}")
+    return labels.project(", ".join([*columns, "_label"]))
 
 
 class Tallier:
@@ -38,16 +50,19 @@ class Tallier:
     def __init__(self, stage: Stage, classes: Classes, credits: Floats | None, has_conformal: bool) -> None:
         self._stage, self._classes, self._credits, self._has_conformal = stage, classes, credits, has_conformal
 
-    def with_labels(self, table: SourceTable, key: Sequence[str]) -> pa.Table:
-        """After `select_labels`."""
+    def with_labels(self, table: SourceTable, bound: Relation, key: Mapping[str, str]) -> pa.Table:
+        """`bound` is from `bind_labels`, and `key` has the key's types."""
         connection = table.connection
         with table.reading():
+            connection.register("_labels", _with_key_types(bound, key))
             labels = connection.sql("SELECT DISTINCT _label FROM _labels").to_arrow_table()
             positions = pa.array(map(self._classes.position, labels["_label"].to_pylist()), pa.int64())
             known = {"_label": labels["_label"], "_position": positions, "_class": self._classes.array.take(positions)}
             connection.register("_known_labels", pa.table(known))
             connection.execute(script("checks/truth.sql", key_columns=scored_columns(key)))
-            keys_match = " AND ".join(f"{quoted('_scored', name)} = {quoted('_truth', name)}" for name in key)
+            keys_match = " AND ".join(
+                f"{quoted('_scored', name)}::{kind} = {quoted('_truth', name)}" for name, kind in key.items()
+            )
             return self._count(connection, keys_match, self._credits)
 
     def without_labels(self, connection: Connection) -> pa.Table:

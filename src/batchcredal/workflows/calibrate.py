@@ -1,7 +1,7 @@
 """A job's calibration: the stored one if nothing that it depends on has changed, or else a new one."""
 
 import logging
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from importlib.metadata import version
 
@@ -42,13 +42,14 @@ def _calibrate(context: JobContext, rows: CalibrationRows) -> Calibration:
         log.info("Calibrating on %s.", table.name)
         calibrator = Calibrator(model, job.credal, job.conformal, table.name, rows.label)
         with closing(labelled_chunks(context, table, rows.label)) as chunks:
-            return calibrator.conclude(
-                map_in_order(
-                    lambda chunk: calibrator.observe(chunk.features, chunk.carried[0], chunk.first_row),
-                    chunks,
-                    job.runtime.threads,
-                )
-            )
+            return calibrate_on(calibrator, chunks, job.runtime.threads)
+
+
+def calibrate_on(calibrator: Calibrator, chunks: Iterable[Chunk], threads: int) -> Calibration:
+    observed = map_in_order(
+        lambda chunk: calibrator.observe(chunk.features, chunk.carried[0], chunk.first_row), chunks, threads
+    )
+    return calibrator.conclude(observed)
 
 
 def labelled_chunks(context: JobContext, table: SourceTable, label: str) -> Generator[Chunk]:

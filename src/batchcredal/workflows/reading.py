@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from batchcredal.columns import is_pandas_index
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import Location, Runtime
 from batchcredal.warehouse.engine import start_engine
+from batchcredal.warehouse.keys import check_key
 from batchcredal.warehouse.sources import InputMissingError, open_table
 
 
@@ -19,11 +21,20 @@ def location_of(data: str, table: str | None) -> Location:
     return Location(path=data)
 
 
-def read_table(location: Location, exclude: Sequence[str] = (), most_rows: int | None = None) -> pa.Table:
+def read_table(
+    location: Location, exclude: Sequence[str] = (), key: Sequence[str] = (), most_rows: int | None = None
+) -> pa.Table:
+    """Without the excluded columns, and without the key, which is only checked."""
     try:
         with start_engine(Runtime.model_validate({})) as engine, open_table(location, Path(), engine) as table:
-            excluded = table.find(exclude, "--exclude").values()
-            wanted = table.find([name for name in table.relation.columns if name not in excluded], "this command")
-            return table.read(most_rows).select(list(wanted))
+            key_columns = list(table.find(key, "--key").values())
+            if key_columns:
+                with table.reading():
+                    check_key(table.connection, table.relation, key_columns, table.name)
+            unwanted = [*key_columns, *table.find(exclude, "--exclude").values()]
+            names = [name for name in table.relation.columns if name not in unwanted and not is_pandas_index(name)]
+            if not names:
+                raise UsageError(f"Every column of {table.name} is excluded. Leave the features in.")
+            return table.read(list(table.find(names, "this command").values()), most_rows)
     except InputMissingError as error:
         raise UsageError(f"There is no file at {error.path}. Check the path.") from error

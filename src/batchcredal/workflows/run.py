@@ -16,6 +16,7 @@ from batchcredal.errors import DataError, TryLaterError, UsageError
 from batchcredal.job.loading import load_job
 from batchcredal.scorer.results import distribution_columns
 from batchcredal.warehouse.engine import start_engine
+from batchcredal.warehouse.keys import check_key
 from batchcredal.warehouse.layout import check_names
 from batchcredal.warehouse.sources import open_table
 from batchcredal.warehouse.staging import Stage, staging_beside
@@ -68,7 +69,7 @@ def run_job(
         )
         with _recording_refusal(context, attempt):
             publication = _prepare(context, attempt, stage, progress)
-        run_id = context.store.publish(publication)
+            run_id = context.store.publish(publication)
     assert attempt.rows_scored is not None and attempt.discard is not None
     return RunResult(
         run_id=run_id,
@@ -99,8 +100,8 @@ def _prepare(context: JobContext, attempt: Attempt, stage: Stage, progress: Prog
         attempt.rows_read = rows
     if job.source.key:
         with context.engine.connect() as connection:
-            stage.check_key_is_unique(connection, job.source.key, table.name)
-    coverage = measure_coverage(context, stage, scorer.method.credits, with_labels)
+            check_key(connection, stage.rows(connection), job.source.key, table.name)
+    coverage = measure_coverage(context, stage, source.layout.key, scorer.method.credits, with_labels)
     attempt.status, attempt.rows_scored, attempt.rows_rejected = "finished", rows, 0
     return Publication(
         attempt=attempt,
@@ -119,7 +120,7 @@ def _recording_refusal(context: JobContext, attempt: Attempt) -> Iterator[None]:
     try:
         yield
     except DataError as refusal:
-        attempt.message = str(refusal)
+        attempt.status, attempt.message, attempt.rows_scored = "refused", str(refusal), None
         try:
             context.store.record_refusal(attempt)
         except TryLaterError as error:  # the refusal matters more

@@ -33,6 +33,10 @@ class BoundSource:
     def bind(cls, context: JobContext, table: SourceTable) -> "BoundSource":
         source = context.job.source
         key, kept = table.find(source.key, "the job's key"), table.find(source.keep, "the job's keep")
+        if table.files:
+            table.files.check_stay_exact(key.values())
+        # A column of nothing but NULLs has no type yet, and is NULL in the store without being written.
+        kept = {name: column for name, column in kept.items() if table.types[column].id != "null"}
         class_type = CLASS_TYPES[context.model.manifest.class_type]
         layout = Layout(table.stored_types(key) or {ROW_NUMBER: "BIGINT"}, table.stored_types(kept), class_type)
         return cls(table, context.find_features(table), key, kept, layout)

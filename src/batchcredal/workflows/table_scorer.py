@@ -17,7 +17,8 @@ from batchcredal.model.manifest import ClassValue
 from batchcredal.scorer.calibration import Calibration, Calibrator
 from batchcredal.scorer.results import VERTEX_SCHEMA, prediction_columns, prediction_schema, vertex_columns
 from batchcredal.scorer.scoring import ChunkScorer, Decisions
-from batchcredal.workflows.calibrate import job_scorer
+from batchcredal.warehouse.sources import Chunk
+from batchcredal.workflows.calibrate import calibrate_on, job_scorer
 from batchcredal.workflows.context import open_job
 from batchcredal.workflows.parallel import chunk_rows, map_in_order
 
@@ -52,7 +53,7 @@ class Scorer:
         if (calibration is None) != (label is None):
             raise UsageError("Give both calibration, a table, and label, the name of its column of true classes.")
         model, runtime = load_model(Path(directory)), Runtime.model_validate({})
-        fitted = None if label is None else _calibrate(model, credal, conformal, runtime, as_arrow(calibration), label)
+        fitted = None if label is None else _calibrate(model, credal, conformal, runtime, calibration, label)
         return cls(ChunkScorer(model, credal, conformal, fitted), runtime)
 
     @property
@@ -67,9 +68,9 @@ class Scorer:
 
     def score(self, table: Any, keep: Sequence[str] = ()) -> pa.Table:
         """One row for each of the table's, in order: the `keep` columns, then those of `predictions`."""
-        rows, classes = as_arrow(table), self._scorer.model.classes.array
-        schema = prediction_schema(classes)
-        kept = find_columns([keep] if isinstance(keep, str) else keep, rows.column_names, _TABLE, "keep")
+        keep = [keep] if isinstance(keep, str) else keep
+        rows, classes = _needed_columns(table, self._scorer.model, keep), self._scorer.model.classes.array
+        schema, kept = prediction_schema(classes), find_columns(keep, rows.column_names, _TABLE, "keep")
         if taken := [name for name in kept if name in schema.names]:
             raise UsageError(f"The results have a column {listed(taken)} of their own. Rename yours to keep it.")
         results = self._map(rows, schema, lambda decisions, _: prediction_columns(decisions, classes))
@@ -77,42 +78,39 @@ class Scorer:
 
     def vertices(self, table: Any) -> pa.Table:
         """One row for each vertex of each of the table's rows, which `row_number` counts from 1."""
-        include_reference = self._scorer.credal.include_reference
-        return self._map(
-            as_arrow(table), VERTEX_SCHEMA, lambda decisions, first: vertex_columns(decisions, first, include_reference)
-        )
+        rows, include_reference = _needed_columns(table, self._scorer.model), self._scorer.credal.include_reference
+        return self._map(rows, VERTEX_SCHEMA, lambda block, first: vertex_columns(block, first, include_reference))
 
     def _map(self, table: pa.Table, schema: pa.Schema, columns: Callable[[Decisions, int], pa.Table]) -> pa.Table:
-        def score_chunk(chunk: tuple[int, pa.Table]) -> pa.Table:
-            first_row, parts = chunk[0], []
-            for decisions in self._scorer.decide(chunk[1], _TABLE, first_row):
+        def score_chunk(chunk: Chunk) -> pa.Table:
+            first_row, parts = chunk.first_row, []
+            for decisions in self._scorer.decide(chunk.features, _TABLE, first_row):
                 parts.append(columns(decisions, first_row))
                 first_row += len(decisions.probabilities)
             return pa.concat_tables(parts)
 
         model = self._scorer.model
         feature_columns(model.manifest.features, table.schema, _TABLE)
-        parts = map_in_order(score_chunk, _chunks(table, model, self._runtime), self._runtime.threads)
+        parts = map_in_order(score_chunk, _chunks(table, [], model, self._runtime), self._runtime.threads)
         return pa.concat_tables([schema.empty_table(), *parts])
 
 
-def _chunks(table: pa.Table, model: Model, runtime: Runtime) -> Iterator[tuple[int, pa.Table]]:
+def _needed_columns(table: Any, model: Model, others: Sequence[str] = ()) -> pa.Table:
+    return as_arrow(table, [*(feature.name for feature in model.manifest.features), *others])
+
+
+def _chunks(table: pa.Table, carried: list[str], model: Model, runtime: Runtime) -> Iterator[Chunk]:
     size = chunk_rows(model, runtime, table.num_rows)
-    return ((start, table.slice(start, size)) for start in range(0, table.num_rows, size))
+    for start in range(0, table.num_rows, size):
+        rows = table.slice(start, size)
+        yield Chunk(start, rows, rows.select(carried))
 
 
 def _calibrate(
-    model: Model, credal: Credal, conformal: Conformal, runtime: Runtime, table: pa.Table, label: str
+    model: Model, credal: Credal, conformal: Conformal, runtime: Runtime, table: Any, label: str
 ) -> Calibration:
-    where = "the calibration table"
-    (column,) = find_columns([label], table.column_names, where, "calibration")
-    calibrator = Calibrator(model, credal, conformal, where, label)
-    calibration = calibrator.conclude(
-        map_in_order(
-            lambda chunk: calibrator.observe(chunk[1], chunk[1][column], chunk[0]),
-            _chunks(table, model, runtime),
-            runtime.threads,
-        )
-    )
+    where, rows = "the calibration table", _needed_columns(table, model, [label])
+    chunks = _chunks(rows, find_columns([label], rows.column_names, where, "calibration"), model, runtime)
+    calibration = calibrate_on(Calibrator(model, credal, conformal, where, label), chunks, runtime.threads)
     calibration.warn_of_shortfalls(credal, conformal)
     return calibration

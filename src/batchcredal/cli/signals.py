@@ -1,0 +1,29 @@
+"""Stopping promptly on Ctrl-C and SIGTERM, so that staged files are cleared away."""
+
+import signal
+import socket
+import threading
+
+stop_requested = threading.Event()
+
+
+def stop_on_signals() -> None:
+    """Python runs a handler only between bytecodes, so a thread has to end a query that the main one waits for."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    listener, alarm = socket.socketpair()
+    alarm.setblocking(False)
+    signal.set_wakeup_fd(alarm.detach(), warn_on_full_buffer=False)
+    threading.Thread(target=_interrupt_queries, args=[listener], daemon=True).start()
+
+
+def _stop(number: int, frame: object) -> None:
+    stop_requested.set()
+    raise KeyboardInterrupt
+
+
+def _interrupt_queries(listener: socket.socket) -> None:
+    while listener.recv(1):
+        from batchcredal.warehouse.engine import interrupt_queries
+
+        interrupt_queries()
