@@ -18,21 +18,36 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True)
 
 
+class Csv(Section):
+    """How a CSV file is written."""
+
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] = ","
+    """The one character between fields."""
+    decimal: Literal[".", ","] = "."
+    """The decimal mark."""
+    encoding: Text = "utf-8"
+    """The text's encoding, such as "cp1252" or "utf-16"."""
+    skip_rows: Annotated[int, Field(ge=0)] = 0
+    """The lines above the header."""
+
+
 class Location(Section):
     """Where a table is: `path`, or `database` with `table` or `query`."""
 
     path: PathText | None = None
-    """A Parquet file, glob or folder. `{partition}` stands for the partition."""
+    """A Parquet or CSV file, glob or folder. `{partition}` stands for the partition."""
     database: PathText | None = None
     """A DuckDB file."""
     table: Text | None = None
     """A table or view of `database`, as `name` or `schema.name`."""
     query: Text | None = None
     """One SELECT on `database`. `$partition` is bound to the partition."""
+    csv: Csv | None = None
+    """How the files of `path` are written, where they are CSV."""
 
     @model_validator(mode="after")
     def _names_one_table(self) -> Self:
-        given = [name for name in Location.model_fields if getattr(self, name) is not None]
+        given = [name for name in ("path", "database", "table", "query") if getattr(self, name) is not None]
         if given not in (["path"], ["database", "table"], ["database", "query"]):
             seen = f"It has {listed(given)}" if given else "It has none of them"
             raise ValueError(f'needs "path" alone, or "database" with one of "table" and "query". {seen}.')

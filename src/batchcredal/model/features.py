@@ -22,7 +22,7 @@ def feature_columns(features: Sequence[Feature], schema: pa.Schema, where: str) 
     names = find_columns([feature.name for feature in features], schema.names, where, "the model")
     for name in names:
         kind = schema.field(name).type
-        if not is_numeric(kind):
+        if not (is_numeric(kind) or pa.types.is_string(kind)):
             raise DataError(
                 f'Column "{name}" of {where} has the type {kind}, but the model needs a number there. '
                 "Store it as a number, or cast it in a query."

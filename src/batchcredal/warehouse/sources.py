@@ -1,7 +1,7 @@
 """Reading users' tables, from Parquet or DuckDB, in Arrow chunks."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -69,8 +69,10 @@ class SourceTable:
         """SQL for the column in a type that Arrow and Parquet hold exactly."""
         return quoted(column) + ("::VARCHAR" if travels_as_text(self.types[column]) else "")
 
-    def chunks(self, features: Mapping[str, str], carried: Mapping[str, str], rows: int) -> Generator[Chunk]:
-        """Both mappings are as `find` gives them."""
+    def chunks(
+        self, features: Mapping[str, str], carried: Mapping[str, str], rows: int, numeric: Collection[str]
+    ) -> Generator[Chunk]:
+        """Both mappings are as `find` gives them. `numeric` names the features that the model takes as numbers."""
         first_row = 0
         with self.reading(), self._select(features, carried).to_arrow_reader(rows) as reader:
             for batch in reader:

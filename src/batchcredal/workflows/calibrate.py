@@ -55,7 +55,9 @@ def calibrate_on(calibrator: Calibrator, chunks: Iterable[Chunk], threads: int) 
 def labelled_chunks(context: JobContext, table: SourceTable, label: str) -> Generator[Chunk]:
     """Each carries the label as its one column."""
     size = chunk_rows(context.model, context.job.runtime, table.row_count)
-    return table.chunks(context.find_features(table), table.find([label], "[calibration]"), size)
+    return table.chunks(
+        context.find_features(table), table.find([label], "[calibration]"), size, context.numeric_features
+    )
 
 
 @contextmanager

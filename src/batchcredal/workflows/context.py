@@ -31,6 +31,10 @@ class JobContext:
         output = self.job.output
         return Store(self.folder / output.database, output.schema_name, self.job.name, self.engine)
 
+    @property
+    def numeric_features(self) -> list[str]:
+        return [feature.name for feature in self.model.manifest.features]
+
     def find_features(self, table: SourceTable) -> dict[str, str]:
         return table.find([feature.name for feature in self.model.manifest.features], "the model")
 

@@ -59,7 +59,7 @@ def score_source(
         return int(results.num_rows)
 
     scored, size = 0, chunk_rows(scorer.model, job.runtime, table.row_count)
-    with closing(table.chunks(source.features, source.key | source.kept, size)) as chunks:
+    with closing(table.chunks(source.features, source.key | source.kept, size, context.numeric_features)) as chunks:
         for rows in map_in_order(score_chunk, chunks, job.runtime.threads):
             scored += rows
             if progress is not None:
