@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 from sklearn.ensemble import RandomForestClassifier
 
-pytest.register_assert_rewrite("projects")
+pytest.register_assert_rewrite("jobs_of_models", "projects")
 
 from projects import FEATURES, Project, customers  # noqa: E402
 

@@ -61,10 +61,11 @@ BAD_FILES = {
         'customers.parquet has no column "tenure_days", which the model needs. Did you mean "tenure_day"?',
     ),
     "no key": (changed_source(lambda rows: rows.drop("customer_id")), 3, 'no column "customer_id"'),
-    "text feature": (
-        source_with(age=pl.col("age").cast(pl.String)),
+    "date for a number": (source_with(age=pl.date(2027, 1, 1)), 3, '"age" of customers.parquet has the type date32'),
+    "text in a number": (
+        source_with(age=at_row(5, "n/a", pl.col("age").cast(pl.String))),
         3,
-        '"age" of customers.parquet has the type string',
+        "is n/a in row 5 (not a number)",
     ),
     "infinity": (source_with(age=at_row(250, float("inf"), "age")), 3, '"age" is inf in row 250'),
     "beyond float32": (source_with(age=at_row(7, 1e39, "age")), 3, "is 1e+39 in row 7"),
@@ -156,7 +157,7 @@ def test_bad_settings(already_run, tmp_path, changes, message):
 
 
 def test_every_mistake_in_a_job_is_reported_at_once(project):
-    result = command("run", project.job(model=None, credal={"tune": "u70"}, runtime={"threads": 0}))
+    result = command("run", project.job(name=None, credal={"tune": "u70"}, runtime={"threads": 0}))
     assert len(result.stderr.splitlines()) == 1 + 3
 
 

@@ -28,8 +28,7 @@ def answer(query, job="churn/job.toml"):
 
 def test_two_commands_lead_from_a_labelled_table_to_sql(here):
     trained = train("--key", "CUSTOMER_ID", "--exclude", "visits")
-    assert 'Features: age, tenure_days, spend, my col, say "x"\n' in trained.stdout
-    assert "not numbers: region" in trained.stdout
+    assert 'Features: age, tenure_days, spend, my col, say "x", region\n' in trained.stdout
     assert "Next: batchcredal run churn/job.toml" in trained.stdout
     assert json.loads(command("run", "churn/job.toml", "--json").stdout)["rows_scored"] == 400
     assert answer("SELECT count(DISTINCT customer_id) AS n FROM predictions") == [{"n": 400}]
@@ -39,7 +38,7 @@ def test_calibration_rows_are_not_trained_on(here):
     noise = customers(400).with_columns(pl.col("outcome").shuffle(seed=0))
     noise.write_parquet("customers.parquet")
     result = json.loads(train("--key", "customer_id", "--json").stdout)
-    assert (result["features"], result["classes"]) == (FEATURES, CLASSES)
+    assert (result["features"], result["classes"]) == ([*FEATURES, "region"], CLASSES)
     assert result["training_rows"] + result["calibration_rows"] == 400
     command("run", "churn/job.toml")
     assert answer("SELECT max(accuracy) AS accuracy FROM tuning")[0]["accuracy"] < 0.4  # a forest recalls its own rows
@@ -53,6 +52,16 @@ def test_rows_without_a_label_are_scored_but_not_trained_on(project, here):
     result = json.loads(train("--table", "t", "--key", "customer_id", "--json", data="wh.duckdb").stdout)
     assert result["training_rows"] + result["calibration_rows"] == 300
     assert "scored 400 rows" in command("run", "churn/job.toml").stdout
+
+
+def test_train_learns_from_categories_and_leaves_out_other_text(here):
+    regions = pl.when(pl.col("outcome") != "stays").then("outcome")
+    customers(400).select("outcome", region=regions, name=pl.format("n{}", "customer_id")).write_parquet(
+        "customers.parquet"
+    )
+    assert "neither numbers nor categories: name" in train().stdout
+    command("run", "churn/job.toml")
+    assert answer("SELECT min(accuracy) AS accuracy FROM tuning") == [{"accuracy": 1}]
 
 
 def test_training_again_needs_force(here):
@@ -92,7 +101,7 @@ def test_train_never_writes_into_its_own_input(here, data, output):
 
 def test_the_row_labels_of_pandas_are_no_feature(here):
     customers(400).to_pandas().sample(300, random_state=0).to_parquet("customers.parquet")
-    assert json.loads(train("--key", "customer_id", "--json").stdout)["features"] == FEATURES
+    assert json.loads(train("--key", "customer_id", "--json").stdout)["features"] == [*FEATURES, "region"]
 
 
 def test_json_keeps_every_column_and_gives_sums_as_numbers(project):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import joblib
 import numpy as np
@@ -11,11 +12,11 @@ import pyarrow as pa
 import pytest
 from projects import FEATURES, command, customers
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
 
 import batchcredal
-from batchcredal.export import forest as forest_module
+from batchcredal.export import estimators, trees
 from batchcredal.model import graph as graph_module
+from batchcredal.model.directory import load_model
 
 
 def member_probabilities(directory, rows):
@@ -68,16 +69,8 @@ def test_more_distinct_leaves_than_two_bytes_hold(tmp_path):
     forest = ExtraTreesClassifier(60, min_samples_leaf=4, max_features=2, random_state=0)
     forest.fit(rows, rng.integers(4, size=9000), sample_weight=rng.random(9000))
     batchcredal.export_model(forest, table_of(rows[:10]), tmp_path)
-    assert len(graph_module.Graph((tmp_path / "model.onnx").read_bytes()).distributions.probabilities) > 2**16
+    assert len(load_model(tmp_path).ensemble.distributions.probabilities) > 2**16
     np.testing.assert_allclose(member_probabilities(tmp_path, rows).mean(axis=1), forest.predict_proba(rows), atol=1e-7)
-
-
-class _WithoutMissingDirections:
-    def __init__(self, tree):
-        self._tree, self.missing_go_to_left = tree, np.zeros_like(tree.missing_go_to_left)
-
-    def __getattr__(self, name):
-        return getattr(self._tree, name)
 
 
 @pytest.mark.parametrize("fault", ["nearest thresholds", "no missing directions"])
@@ -86,12 +79,15 @@ def test_the_probes_catch_a_faulty_conversion_that_the_sample_misses(tmp_path, m
     rows = rng.normal(size=(300, 3))
     forest = RandomForestClassifier(5, random_state=0).fit(rows, rng.integers(2, size=300))
     if fault == "nearest thresholds":
-        monkeypatch.setattr(forest_module, "float32_thresholds", lambda tree: np.float32(tree.threshold))
+        monkeypatch.setattr(trees, "rounded_down", np.float32)
     else:
-        convert = forest_module._GraphBuilder.tree
-        faulty = lambda graph, tree, *rest: convert(graph, _WithoutMissingDirections(tree), *rest)  # noqa: E731
-        monkeypatch.setattr(forest_module._GraphBuilder, "tree", faulty)
-    with pytest.raises(batchcredal.ModelError, match=r"Member \d gives .* of the probes"):
+        convert = estimators.forest_graph
+        monkeypatch.setattr(
+            estimators,
+            "forest_graph",
+            lambda own, width: convert([replace(tree, missing_left=tree.is_leaf) for tree in own], width),
+        )
+    with pytest.raises(batchcredal.ModelError, match=r"Member \d, .* gives .* of the probes"):
         batchcredal.export_model(forest, table_of(rng.normal(size=(20, 3))), tmp_path / "model")
     assert not (tmp_path / "model").exists()
 
@@ -119,7 +115,7 @@ def test_a_forest_that_takes_no_missing_values_refuses_them(tmp_path):
     if features[0].nullable:  # newer releases of scikit-learn take them here too
         assert scorer.score(missing)["probabilities"][1].as_py() == pytest.approx(forest.predict_proba([[np.nan]])[0])
     else:
-        with pytest.raises(batchcredal.DataError, match='"x" is missing in row 2'):
+        with pytest.raises(batchcredal.DataError, match='"x" is NULL in row 2'):
             scorer.score(missing)
 
 
@@ -134,7 +130,8 @@ def test_named_features_are_found_in_any_kind_of_sample(tmp_path, convert):
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
-        (LogisticRegression(), "Cannot export a LogisticRegression"),
+        ("a forest", "Cannot export a str"),
+        ([], "list of members is empty"),
         (RandomForestClassifier(), "is not fitted"),
         (RandomForestClassifier(2).fit([[0], [1]], [[0, 1], [1, 0]]), "predicts 2 outputs"),
         (RandomForestClassifier(2).fit([[0, 0], [1, 1]], [0, 1]), "2 unnamed features"),
@@ -168,8 +165,8 @@ def test_an_export_never_replaces_somebody_elses_file(template, tmp_path):
 
 
 def test_loading_replays_the_probes(project, monkeypatch):
-    answers = graph_module.Graph.answers
-    monkeypatch.setattr(graph_module.Graph, "answers", lambda graph, rows: answers(graph, np.nan_to_num(rows)))
+    run = graph_module.Graph.run
+    monkeypatch.setattr(graph_module.Graph, "run", lambda graph, output, rows: run(graph, output, np.nan_to_num(rows)))
     with pytest.raises(batchcredal.ModelError, match="no longer gives the answers"):
         project.run()
 

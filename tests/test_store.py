@@ -26,6 +26,7 @@ PUBLIC_TABLES = [
     "tuning",
     "runs",
     "coverage",
+    "rejects",
 ]
 
 
@@ -67,7 +68,8 @@ def test_the_views_work_under_another_name_and_beside_tables_of_the_same_names(p
     with duckdb.connect() as connection:
         connection.execute("CREATE TABLE runs (x INTEGER); CREATE TABLE _scored (x INTEGER)")
         connection.execute("ATTACH ? AS other (READ_ONLY)", [str(project.folder / "scores.duckdb")])
-        assert all(connection.execute(f"FROM other.churn.{table}").fetchall() for table in PUBLIC_TABLES)
+        for table in PUBLIC_TABLES:
+            assert len(connection.execute(f"FROM other.churn.{table}").fetchall()) > 0 or table == "rejects"
 
 
 @pytest.mark.skipif("OLD_DUCKDB" not in os.environ, reason="`make test` installs DuckDB 1.4 and sets OLD_DUCKDB")

@@ -20,7 +20,16 @@ CREATE TABLE _scored (
     -- position << 48 | lower << 24 | upper, in steps of 1e-7, where the bounds are not 0 and the reference.
     _bounds BIGINT[],
     -- distribution_id << 16 | members, nearest first.
-    _vertices BIGINT[]
+    _vertices BIGINT[],
+    _vertex_values FLOAT[][]  -- in place of the ids, where the members are not trees
+);
+
+CREATE TABLE _rejects (
+    {key_definitions},
+    run_id INTEGER NOT NULL,
+    column_name VARCHAR,
+    value VARCHAR,
+    reason VARCHAR NOT NULL
 );
 
 CREATE TABLE _distributions (

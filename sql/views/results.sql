@@ -52,9 +52,9 @@ JOIN runs ON runs.run_id = _scored.run_id
 WHERE runs.is_current AND (runs.settings ->> '$.credal.include_reference') = 'true' AND len(_vertices) > 0
 UNION ALL
 SELECT
-    _scored.* EXCLUDE (model_id, _vertices),
+    _scored.* EXCLUDE (model_id, _vertices, _vertex_values),
     (_scored._vertices & 65535)::INTEGER AS members,
-    _distributions.probabilities
+    coalesce(_scored._vertex_values, _distributions.probabilities) AS probabilities
 FROM (
     SELECT
         {key_columns},
@@ -62,13 +62,24 @@ FROM (
         runs.partition_id,
         generate_subscripts(_vertices, 1)::INTEGER AS vertex,
         runs.model_id,
-        unnest(_vertices) AS _vertices
+        unnest(_vertices) AS _vertices,
+        unnest(_vertex_values) AS _vertex_values
     FROM _scored
     JOIN runs ON runs.run_id = _scored.run_id
     WHERE runs.is_current
 ) AS _scored
-JOIN _distributions
+LEFT JOIN _distributions
     ON _distributions.model_id = _scored.model_id AND _distributions.distribution_id = (_scored._vertices >> 16);
+
+CREATE OR REPLACE VIEW reject_history AS
+SELECT {key_columns}, _scored.run_id, _runs.partition_id, column_name, value, reason
+FROM _rejects AS _scored
+JOIN _runs ON _runs.run_id = _scored.run_id;
+
+CREATE OR REPLACE VIEW rejects AS
+SELECT *
+FROM reject_history
+WHERE run_id IN (SELECT run_id FROM runs WHERE is_current);
 
 CREATE OR REPLACE VIEW coverage AS
 SELECT *

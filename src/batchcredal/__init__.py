@@ -13,7 +13,7 @@ if TYPE_CHECKING:
         label_thresholds,
         reference_points,
     )
-    from batchcredal.export.exporting import export_model
+    from batchcredal.export.exporting import export_model, export_onnx
     from batchcredal.workflows.run import RunResult, run_job
     from batchcredal.workflows.table_scorer import Scorer
 
@@ -28,6 +28,7 @@ __all__ = [
     "accretive_thresholds",
     "credal_sets",
     "export_model",
+    "export_onnx",
     "label_sets",
     "label_thresholds",
     "reference_points",
@@ -41,6 +42,7 @@ _HOMES = {
     "accretive_thresholds": "decide.arrays",
     "credal_sets": "decide.arrays",
     "export_model": "export.exporting",
+    "export_onnx": "export.exporting",
     "label_sets": "decide.arrays",
     "label_thresholds": "decide.arrays",
     "reference_points": "decide.arrays",

@@ -9,6 +9,30 @@ import pyarrow as pa
 from batchcredal.errors import DataError, UsageError, did_you_mean, listed
 
 
+def is_numeric(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
+    return any(test(_decoded(kind)) for test in tests)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return _decoded(kind) in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return any(test(kind) for test in (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list))
+
+
+def _decoded(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """As one array, copied only if it is in several."""
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def is_pandas_index(name: str) -> bool:
     """What pandas calls a frame's row labels when it writes them."""
     return re.fullmatch(r"__index_level_\d+__", name) is not None

@@ -1,5 +1,7 @@
 """The `export` command."""
 
+import csv
+import re
 from pathlib import Path
 
 import click
@@ -9,7 +11,9 @@ from batchcredal.cli.output import print_json
 
 
 @click.command()
-@click.argument("model", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument(
+    "files", metavar="MODEL...", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
 @click.option("--sample", required=True, metavar="DATA", help="Typical rows, on which the export is verified.")
 @exclude_option
 @table_option
@@ -22,31 +26,59 @@ from batchcredal.cli.output import print_json
     type=click.Path(path_type=Path),
     help="The folder to write.",
 )
+@click.option(
+    "--classes", metavar="LIST", help="For ONNX: the classes in the order of the output, as 0,1,2 or cat,dog."
+)
+@click.option("--feature", "columns", multiple=True, metavar="COL", help="For ONNX: a column of the input. Repeatable.")
+@click.option("--logits", is_flag=True, help="For ONNX: the output is logits.")
+@click.option("--graph-output", metavar="NAME", help="For ONNX: the output to use, where there are several.")
 @json_option
 def export(
-    model: Path, sample: str, exclude: tuple[str, ...], table: str | None, directory: Path, as_json: bool
+    files: tuple[Path, ...],
+    sample: str,
+    exclude: tuple[str, ...],
+    table: str | None,
+    directory: Path,
+    classes: str | None,
+    columns: tuple[str, ...],
+    logits: bool,
+    graph_output: str | None,
+    as_json: bool,
 ) -> None:
-    """Convert a fitted forest to ONNX, and prove that both agree.
+    """Make a model directory from joblib or ONNX files, and prove that both agree.
 
-    Loading MODEL runs the code in it, as any pickle does: export only files that you trust.
+    Loading a joblib file runs the code in it, as any pickle does: export only files that you trust.
 
     \b
     batchcredal export forest.joblib --sample customers.parquet -o models/churn
     """
-    from batchcredal.export.exporting import SAMPLE_ROWS, export_model, load_estimator
+    are_onnx = [file.suffix.lower() == ".onnx" for file in files]
+    if not all(are_onnx) and (any(are_onnx) or classes or columns or logits or graph_output):
+        raise click.UsageError("Give joblib files alone, or .onnx files with the options for ONNX.")
+    from batchcredal.export.exporting import SAMPLE_ROWS, export_model, export_onnx, load_estimator
     from batchcredal.workflows.reading import location_of, read_table
 
     rows = read_table(location_of(sample, table), exclude, most_rows=SAMPLE_ROWS)
-    manifest = export_model(load_estimator(model), rows, directory)
+    if all(are_onnx):
+        known = None if classes is None else _classes(classes)
+        manifest = export_onnx(
+            files, rows, directory, classes=known, features=columns, logits=logits, output=graph_output
+        )
+    else:
+        estimators = [load_estimator(file) for file in files]
+        manifest = export_model(estimators if len(files) > 1 else estimators[0], rows, directory)
     features = [feature.name for feature in manifest.features]
     if as_json:
-        print_json(
-            manifest.model_dump(include={"model_id", "members", "classes"})
-            | {"features": features, "directory": directory}
-        )
+        summary = manifest.model_dump(include={"model_id", "members", "classes"})
+        print_json(summary | {"features": features, "directory": directory})
         return
     click.echo(
-        f"Exported model {manifest.model_id} to {directory}. Its {manifest.members} members agree with scikit-learn "
-        f"on {rows.num_rows:,} rows of the sample, and on probes of their thresholds."
+        f"Exported model {manifest.model_id} to {directory}. Members: {manifest.members}, each equal to its source."
     )
     click.echo(f"Features: {', '.join(features)}")
+
+
+def _classes(text: str) -> list[int] | list[str]:
+    """Integers if all are plainly written as such. A name with a comma goes in double quotes."""
+    names = next(csv.reader([text], skipinitialspace=True))
+    return [int(name) for name in names] if all(re.fullmatch("0|-?[1-9][0-9]*", name) for name in names) else names

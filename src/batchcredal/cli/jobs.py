@@ -37,9 +37,10 @@ def run(job: Path, partitions: tuple[str, ...], as_json: bool) -> None:
             print_json(asdict(result))
         else:
             of_partition = f" of partition {partition}" if partition else ""
+            rejected = f" and rejected {result.rows_rejected:,}" if result.rows_rejected else ""
             click.echo(
-                f"Run {result.run_id}{of_partition} scored {result.rows_scored:,} rows in {result.seconds:.1f} s, "
-                f"with discard {result.discard:g}. The results are in {result.database}."
+                f"Run {result.run_id}{of_partition} scored {result.rows_scored:,} rows{rejected} "
+                f"in {result.seconds:.1f} s, with discard {result.discard:g}. The results are in {result.database}."
             )
 
 

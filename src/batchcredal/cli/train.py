@@ -80,7 +80,7 @@ def train(
 def _describe(result: dict[str, Any]) -> None:
     click.echo(f"Features: {', '.join(result['features'])}")
     if result["left_out"]:
-        click.echo(f"Left out, since they are not numbers: {', '.join(result['left_out'])}")
+        click.echo(f"Left out, since they are neither numbers nor categories: {', '.join(result['left_out'])}")
     if measured := result.get("cross_validation"):
         discards = ", ".join(f"{discard:g}" for discard in measured["discards"])
         click.echo(f"\nCredal sets under nested 10-fold cross-validation. The folds chose the discards {discards}.\n")

@@ -9,14 +9,12 @@ from numpy.typing import ArrayLike
 from batchcredal.choices import Rule, checked_distance
 from batchcredal.decide.credal import CredalMethod, credits_for
 from batchcredal.decide.distances import locate
-from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Mask, to_ticks
+from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Mask, are_distributions, to_ticks
 from batchcredal.decide.label import complete_accretively, conformal_sets, fit_thresholds
 from batchcredal.decide.members import BLOCK_VALUES, Members
 from batchcredal.decide.ranking import kept_count
 from batchcredal.decide.rules import RULES
 from batchcredal.errors import DataError, UsageError, did_you_mean, listed
-
-_SUM_TOLERANCE = 1e-3
 
 
 def reference_points(members: ArrayLike, distance: str = "sqeuclidean") -> Floats:
@@ -139,17 +137,14 @@ def _distributions(values: ArrayLike, name: str, axes: tuple[str, ...]) -> Float
     array = _numbers(values, name)
     if array.ndim != len(axes) or 0 in array.shape[1:]:
         raise UsageError(f"{name} must have the shape [{', '.join(axes)}], but has {list(array.shape)}.")
-    is_valid = np.abs(np.einsum("...k->...", array) - 1) <= _SUM_TOLERANCE
-    if array.min(initial=0) < 0:
-        is_valid &= (array >= -1 / TICKS_IN_ONE).all(axis=-1)
-        array = np.where(is_valid[..., None], array.clip(min=0), array)
+    is_valid = are_distributions(array)
     if not is_valid.all():
         place = np.argwhere(~is_valid)[0].tolist()
         raise DataError(
             f"{name}{place} is [{listed(array[tuple(place)])}], which is not a distribution. "
             "Give probabilities from 0 to 1 that sum to 1."
         )
-    return array
+    return array if array.min(initial=0) >= 0 else array.clip(min=0)
 
 
 def _positions(labels: ArrayLike, row_count: int, class_count: int) -> Indices:

@@ -11,6 +11,7 @@ Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 TICKS_IN_ONE = 10**7
+SUM_TOLERANCE = 1e-3  # how far from 1 the probabilities of a distribution may sum
 # Round decimals often lie exactly on a half, where float noise would part two equal values.
 _JUST_OVER_HALF = 0.500001
 
@@ -25,6 +26,14 @@ def to_ticks(values: Floats) -> Ticks:
 def from_ticks(ticks: Ticks) -> NDArray[np.float32]:
     """Each tick up to 1 has a float32 of its own, so stored values compare as the ticks did."""
     return np.divide(ticks, TICKS_IN_ONE, dtype=np.float32)
+
+
+def are_distributions(values: Floats) -> Mask:
+    """Along the last axis. A value may be below 0 by a tick or so, as float32 leaves it."""
+    is_valid = np.abs(np.einsum("...k->...", values) - 1) <= SUM_TOLERANCE
+    if not values.min(initial=0) >= 0:
+        is_valid &= (values > -2 / TICKS_IN_ONE).all(axis=-1)
+    return np.asarray(is_valid)
 
 
 def exact(share: float) -> Fraction:

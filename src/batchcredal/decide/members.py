@@ -114,6 +114,14 @@ class Members:
         np.cumsum(np.bincount(self.rows[entries], minlength=self.row_count), out=offsets[1:])
         return Members(self.distributions, offsets, self.ids[entries], self.counts[entries])
 
+    def merged_on_grid(self) -> "Members":
+        """Entries of a row that round to the same distribution become the first of them."""
+        salts = np.random.default_rng(0).integers(2**62, size=self.distributions.class_count + 1)
+        keys = np.vecdot(self.distributions.ticks[self.ids], salts[1:]) + self.rows * salts[0]  # a hash, by overflow
+        _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
+        counts = np.bincount(first[groups], self.counts, minlength=len(keys)).astype(np.int32)
+        return Members(self.distributions, self.offsets, self.ids, counts).where(counts > 0)
+
     def blocks(self) -> Iterator[tuple[Indices, Indices]]:
         """Rows of similar length, and their entries as [slots, rows]. A short row repeats its last entry."""
         size_classes = np.frexp((self.lengths - 1) ** 2)[1]  # lengths within a factor of 1.4

@@ -1,7 +1,7 @@
 """`train --cross-validate`: the nested 10-fold protocol behind Table 1 of the credal sets' paper."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -9,14 +9,15 @@ from sklearn.model_selection import KFold
 
 from batchcredal.decide.credal import CredalMethod
 from batchcredal.decide.grid import Indices
-from batchcredal.decide.members import Distributions, Members
+from batchcredal.decide.members import Members
 from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard, sweep
 from batchcredal.errors import DataError
 from batchcredal.export.forest import forest_graph
 from batchcredal.export.labelled_rows import LabelledRows
 from batchcredal.export.training import ForestOptions
+from batchcredal.export.trees import Tree
 from batchcredal.job.settings import Conformal, Credal
-from batchcredal.model.graph import Graph
+from batchcredal.model.ensemble import OnnxEnsemble
 
 log = logging.getLogger(__name__)
 
@@ -45,13 +46,12 @@ def cross_validate(rows: LabelledRows, options: ForestOptions, shuffle: bool) ->
 
     def fit_and_sweep(training: Indices, test: Indices) -> Sweep:
         forest = options.forest().fit(rows.matrix[training], rows.positions[training])
-        graph = Graph(forest_graph([member.tree_ for member in forest.estimators_], rows.matrix.shape[1]))
-        # A fold may lack a class.
-        table = np.zeros((len(graph.distributions.probabilities), len(rows.classes)))
-        table[:, forest.classes_] = graph.distributions.probabilities
-        distributions, sweeps = Distributions(table), []
+        placing = np.eye(len(rows.classes))[forest.classes_]  # a fold may lack a class
+        trees = [replace(tree, value=tree.value @ placing) for tree in map(Tree.from_sklearn, forest.estimators_)]
+        ensemble, sweeps = OnnxEnsemble(None, [forest_graph(trees, rows.matrix.shape[1])]), []
+        assert ensemble.distributions is not None
         for block in np.split(test, range(_BLOCK_ROWS, len(test), _BLOCK_ROWS)):
-            members = Members.from_ids(distributions, graph.answers(rows.matrix[block]))
+            members = Members.from_ids(ensemble.distributions, ensemble.answers(rows.matrix[block]).astype(np.int32))
             sweeps.append(sweep(method, method.rank(members), rows.positions[block], candidates))
         return Sweep.joined(sweeps)
 

@@ -8,18 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchcredal.columns import find_columns
+from batchcredal.columns import find_columns, is_numeric, is_text
 from batchcredal.decide.grid import Indices
 from batchcredal.errors import DataError, UsageError, listed
-from batchcredal.export.probes import Rows
 from batchcredal.job.settings import Location
-from batchcredal.model.features import feature_matrix, is_numeric
+from batchcredal.model.features import Binder
+from batchcredal.model.graph import Matrix
 from batchcredal.model.manifest import ClassValue, Feature
+from batchcredal.scorer.rejects import describe_first
 from batchcredal.workflows.reading import read_table
 
 log = logging.getLogger(__name__)
 
 _MOST_CLASSES = 2000
+_MOST_CATEGORIES = 1000
 
 
 @dataclass(frozen=True)
@@ -27,25 +29,41 @@ class LabelledRows:
     location: Location
     key: list[str]
     features: pa.Table
-    matrix: Rows
+    matrix: Matrix  # with each category as its position, and NaN where missing
+    categories: dict[str, list[ClassValue]]
     label: str
     classes: list[ClassValue]
     positions: Indices  # each row's class
-    left_out: list[str]  # the columns that are not numbers
+    left_out: list[str]  # the columns that are neither numbers nor categories
 
 
 def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: Sequence[str]) -> LabelledRows:
-    """The rows that have a label, with every numeric column but the label and the key as a feature."""
+    """The rows that have a label, with every column of numbers or categories but the label and the key as a feature."""
     where = str(data.path or data.database)
     if label.casefold() in [name.casefold() for name in [*key, *exclude]]:
         raise UsageError(f'"{label}" is the label, so it cannot be a key or be excluded.')
     key = list({name.casefold(): name for name in key}.values())
     table = read_table(data, exclude, key)
     (label,) = find_columns([label], table.column_names, where, "--label")
-    names = [field.name for field in table.schema if field.name != label and is_numeric(field.type)]
+    categories = {name: found for name in table.column_names if name != label and (found := _categories(table[name]))}
+    names = [f.name for f in table.schema if f.name != label and (is_numeric(f.type) or f.name in categories)]
     if not names:
-        raise DataError(f"{where} has no column of numbers to learn from. Encode its features as numbers.")
-    matrix = feature_matrix([Feature(name=name, type="float32", nullable=True) for name in names], table, where)
+        raise DataError(f"{where} has no column of numbers or categories to learn from. Check --key and --exclude.")
+    features = [
+        Feature(
+            name=name,
+            type="category" if name in categories else "number",
+            nullable=True,
+            categories=categories.get(name, []),
+        )
+        for name in names
+    ]
+    bound = Binder(features, np.float32).bind(table, where)
+    if bound.rejects.num_rows:
+        raise DataError(f"Cannot train on {where}. {describe_first(bound.rejects)} Correct it, or make it NULL.")
+    matrix = bound.matrix
+    for slot, name in enumerate(names):
+        matrix[matrix[:, slot] == (len(categories[name]) if name in categories else np.nan), slot] = np.nan
     is_labelled = pc.invert(table[label].is_null(nan_is_null=True))
     labelled = table.filter(is_labelled)
     if labelled.num_rows < table.num_rows:
@@ -53,8 +71,24 @@ def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: 
     classes, positions = _classes(labelled[label], f'Column "{label}" of {where}')
     left_out = [name for name in table.column_names if name != label and name not in names]
     return LabelledRows(
-        data, key, labelled.select(names), matrix[is_labelled.to_numpy()], label, classes, positions, left_out
+        data,
+        key,
+        labelled.select(names),
+        matrix[is_labelled.to_numpy()],
+        categories,
+        label,
+        classes,
+        positions,
+        left_out,
     )
+
+
+def _categories(column: pa.ChunkedArray) -> list[ClassValue]:
+    """None for text that hardly repeats, such as names: a model could only memorise it."""
+    if not is_text(column.type):
+        return []
+    values = column.cast(pa.string()).drop_null().unique()
+    return sorted(values.to_pylist()) if len(values) <= min(_MOST_CATEGORIES, len(column) / 4) else []
 
 
 def _classes(labels: pa.ChunkedArray, where: str) -> tuple[list[ClassValue], Indices]:

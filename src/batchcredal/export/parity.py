@@ -1,44 +1,43 @@
-"""Proving that a graph answers as the estimator that it came from."""
-
-import warnings
-from typing import Any
+"""Proving that the graphs answer as the model that they came from."""
 
 import numpy as np
 
-from batchcredal.decide.grid import Floats
+from batchcredal.decide.grid import Floats, are_distributions
 from batchcredal.errors import ModelError, listed
-from batchcredal.export.probes import Rows
-from batchcredal.model.graph import Graph
+from batchcredal.export.conversion import Conversion
+from batchcredal.model.ensemble import Ensemble
 
-_TOLERANCE = 1e-6
-_VALUES_AT_ONCE = 2**21
-
-
-def predict(estimator: Any, rows: Rows) -> Floats:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
-        return np.asarray(estimator.predict_proba(rows))
+_TOLERANCE = 1e-5
+_VALUES_AT_ONCE = 2**22
 
 
-def check_parity(forest: Any, graph: Graph, rows: Rows, what: str) -> None:
+def check_parity(conversion: Conversion, ensemble: Ensemble, rows: Floats, what: str) -> None:
     """Compare every member, and their mean, on every row."""
-    step = max(1, _VALUES_AT_ONCE // max(len(forest.classes_), len(forest.estimators_)))
-    for start in range(0, len(rows), step):
+    member_count, class_count = len(conversion.member_names), len(conversion.classes)
+    table = ensemble.distributions
+    row_values = max(member_count * (1 if table else class_count), class_count, rows.shape[1])
+    for start in range(0, len(rows), step := max(1, _VALUES_AT_ONCE // row_values)):
         block = rows[start : start + step]
-        total = np.zeros((len(block), len(forest.classes_)))
-        for number, (member, answers) in enumerate(zip(forest.estimators_, graph.answers(block).T, strict=True)):
-            exported = graph.distributions.probabilities.take(answers, axis=0)
-            _compare(exported, predict(member, block), f"Member {number + 1}", what, start)
+        answers, originals = ensemble.answers(block), conversion.original(block)
+        total = np.zeros((len(block), class_count))
+        for number, name in enumerate(conversion.member_names):
+            exported = np.asarray(
+                table.probabilities[answers[:, number].astype(np.intp)] if table else answers[:, number], float
+            )
+            _compare(exported, next(originals), f"Member {number + 1}, {name},", what)
             total += exported
-        _compare(total / len(forest.estimators_), predict(forest, block), "The members' mean", what, start)
+        for whole in originals:
+            _compare(total / member_count, whole, "The members' mean", what)
 
 
-def _compare(exported: Floats, original: Floats, subject: str, what: str, first_row: int) -> None:
-    agrees = np.abs(exported - original) <= _TOLERANCE
+def _compare(exported: Floats, original: Floats, subject: str, what: str) -> None:
+    # Where neither gives a distribution, a job rejects the row.
+    agrees = (np.abs(exported - original) <= _TOLERANCE).all(axis=1)
+    agrees |= ~(are_distributions(exported) | are_distributions(original))
     if not agrees.all():
-        row = int(agrees.all(axis=1).argmin())
+        row = int(agrees.argmin())
         raise ModelError(
-            f"{subject} gives [{listed(exported[row].round(6))}] in ONNX but [{listed(original[row].round(6))}] in "
-            f"scikit-learn, on row {first_row + row + 1:,} of {what}. Nothing was saved. Export a forest whose "
-            "predictions are the plain mean of its trees, with the release of scikit-learn that fitted it."
+            f"{subject} gives [{listed(exported[row].round(6))}] in ONNX but [{listed(original[row].round(6))}] in the "
+            f"original, on a row of {what}. Nothing was saved. Check that the library's release is the one that "
+            "fitted it, and see docs/models.md for what can be exported."
         )

@@ -1,67 +1,92 @@
-"""Made-up rows that try a forest where a conversion is most likely to be wrong."""
+"""Made-up rows that try a model where a conversion is most likely to be wrong."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from batchcredal.export.forest import Tree, float32_thresholds
-
-Rows = NDArray[np.float32]
+from batchcredal.decide.grid import Floats, Indices
+from batchcredal.export.trees import Tree
+from batchcredal.model.manifest import Feature
 
 _PROBED_SPLITS = 5000
 _MOST_PROBE_VALUES = 2**22
-_UP, _DOWN = np.float32(np.inf), np.float32(-np.inf)
+_STORED_VALUES, _MOST_STORED = 20_000, 12
+_SCATTERED = 500
 
 
-def split_probes(trees: Sequence[Tree], feature_count: int, nullable: bool, rng: np.random.Generator) -> Rows:
-    """For splits of every tree: rows that reach the split, and lie on, beside and missing at its threshold."""
-    splits_per_tree = max(1, min(_PROBED_SPLITS, _MOST_PROBE_VALUES // feature_count) // len(trees))
-    rows = scattered_probes(trees, feature_count, splits_per_tree * len(trees), False, rng)
-    probes = [scattered_probes(trees, feature_count, 256, nullable, rng)]
-    for tree, own_rows in zip(trees, np.split(rows, len(trees)), strict=True):
-        thresholds = float32_thresholds(tree)
-        splits = rng.permutation(np.flatnonzero(tree.children_left >= 0))[:splits_per_tree]
-        reaching = _steer_to(tree, splits, own_rows[: len(splits)])
-        on = thresholds[splits]
-        for values in (on, np.nextafter(on, _UP), np.nextafter(on, _DOWN), np.full_like(on, np.nan)):
+def stored_count(width: int) -> int:
+    return min(_MOST_STORED, max(1, _STORED_VALUES // width))
+
+
+def scattered_count(width: int) -> int:
+    return min(_SCATTERED, max(1, _MOST_PROBE_VALUES // width))
+
+
+def scattered(features: Sequence[Feature], sample: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Numbers spread like the sample's but never taken from it, and categories of every kind that the model takes."""
+    known = np.ma.masked_invalid(sample)
+    centres, spreads = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
+    rows = centres + np.where(spreads > 0, spreads, 1e-3) * rng.normal(size=(count, sample.shape[1]))
+    for slot, feature in enumerate(features):
+        if feature.type == "category":
+            known_count = len(feature.categories)
+            codes = [*rng.permutation(known_count), *[known_count + 1] * feature.takes_unknown]
+            rows[:, slot] = rng.permutation(np.resize(codes[::-1], count))
+    return np.asarray(rows)
+
+
+def with_missing(features: Sequence[Feature], rows: Floats, rng: np.random.Generator) -> Floats:
+    """From none in the first rows to all in the last, where the model takes them."""
+    chosen = rng.random(rows.shape) < np.linspace(-0.5, 1, len(rows))[:, None]
+    sizes = [feature.size for feature in features]
+    marks = np.repeat([len(f.categories) if f.type == "category" else np.nan for f in features], sizes)
+    return np.where(chosen & np.repeat([feature.nullable for feature in features], sizes), marks, rows)
+
+
+def at_splits(trees: Sequence[Tree], width: int, rng: np.random.Generator) -> Floats:
+    """For splits of many trees: rows that reach the split, and lie on, beside and missing at its threshold."""
+    budget = max(1, min(_PROBED_SPLITS, _MOST_PROBE_VALUES // width))
+    probed = [trees[number] for number in rng.permutation(len(trees))[:budget]]
+    each = budget // len(probed)
+    probes = []
+    for tree, rows in zip(
+        probed, np.split(_above_thresholds(probed, width, each * len(probed), rng), len(probed)), strict=True
+    ):
+        splits = rng.permutation(np.flatnonzero(~tree.is_leaf))[:each]
+        reaching, on = _steer_to(tree, splits, rows[: len(splits)]), tree.threshold[splits]
+        for values in (on, np.nextafter(on, np.inf), np.nextafter(on, -np.inf), np.full_like(on, np.nan)):
             probes.append(reaching.copy())
             probes[-1][np.arange(len(splits)), tree.feature[splits]] = values
     stacked = np.concatenate(probes)
-    stacked[np.isinf(stacked)] = np.nan  # an infinite threshold parts missing values from all others
-    return stacked if nullable else stacked[~np.isnan(stacked).any(axis=1)]
+    stacked[np.abs(stacked) > 1e38] = np.nan  # such a threshold parts missing values from all others
+    stacked[np.abs(stacked) < 1e-30] = 0  # LightGBM takes these for zero in a dense matrix, but not in a sparse one
+    return stacked
 
 
-def scattered_probes(
-    trees: Sequence[Tree], feature_count: int, count: int, nullable: bool, rng: np.random.Generator
-) -> Rows:
-    """Rows drawn from the model alone, each value just above some threshold of its feature."""
-    features = np.concatenate([tree.feature for tree in trees])
-    thresholds = np.nextafter(np.concatenate([float32_thresholds(tree) for tree in trees]), _UP)
-    features[~np.isfinite(thresholds)] = -1
+def _above_thresholds(trees: Sequence[Tree], width: int, count: int, rng: np.random.Generator) -> Floats:
+    """Each value is just above some threshold of its feature."""
+    features = np.concatenate([np.where(tree.is_leaf, -1, tree.feature) for tree in trees])
+    thresholds = np.concatenate([np.nextafter(tree.threshold, np.inf) for tree in trees])
     order = np.argsort(features, kind="stable")
-    starts = np.searchsorted(features[order], np.arange(feature_count + 1))
-    rows = rng.random((count, feature_count), dtype=np.float32)
+    starts = np.searchsorted(features[order], np.arange(width + 1))
+    rows = rng.random((count, width))
     for feature in np.flatnonzero(np.diff(starts)):
         rows[:, feature] = thresholds[rng.choice(order[starts[feature] : starts[feature + 1]], count)]
-    if nullable:
-        rows[rng.random(rows.shape) < np.linspace(-0.5, 1, count)[:, None]] = np.nan
     return rows
 
 
-def _steer_to(tree: Tree, targets: NDArray[np.intp], rows: Rows) -> Rows:
+def _steer_to(tree: Tree, targets: Indices, rows: Floats) -> Floats:
     """Move each row, as little as it takes, onto the path from the root to its target node."""
-    thresholds = float32_thresholds(tree)
-    splits = np.flatnonzero(tree.children_left >= 0)
-    parents = np.zeros(tree.node_count, dtype=np.intp)
-    parents[tree.children_left[splits]] = parents[tree.children_right[splits]] = splits
+    splits = np.flatnonzero(~tree.is_leaf)
+    parents = np.zeros(len(tree.left), dtype=np.intp)
+    parents[tree.left[splits]] = parents[tree.right[splits]] = splits
     nodes = targets
     while len(climbing := np.flatnonzero(nodes)):
         above = parents[nodes[climbing]]
-        cells, limits = (climbing, tree.feature[above]), thresholds[above]
-        went_left = tree.children_left[above] == nodes[climbing]
+        cells, limits = (climbing, tree.feature[above]), tree.threshold[above]
+        went_left = tree.left[above] == nodes[climbing]
         rows[cells] = np.where(
-            went_left, np.minimum(rows[cells], limits), np.maximum(rows[cells], np.nextafter(limits, _UP))
+            went_left, np.minimum(rows[cells], limits), np.maximum(rows[cells], np.nextafter(limits, np.inf))
         )
         nodes = parents[nodes]
     return rows

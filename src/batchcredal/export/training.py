@@ -5,12 +5,17 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tomli_w
+from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OrdinalEncoder
 
 from batchcredal.decide.grid import Indices, Mask
 from batchcredal.errors import DataError, UsageError, listed
@@ -78,10 +83,22 @@ def train(rows: LabelledRows, directory: Path, options: ForestOptions, holdout: 
     log.info("Training %d trees on %s rows.", options.trees, f"{(~held_out).sum():,}")
     forest = options.forest().fit(rows.matrix[~held_out], labels[~held_out])
     calibration = rows.features.filter(held_out)
-    export_model(forest, calibration, directory / _MODEL_FOLDER)
+    export_model(_behind_encoders(forest, rows), calibration, directory / _MODEL_FOLDER)
     pq.write_table(calibration.append_column(rows.label, pa.array(labels[held_out])), directory / _CALIBRATION_FILE)
     (directory / _JOB_FILE).write_text(_starter_job(rows, directory), encoding="utf-8")
     return TrainResult(directory / _JOB_FILE, int((~held_out).sum()), int(held_out.sum()))
+
+
+def _behind_encoders(forest: RandomForestClassifier, rows: LabelledRows) -> Any:
+    """The forest learned from the categories' positions. An encoder gives it those, in the columns' own order."""
+    if not rows.categories:
+        return forest
+    steps, example = [], {}
+    for number, name in enumerate(rows.features.column_names):
+        known = rows.categories.get(name)
+        steps.append((str(number), OrdinalEncoder(categories=[[*known, np.nan]]) if known else "passthrough", [name]))
+        example[name] = pd.Series(known[:1], dtype=object) if known else [0.0]
+    return Pipeline([("encode", ColumnTransformer(steps).fit(pd.DataFrame(example))), ("forest", forest)])
 
 
 def _hold_out(positions: Indices, share: float, seed: int) -> Mask:

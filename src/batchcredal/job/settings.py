@@ -148,6 +148,24 @@ def _available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class Checks(Section):
+    """When a run is refused."""
+
+    max_rejected: Annotated[float, Field(ge=0, le=1)] = 0
+    """The share of rows that may go to `rejects`."""
+
+
+class MemberColumns(Section):
+    """In place of a model: the members' probabilities, already in the source and the calibration rows."""
+
+    columns: Annotated[list[Text | list[Text]], Field(min_length=1)]
+    """For each member, a list column, or a list of one column for each class."""
+    classes: Annotated[list[bool | int | float | str], Field(min_length=1)]
+    """The classes, in the order of the probabilities."""
+    per_column: Annotated[int, Field(ge=1)] = 1
+    """How many members each list column holds, as a list of lists."""
+
+
 class Runtime(Section):
     """How the work is done. Nothing here changes a result."""
 
@@ -166,18 +184,22 @@ class Job(Section):
 
     name: Text
     """The job's name, which marks the output schema as its own."""
-    model: PathText
+    model: PathText | None = None
     """A model directory, written by `export` or `train`."""
+    members: MemberColumns | None = None
     source: Source
     calibration: CalibrationRows | None = None
     labels: Labels | None = None
     credal: Credal = Credal()
     conformal: Conformal = Conformal()
     output: Output = Output()
+    checks: Checks = Checks()
     runtime: Runtime = Field(default_factory=lambda: Runtime.model_validate({}))
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
+        if (self.model is None) == (self.members is None):
+            raise ValueError('needs either "model", a model directory, or a [members] section.')
         if self.calibration is None and self.credal.discard == "auto":
             raise ValueError("needs a [calibration] section, or else a number for discard under [credal].")
         if self.labels is not None and not self.source.key:

@@ -1,57 +1,84 @@
-"""The model directory: an ONNX graph and its manifest."""
+"""The model directory: ONNX graphs and their manifest."""
 
+import re
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from batchcredal.errors import ModelError, UsageError
 from batchcredal.model.classes import Classes
-from batchcredal.model.graph import Graph
-from batchcredal.model.manifest import GRAPH_FILE, MANIFEST_FILE, Manifest, checksum, damaged, read_manifest
+from batchcredal.model.ensemble import Ensemble, OnnxEnsemble, digests
+from batchcredal.model.features import Binder
+from batchcredal.model.manifest import GRAPH_NAME, MANIFEST_FILE, Feature, Manifest, checksum, damaged, read_manifest
+
+# Networks in float32 differ in their last digits from one processor to another.
+_PROBE_TOLERANCE = 1e-4
+
+ONE_MEMBER = "The model has one member, so its credal set is a point, and shows no doubt. Use the conformal sets."
 
 
 @dataclass(frozen=True)
 class Model:
-    manifest: Manifest
-    graph: Graph
+    model_id: str
+    features: list[Feature]
     classes: Classes
+    member_count: int
+    ensemble: Ensemble
+    column_count: int = 0  # that preprocessing makes of the features
+
+    @cached_property
+    def binder(self) -> Binder:
+        return Binder(self.features, self.ensemble.input_type)
 
 
 def load_model(directory: Path) -> Model:
     manifest = read_manifest(directory)
-    try:
-        content = (directory / GRAPH_FILE).read_bytes()
-    except OSError as error:
-        raise damaged(directory, f"{GRAPH_FILE} cannot be read ({error.strerror})") from error
-    if checksum(content) != manifest.checksums[GRAPH_FILE]:
-        raise damaged(directory, f"{GRAPH_FILE} does not match its checksum")
-    graph = Graph(content)
-    rows = np.array([probe.features for probe in manifest.probes], dtype=np.float32)
-    if graph.answers(rows).tolist() != [probe.answers for probe in manifest.probes]:
+    files = {}
+    for name, expected in manifest.checksums.items():
+        try:
+            files[name] = (directory / name).read_bytes()
+        except OSError as error:
+            raise damaged(directory, f"{name} cannot be read ({error.strerror})") from error
+        if checksum(files[name]) != expected:
+            raise damaged(directory, f"{name} does not match its checksum")
+    ensemble = OnnxEnsemble(files.get(manifest.preprocessing or ""), [files[name] for name in manifest.graphs])
+    rows = np.array([probe.features for probe in manifest.probes], dtype=np.float64)
+    if not np.allclose(digests(ensemble, rows), [probe.digests for probe in manifest.probes], 0, _PROBE_TOLERANCE):
         raise ModelError(
             f"The model in {directory} no longer gives the answers that were verified at its export. "
             "This release of onnxruntime computes it differently: install another one."
         )
-    return Model(manifest, graph, Classes(manifest.classes, manifest.class_type))
+    classes = Classes(manifest.classes)
+    return Model(manifest.model_id, manifest.features, classes, manifest.members, ensemble, ensemble.column_count)
 
 
 def check_destination(directory: Path) -> None:
     """An export may replace an earlier one, and nothing else."""
     if directory.exists() and not directory.is_dir():
         raise UsageError(f"{directory} is a file. Give a folder for the model.")
-    taken = [name for name in (GRAPH_FILE, MANIFEST_FILE) if (directory / name).exists()]
-    if taken and not (MANIFEST_FILE in taken and b'"model_id"' in (directory / MANIFEST_FILE).read_bytes()):
-        raise UsageError(f"{directory} holds a {taken[0]} that is not from an earlier export. Give another folder.")
+    manifest = directory / MANIFEST_FILE
+    earlier = manifest.read_bytes() if manifest.exists() else b""
+    foreign = [file for file in _graph_files(directory) if f'"{file.name}"'.encode() not in earlier]
+    for file in [manifest] if earlier and b'"model_id"' not in earlier else foreign:
+        raise UsageError(f"{directory} holds a {file.name} that is not from an earlier export. Give another folder.")
 
 
-def save_model(directory: Path, manifest: Manifest, graph: bytes) -> None:
-    """Both files are written aside first, so a failed write leaves an earlier model whole."""
+def save_model(directory: Path, manifest: Manifest, graphs: Mapping[str, bytes]) -> None:
+    """Every file is written aside first, so a failed write leaves an earlier model whole."""
     directory.mkdir(parents=True, exist_ok=True)
-    files = {GRAPH_FILE: graph, MANIFEST_FILE: manifest.model_dump_json().encode()}
+    files = {**graphs, MANIFEST_FILE: manifest.model_dump_json().encode()}
     with tempfile.TemporaryDirectory(dir=directory, prefix=".export-") as aside:
         for name, content in files.items():
             Path(aside, name).write_bytes(content)
+        for file in _graph_files(directory):
+            file.unlink()
         for name in files:
             Path(aside, name).replace(directory / name)
+
+
+def _graph_files(directory: Path) -> list[Path]:
+    return [file for file in directory.glob("*.onnx") if re.fullmatch(GRAPH_NAME, file.name)]

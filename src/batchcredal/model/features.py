@@ -1,58 +1,126 @@
-"""Binding a table's columns to a model's input."""
+"""Binding a table's columns to a model's input, and finding the rows that it cannot score."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
-from batchcredal.columns import find_columns
+from batchcredal.columns import find_columns, is_list, is_numeric, is_text, whole
+from batchcredal.decide.grid import Floats, Indices, Mask
 from batchcredal.errors import DataError
+from batchcredal.model.graph import Matrix
 from batchcredal.model.manifest import Feature
+from batchcredal.model.matching import Matcher
 
-_NUMERIC_KINDS = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
+REJECT_SCHEMA = pa.schema({"row": pa.int64(), "column_name": pa.string(), "value": pa.string(), "reason": pa.string()})
 
+_LARGEST = np.finfo(np.float32).max
+_SHOWN_CHARACTERS = 200
 
-def is_numeric(kind: pa.DataType) -> bool:
-    return is_numeric(kind.value_type) if pa.types.is_dictionary(kind) else any(test(kind) for test in _NUMERIC_KINDS)
-
-
-def feature_columns(features: Sequence[Feature], schema: pa.Schema, where: str) -> list[str]:
-    """The table's column for each feature, once its type is seen to fit."""
-    names = find_columns([feature.name for feature in features], schema.names, where, "the model")
-    for name in names:
-        kind = schema.field(name).type
-        if not (is_numeric(kind) or pa.types.is_string(kind)):
-            raise DataError(
-                f'Column "{name}" of {where} has the type {kind}, but the model needs a number there. '
-                "Store it as a number, or cast it in a query."
-            )
-    return names
+Faults = dict[str, Mask]  # the rows at fault, by reason
 
 
-def feature_matrix(
-    features: Sequence[Feature], chunk: pa.RecordBatch | pa.Table, where: str, first_row: int = 0
-) -> NDArray[np.float32]:
-    """[rows, features], with NaN for NULL. `first_row` counts the rows before this chunk, for messages."""
-    names = feature_columns(features, chunk.schema, where)
-    by_feature = np.empty((len(names), chunk.num_rows), dtype=np.float32)
-    for feature, name, values in zip(features, names, by_feature, strict=True):
-        column = chunk.column(name)
-        if not (pa.types.is_floating(column.type) or (pa.types.is_integer(column.type) and not column.null_count)):
-            column = column.cast(pa.float64(), safe=False)
-        with np.errstate(over="ignore"):
-            values[:] = column.to_numpy(zero_copy_only=False)
-        is_unusable = np.isinf(values) if feature.nullable else ~np.isfinite(values)
-        if is_unusable.any():
-            row = int(is_unusable.argmax())
-            raise DataError(_unusable(feature, column[row].as_py(), f"row {first_row + row + 1:,} of {where}"))
-    return np.ascontiguousarray(by_feature.T)
+@dataclass(frozen=True)
+class BoundRows:
+    matrix: Matrix  # of the accepted rows
+    accepted: Indices
+    rejects: pa.Table  # the first fault of each other row
 
 
-def _unusable(feature: Feature, value: float | None, place: str) -> str:
-    if value is None or np.isnan(value):
-        return f'Column "{feature.name}" is missing in {place}, and this model takes no missing values. Fill it in.'
-    return (
-        f'Column "{feature.name}" is {value} in {place}, and the model takes only finite numbers up to 3.4e38. '
-        "Correct the value, or make it NULL."
-    )
+class Binder:
+    def __init__(self, features: Sequence[Feature], input_type: type[np.floating]) -> None:
+        self._features, self._input_type = features, input_type
+        self._matchers = {
+            feature.name: Matcher(feature.categories) for feature in features if feature.type == "category"
+        }
+        self._starts = np.cumsum([0, *(feature.size for feature in features)])
+
+    def columns(self, schema: pa.Schema, where: str) -> list[str]:
+        """The table's column for each feature, once its type is seen to fit."""
+        names = find_columns([feature.name for feature in self._features], schema.names, where, "the model")
+        for feature, name in zip(self._features, names, strict=True):
+            kind = element = schema.field(name).type
+            while feature.type == "array" and is_list(element):
+                element = element.value_type
+            is_missing_a_list = feature.type == "array" and not (is_list(kind) or pa.types.is_null(kind))
+            if is_missing_a_list or not (is_numeric(element) or is_text(element)):
+                wanted = {"number": "a number", "category": "text or a number", "array": "a list of numbers"}
+                raise DataError(
+                    f'Column "{name}" of {where} has the type {kind}, but the model needs {wanted[feature.type]} '
+                    "there. Cast it in the source, or in a query."
+                )
+        return names
+
+    def bind(self, chunk: pa.RecordBatch | pa.Table, where: str) -> BoundRows:
+        by_feature = np.empty((self._starts[-1], chunk.num_rows), dtype=self._input_type)
+        is_accepted, rejects = np.ones(chunk.num_rows, dtype=bool), [REJECT_SCHEMA.empty_table()]
+        for feature, name, start in zip(self._features, self.columns(chunk.schema, where), self._starts, strict=False):
+            column = whole(chunk.column(name))
+            values, faults = self._convert(feature, column)
+            with np.errstate(over="ignore"):
+                by_feature[start : start + feature.size] = values
+            for reason, is_faulty in faults.items():
+                if (is_faulty := is_faulty & is_accepted).any():
+                    rows = np.flatnonzero(is_faulty)
+                    rejects.append(rejected(rows, name, [column[row].as_py() for row in rows], reason))
+                    is_accepted &= ~is_faulty
+        matrix = np.ascontiguousarray(by_feature.T if is_accepted.all() else by_feature.T[is_accepted])
+        return BoundRows(matrix, np.flatnonzero(is_accepted), pa.concat_tables(rejects))
+
+    def _convert(self, feature: Feature, column: pa.Array) -> tuple[Floats | Indices, Faults]:
+        if feature.type == "number":
+            return _numbers(column, feature.nullable)
+        if feature.type == "array":
+            return _arrays(column, feature)
+        codes, count = self._matchers[feature.name].codes(column), len(feature.categories)
+        faults = {} if feature.nullable else {"missing value": codes == count}
+        return codes, faults | ({} if feature.takes_unknown else {"unknown category": codes > count})
+
+
+def rejected(rows: Indices, column: str | None, values: Sequence[object], reason: str) -> pa.Table:
+    shown = [None if value is None else str(value)[:_SHOWN_CHARACTERS] for value in values]
+    return pa.table([rows, [column] * len(rows), shown, [reason] * len(rows)], schema=REJECT_SCHEMA)
+
+
+def _numbers(column: pa.Array, nullable: bool) -> tuple[Floats, Faults]:
+    """With NaN for NULL."""
+    faults = {}
+    if is_text(column.type) or pa.types.is_decimal(column.type):  # by way of text, a decimal rounds correctly
+        text = pl.Series(column).cast(pl.String).str.strip_chars()
+        parsed = text.cast(pl.Float64, strict=False)
+        if parsed.null_count() > text.null_count():
+            words = text.str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0, "": np.nan}, default=None)
+            parsed = parsed.fill_null(words)
+            faults["not a number"] = (parsed.is_null() & text.is_not_null()).to_numpy()
+        values = parsed.to_numpy()
+    else:
+        is_ready = pa.types.is_floating(column.type) and column.type != pa.float16()
+        values = (column if is_ready else column.cast(pa.float64(), safe=False)).to_numpy(zero_copy_only=False)
+    if not -_LARGEST <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST:  # as also where one is NaN
+        faults["infinite or too large"] = np.abs(values) > _LARGEST
+        faults |= {} if nullable else {"missing value": np.isnan(values)}
+    return values, faults
+
+
+def _arrays(column: pa.Array, feature: Feature) -> tuple[Floats, Faults]:
+    """[size, rows]. Nested lists, such as an image's, are flattened in order."""
+    elements, rows = column, np.arange(len(column))
+    is_misshapen = np.zeros(len(column), dtype=bool)
+    while is_list(elements.type):
+        lengths = pc.list_value_length(elements).fill_null(0).to_numpy()
+        is_misshapen[rows[1:][(rows[1:] == rows[:-1]) & (lengths[1:] != lengths[:-1])]] = True  # ragged
+        elements, rows = elements.flatten(), np.repeat(rows, lengths)
+    is_misshapen |= np.bincount(rows, minlength=len(column)) != feature.size
+    flat, flat_faults = _numbers(elements, feature.nullable)
+    faults = {"missing value": column.is_null().to_numpy(zero_copy_only=False)}
+    faults[f"not {feature.size} numbers"] = is_misshapen
+    for reason, is_faulty in flat_faults.items():
+        faults[reason] = faults.get(reason, False) | (np.bincount(rows[is_faulty], minlength=len(column)) > 0)
+    if not is_misshapen.any():
+        return flat.reshape(len(column), feature.size).T, faults
+    values = np.zeros((len(column), feature.size))
+    values[~is_misshapen] = flat[~is_misshapen[rows]].reshape(-1, feature.size)
+    return values.T, faults

@@ -1,11 +1,11 @@
-"""Running a model's ONNX graph."""
+"""Running one ONNX graph."""
 
 import os
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from batchcredal.decide.members import Distributions
 from batchcredal.errors import ModelError
 
 # onnxruntime reads this as it loads, and otherwise reports usage to its maker.
@@ -14,29 +14,42 @@ import onnxruntime
 
 onnxruntime.disable_telemetry_events()  # in case the caller loaded it first
 
-FEATURES_INPUT = "features"  # float32 [rows, features], NaN where missing
-ANSWERS_OUTPUT = "answers"  # int32 [rows, members], rows of the next
-DISTRIBUTIONS_OUTPUT = "distributions"  # float64 [distributions, classes]
+Matrix = NDArray[np.floating]
+
+_INPUT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
 
 class Graph:
-    """An inference session, safe to share between threads."""
+    """An inference session with one input of floats. It is safe to share between threads."""
 
     def __init__(self, content: bytes) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # chunks run in parallel instead
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_mem_pattern = False
+        options.enable_cpu_mem_arena = False  # each member's arena would keep its peak
         options.log_severity_level = 4
         try:
             self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-            one_row = np.zeros((1, self._session.get_inputs()[0].shape[1]), dtype=np.float32)
-            (table,) = self._session.run([DISTRIBUTIONS_OUTPUT], {FEATURES_INPUT: one_row})
         except Exception as error:  # onnxruntime's errors share no narrower base
-            raise ModelError(f"onnxruntime {onnxruntime.__version__} cannot run the model: {error}") from error
-        self.distributions = Distributions(table)
+            raise _cannot_run(error) from error
+        inputs = self._session.get_inputs()
+        if len(inputs) != 1 or inputs[0].type not in _INPUT_TYPES:
+            seen = ", ".join(f"{given.name}: {given.type}" for given in inputs)
+            raise ModelError(f"The graph must have one input of floats, but it has ({seen}). Export it with one.")
+        self._input_name, self.input_shape, self.input_type = (
+            inputs[0].name,
+            inputs[0].shape,
+            _INPUT_TYPES[inputs[0].type],
+        )
+        self.outputs = [output.name for output in self._session.get_outputs()]
 
-    def answers(self, features: NDArray[np.float32]) -> NDArray[np.int32]:
-        """[rows, features] -> [rows, members]"""
-        (answers,) = self._session.run([ANSWERS_OUTPUT], {FEATURES_INPUT: features})
-        return np.asarray(answers)
+    def run(self, output: str, values: Matrix) -> Any:
+        try:
+            return self._session.run([output], {self._input_name: values.astype(self.input_type, copy=False)})[0]
+        except Exception as error:
+            raise _cannot_run(error) from error
+
+
+def _cannot_run(error: Exception) -> ModelError:
+    return ModelError(f"onnxruntime {onnxruntime.__version__} cannot run the model: {error}")

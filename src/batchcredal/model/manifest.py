@@ -12,10 +12,11 @@ from batchcredal.errors import ModelError
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
-GRAPH_FILE = "model.onnx"
+GRAPH_NAME = r"(preprocessing|model|members-[0-9]+)\.onnx"
 # The store has 16 bits for a count of members, and 15 for a class's position.
 MOST_MEMBERS = 10_000
 MOST_CLASSES = 10_000
+MOST_PROBABILITIES = 1_000_000  # members times classes
 
 ClassValue = bool | int | float | str
 ClassType = Literal["boolean", "integer", "float", "string"]
@@ -27,17 +28,22 @@ class _Record(BaseModel):
 
 class Feature(_Record):
     name: str
-    type: Literal["float32"]
+    type: Literal["number", "category", "array"]
+    """A number is given as it is, and NaN where missing. An array gives `size` numbers. A category is given as its
+    position in `categories`, from 0; a missing one as one more than the last, and an unknown one as two more."""
     nullable: bool
     """Whether the model takes a missing value here."""
+    size: Annotated[int, Field(ge=1)] = 1
+    categories: list[ClassValue] = []
+    takes_unknown: bool = False
 
 
 class Probe(_Record):
     """A made-up row with its verified answer, replayed whenever the model loads."""
 
     features: list[float | None]
-    answers: list[int]
-    """For each member, a row of the graph's `distributions` output."""
+    digests: list[float]
+    """For each member, the sum of each probability times the cosine of its class's position, from 0."""
 
 
 class Manifest(_Record):
@@ -54,20 +60,32 @@ class Manifest(_Record):
     class_type: ClassType
     classes: Annotated[list[ClassValue], Field(min_length=1, max_length=MOST_CLASSES)]
     """In the order of every list of probabilities."""
-    checksums: dict[str, str]
+    preprocessing: str | None = None
+    """The graph that turns the features into the columns that the other graphs take, if they need one."""
+    graphs: Annotated[list[str], Field(min_length=1)]
+    """The graphs that give the members, in order."""
+    checksums: dict[Annotated[str, Field(pattern=f"^{GRAPH_NAME}$")], str]
     """The SHA-256 of each file."""
     probes: Annotated[list[Probe], Field(min_length=1)]
 
     @model_validator(mode="after")
-    def _covers_the_graph(self) -> Self:
-        if GRAPH_FILE not in self.checksums:
-            raise ValueError(f"no checksum for {GRAPH_FILE}")
+    def _covers_every_graph(self) -> Self:
+        if {*self.graphs, self.preprocessing} - {None} != set(self.checksums):
+            raise ValueError("the checksums are not those of the graphs")
         return self
 
     def content_id(self) -> str:
         # Fields at their defaults are left out, so that a field added later keeps every id as it is.
         fields = self.model_dump(exclude={"model_id"}, exclude_defaults=True)
         return checksum(json.dumps(fields, sort_keys=True).encode())[:16]
+
+
+def check_size(member_count: int, class_count: int) -> None:
+    if member_count > MOST_MEMBERS or class_count > MOST_CLASSES or member_count * class_count > MOST_PROBABILITIES:
+        raise ModelError(
+            f"The model has {member_count:,} members and {class_count:,} classes. The limits are {MOST_MEMBERS:,} and "
+            f"{MOST_CLASSES:,}, and {MOST_PROBABILITIES:,} for their product. Use a smaller one."
+        )
 
 
 def checksum(content: bytes) -> str:

@@ -11,22 +11,21 @@ from batchcredal.decide.grid import Indices
 from batchcredal.decide.metrics import tally_sets
 from batchcredal.decide.rules import RULES
 from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard, sweep
-from batchcredal.scorer.inference import member_blocks
+from batchcredal.scorer.inference import infer
 from batchcredal.scorer.scoring import ChunkScorer
 
 
-def tally_answers(scorer: ChunkScorer, chunk: pa.RecordBatch, labels: Indices, where: str) -> pl.DataFrame:
-    """One tally, with a column `method`, for the three answers that a job gives."""
+def tally_answers(scorer: ChunkScorer, chunk: pa.RecordBatch, labels: Indices, where: str) -> list[pl.DataFrame]:
+    """Tallies, with a column `method`, for the three answers that a job gives."""
     tallies = []
-    for decisions in scorer.decide(chunk, where, 0):
+    for decisions in scorer.decide(infer(scorer.model, chunk, where)):
         credal = decisions.credal
-        own_labels, labels = np.split(labels, [len(credal.sets)])
         point = credal.prediction[:, None] == np.arange(credal.sets.shape[1])
         for method, sets in {"credal": credal.sets, "conformal": decisions.conformal, "point": point}.items():
             if sets is not None:
-                tally = tally_sets(sets, credal.prediction, own_labels, scorer.method.credits)
+                tally = tally_sets(sets, credal.prediction, labels[decisions.rows], scorer.method.credits)
                 tallies.append(tally.with_columns(method=pl.lit(method)))
-    return pl.concat(tallies)
+    return tallies
 
 
 def compare_rules(scorer: ChunkScorer, distance: str, rows: pa.Table, labels: Indices, where: str) -> pl.DataFrame:
@@ -34,10 +33,10 @@ def compare_rules(scorer: ChunkScorer, distance: str, rows: pa.Table, labels: In
     credal = scorer.credal
     is_tuned = credal.discard == "auto"
     discards: Sequence[float] = (
-        candidate_discards(credal.tune, scorer.model.manifest.members) if is_tuned else [scorer.discard]
+        candidate_discards(credal.tune, scorer.model.member_count) if is_tuned else [scorer.discard]
     )
     method = replace(scorer.method, distance=distance)
-    rankings = [(method.rank(members), labels[block]) for block, members in member_blocks(scorer.model, rows, where, 0)]
+    rankings = [(method.rank(members), labels[block]) for block, members in infer(scorer.model, rows, where).blocks()]
     results = []
     for rule in RULES:
         swept = Sweep.joined([sweep(replace(method, rule=rule), *ranked, discards) for ranked in rankings])

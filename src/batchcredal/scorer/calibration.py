@@ -16,8 +16,9 @@ from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard,
 from batchcredal.errors import DataError
 from batchcredal.job.settings import Conformal, Credal
 from batchcredal.model.directory import Model
-from batchcredal.scorer.inference import member_blocks
+from batchcredal.scorer.inference import infer
 from batchcredal.scorer.methods import class_coverages, credal_method
+from batchcredal.scorer.rejects import RejectCount
 
 log = logging.getLogger(__name__)
 
@@ -70,26 +71,38 @@ class Evidence:
     probabilities: Ticks  # of no rows, unless accretive completion needs them
 
 
+Observed = tuple[int, pa.Table, list[Evidence]]  # a chunk's length, its rejects, and the rest
+
+
 class Calibrator:
-    def __init__(self, model: Model, credal: Credal, conformal: Conformal, where: str, label: str) -> None:
+    def __init__(
+        self, model: Model, credal: Credal, conformal: Conformal, where: str, label: str, max_rejected: float
+    ) -> None:
         self._model, self._credal, self._conformal, self._where, self._label = model, credal, conformal, where, label
+        self._max_rejected = max_rejected
         self._method = credal_method(credal, model.classes)
         self._coverages = class_coverages(conformal, model.classes)
         given = [] if credal.discard == "auto" else [credal.discard]
-        self._discards = sorted({*candidate_discards(credal.tune, model.manifest.members), *given})
+        self._discards = sorted({*candidate_discards(credal.tune, model.member_count), *given})
 
-    def observe(self, chunk: pa.RecordBatch | pa.Table, labels: pa.Array, first_row: int) -> list[Evidence]:
+    def observe(self, chunk: pa.RecordBatch | pa.Table, labels: pa.Array) -> Observed:
         positions = self._model.classes.positions(labels, f'Column "{self._label}" of {self._where}')
-        blocks = member_blocks(self._model, chunk, self._where, first_row)
-        return [self._evidence(members, positions[rows]) for rows, members in blocks]
+        inference = infer(self._model, chunk, self._where)
+        evidence = [self._evidence(members, positions[rows]) for rows, members in inference.blocks()]
+        return len(positions), inference.rejects, evidence
 
-    def conclude(self, observed: Iterable[list[Evidence]]) -> Calibration:
-        evidence = [block for chunk in observed for block in chunk]
+    def conclude(self, observed: Iterable[Observed]) -> Calibration:
+        evidence, count = [], RejectCount(self._max_rejected, self._where)
+        for rows, rejects, blocks in observed:
+            count.add(rows, rejects)
+            evidence += blocks
+        count.finish()
         if not evidence:
             raise DataError(f"{self._where} has no rows. Calibration needs labelled rows.")
         true_class_ticks = np.concatenate([block.true_class_ticks for block in evidence])
         against = np.concatenate([block.shares_against for block in evidence])
-        if look_memorised(against, true_class_ticks / TICKS_IN_ONE, self._model.manifest.members):
+        is_trees = self._model.ensemble.distributions is not None
+        if is_trees and look_memorised(against, true_class_ticks / TICKS_IN_ONE, self._model.member_count):
             log.warning(
                 "The rows of %s look like rows that the model was trained on: it is hardly ever wrong about them. "
                 "If they are, the sets will cover less than they promise. Calibrate on held-out rows.",

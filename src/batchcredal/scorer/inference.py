@@ -1,12 +1,16 @@
 """From a chunk of features to the members' answers. Scoring and calibration both go through here."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from batchcredal.decide.grid import Floats, Indices, are_distributions
 from batchcredal.decide.members import Members
 from batchcredal.model.directory import Model
-from batchcredal.model.features import feature_matrix
+from batchcredal.model.features import rejected
 
 # Long chunks make the trees faster, and short blocks the decisions.
 _CHUNK_ROWS = 2**17
@@ -14,18 +18,50 @@ _CHUNK_BYTES = 2**27
 _BLOCK_VALUES = 2**20
 
 
+@dataclass(frozen=True)
+class Inference:
+    """Rows count from 0 within the chunk. Each is either accepted or rejected."""
+
+    model: Model
+    accepted: Indices
+    answers: NDArray[np.int32] | Floats  # of the accepted rows
+    rejects: pa.Table
+
+    def blocks(self) -> Iterator[tuple[Indices, Members]]:
+        table = self.model.ensemble.distributions
+        step = max(1, _BLOCK_VALUES // max(_answer_size(self.model), 2 * len(self.model.classes)))
+        for start in range(0, len(self.answers), step):
+            answers = self.answers[start : start + step]
+            if table is None:
+                members = Members.from_probabilities(np.maximum(answers, 0.0))
+            else:
+                members = Members.from_ids(table, np.asarray(answers, dtype=np.int32))
+            yield self.accepted[start : start + step], members
+
+
+def infer(model: Model, chunk: pa.RecordBatch | pa.Table, where: str) -> Inference:
+    bound = model.binder.bind(chunk, where)
+    if not len(bound.accepted):
+        return Inference(model, bound.accepted, np.empty(0), bound.rejects)
+    answers = model.ensemble.answers(bound.matrix)
+    if model.ensemble.distributions is not None or (is_valid := are_distributions(np.asarray(answers, float))).all():
+        return Inference(model, bound.accepted, answers, bound.rejects)
+    is_whole = is_valid.all(axis=1)
+    faulty = [(row, is_valid[row].argmin()) for row in np.flatnonzero(~is_whole)]
+    seen = [f"member {member + 1}: {answers[row, member].tolist()}" for row, member in faulty]
+    rejects = pa.concat_tables([bound.rejects, rejected(bound.accepted[~is_whole], None, seen, "not a distribution")])
+    return Inference(model, bound.accepted[is_whole], answers[is_whole], rejects)
+
+
 def default_chunk_rows(model: Model) -> int:
     """As many rows as fit a fixed budget of memory."""
-    manifest = model.manifest
-    row_bytes = 10 * manifest.members + 20 * len(manifest.features) + 8 * len(manifest.classes)
-    return max(1, min(_CHUNK_ROWS, _CHUNK_BYTES // row_bytes))
+    width = sum(feature.size for feature in model.features)
+    if model.ensemble.distributions is None:  # the answers, their copy, and the vertices and bounds made of them
+        row_bytes = 32 * _answer_size(model) + 28 * width + 32 * model.column_count
+    else:
+        row_bytes = 10 * model.member_count + 20 * width + 24 * max(0, model.column_count - width)
+    return max(1, min(_CHUNK_ROWS, _CHUNK_BYTES // (row_bytes + 8 * len(model.classes))))
 
 
-def member_blocks(
-    model: Model, chunk: pa.RecordBatch | pa.Table, where: str, first_row: int
-) -> Iterator[tuple[slice, Members]]:
-    answers = model.graph.answers(feature_matrix(model.manifest.features, chunk, where, first_row))
-    step = max(1, _BLOCK_VALUES // max(model.manifest.members, 2 * len(model.classes)))
-    for start in range(0, len(answers), step):
-        rows = slice(start, start + step)
-        yield rows, Members.from_ids(model.graph.distributions, answers[rows])
+def _answer_size(model: Model) -> int:
+    return model.member_count * (len(model.classes) if model.ensemble.distributions is None else 1)

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from batchcredal.decide.grid import Indices, Mask, Ticks, from_ticks
-from batchcredal.scorer.scoring import Decisions
+from batchcredal.decide.members import Members
+from batchcredal.scorer.scoring import ChunkScorer, Decisions
 
 
 def prediction_columns(decisions: Decisions, classes: pa.Array) -> pa.Table:
@@ -36,33 +37,40 @@ VERTEX_SCHEMA = pa.schema(
 )
 
 
-def vertex_columns(decisions: Decisions, first_row: int, include_reference: bool) -> pa.Table:
+def vertex_columns(decisions: Decisions, first_row: int, scorer: ChunkScorer) -> pa.Table:
     """The columns of the `vertices` table."""
-    kept = decisions.credal.kept
+    kept = _distinct(decisions.credal.kept, scorer)
     rows, counts, points = kept.rows, kept.counts, kept.distributions.ticks[kept.ids]
     numbers = np.arange(len(rows)) - kept.offsets[rows] + 1
-    if include_reference:
+    if scorer.credal.include_reference:
         starts = kept.offsets[:-1]
         rows, points = (
             np.insert(rows, starts, rows[starts]),
             np.insert(points, starts, decisions.credal.reference, axis=0),
         )
         numbers, counts = np.insert(numbers, starts, 0), np.insert(counts, starts, 0)
-    return pa.table([first_row + rows + 1, numbers, counts, _probability_lists(points)], schema=VERTEX_SCHEMA)
+    return pa.table(
+        [first_row + decisions.rows[rows] + 1, numbers, counts, _probability_lists(points)], schema=VERTEX_SCHEMA
+    )
 
 
-def stored_columns(decisions: Decisions, classes: pa.Array, vertices: str, reference_is_mean: bool) -> pa.Table:
+def stored_columns(decisions: Decisions, scorer: ChunkScorer, vertices: str) -> pa.Table:
     """The columns of `_scored`, packed as sql/migrations/ describes. One that is left out is stored as NULL."""
     credal = decisions.credal
     # Most classes have the bounds 0 and their reference probability, so only the exceptions are stored.
     offsets, cells, positions = _true_cells((credal.lower > 0) | (credal.upper != credal.reference))
     bounds = (positions + 1) << 48 | credal.lower.take(cells).astype(np.int64) << 24 | credal.upper.take(cells)
-    columns = _shared_columns(decisions, classes) | {"_bounds": _lists(offsets, bounds)}
-    if not reference_is_mean:
+    columns = _shared_columns(decisions, scorer.model.classes.array) | {"_bounds": _lists(offsets, bounds)}
+    if scorer.credal.distance != "sqeuclidean":
         columns["_reference"] = _probability_lists(credal.reference)
     if vertices != "none":
         kept = credal.kept if vertices == "all" else credal.kept.where((credal.sets.sum(axis=1) > 1)[credal.kept.rows])
-        columns["_vertices"] = _lists(kept.offsets, kept.ids.astype(np.int64) << 16 | kept.counts)
+        kept = _distinct(kept, scorer)
+        if scorer.model.ensemble.distributions is None:
+            columns["_vertices"] = _lists(kept.offsets, kept.counts.astype(np.int64))
+            columns["_vertex_values"] = _lists(kept.offsets, _probability_lists(kept.distributions.ticks[kept.ids]))
+        else:
+            columns["_vertices"] = _lists(kept.offsets, kept.ids.astype(np.int64) << 16 | kept.counts)
     return pa.table(columns)
 
 
@@ -70,6 +78,11 @@ def distribution_columns(distributions: Ticks) -> pa.Table:
     """What the ids in `_vertices` refer to."""
     ids = np.arange(len(distributions), dtype=np.int32)
     return pa.table({"distribution_id": ids, "probabilities": _probability_lists(distributions)})
+
+
+def _distinct(kept: Members, scorer: ChunkScorer) -> Members:
+    """The leaves of trees were merged at the export."""
+    return kept.merged_on_grid() if scorer.model.ensemble.distributions is None else kept
 
 
 def _shared_columns(decisions: Decisions, classes: pa.Array) -> dict[str, pa.Array]:

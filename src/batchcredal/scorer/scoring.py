@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from batchcredal.decide.credal import CredalDecisions
-from batchcredal.decide.grid import Mask, Ticks, to_ticks
+from batchcredal.decide.grid import Indices, Mask, Ticks, to_ticks
 from batchcredal.decide.label import are_empty, conformal_sets
 from batchcredal.decide.ranking import kept_count
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import Conformal, Credal
 from batchcredal.model.directory import Model
 from batchcredal.scorer.calibration import Calibration
-from batchcredal.scorer.inference import member_blocks
+from batchcredal.scorer.inference import Inference
 from batchcredal.scorer.methods import credal_method
 
 
@@ -21,6 +19,7 @@ from batchcredal.scorer.methods import credal_method
 class Decisions:
     """Everything decided about a block of rows. The conformal fields are None without a calibration."""
 
+    rows: Indices  # within the chunk
     probabilities: Ticks
     credal: CredalDecisions
     conformal: Mask | None
@@ -39,18 +38,18 @@ class ChunkScorer:
         else:
             raise UsageError('discard = "auto" needs calibration rows. Give them, or give a number for discard.')
         self.method = credal_method(credal, model.classes)
-        self._keep = kept_count(model.manifest.members, self.discard)
+        self._keep = kept_count(model.member_count, self.discard)
 
-    def decide(self, chunk: pa.RecordBatch | pa.Table, where: str, first_row: int) -> Iterator[Decisions]:
-        """The decisions for a chunk, in blocks and in the order of its rows."""
-        for _, members in member_blocks(self.model, chunk, where, first_row):
+    def decide(self, inference: Inference) -> Iterator[Decisions]:
+        """The decisions for the accepted rows, in blocks and in order."""
+        for rows, members in inference.blocks():
             probabilities = to_ticks(members.mean)
             credal = self.method.decide(self.method.rank(members), self._keep)
             if self.calibration is None:
-                yield Decisions(probabilities, credal, None, None)
+                yield Decisions(rows, probabilities, credal, None, None)
             else:
                 sets = conformal_sets(
                     probabilities, self.calibration.ticks("threshold"), self.conformal.empty != "keep"
                 )
                 was_empty = are_empty(probabilities >= self.calibration.ticks("uncompleted_threshold"))
-                yield Decisions(probabilities, credal, sets, was_empty)
+                yield Decisions(rows, probabilities, credal, sets, was_empty)

@@ -24,6 +24,7 @@ Relation = duckdb.DuckDBPyRelation
 
 # DuckDB imports staged parts in parallel only where each fills whole row groups, so these are shorter than usual.
 ROW_GROUP_ROWS = 2**15
+_VECTOR_ROWS = 2048
 _MEGABYTES_PER_THREAD = 160
 _LOCK_POLL_SECONDS = 0.2
 
@@ -53,9 +54,11 @@ class Engine:
         self._instance.close()
 
     @contextmanager
-    def connect(self, file: Path | None = None, *, write: bool = False) -> Iterator[Connection]:
+    def connect(
+        self, file: Path | None = None, *, write: bool = False, group_rows: int = ROW_GROUP_ROWS
+    ) -> Iterator[Connection]:
         """A connection to one file, or to none. Leaving it rolls back whatever was not committed."""
-        database = None if file is None else self._attach(file, write)
+        database = None if file is None else self._attach(file, write, group_rows)
         try:
             with self._instance.cursor() as connection:
                 _open_connections.add(connection)
@@ -71,10 +74,12 @@ class Engine:
             if database is not None:
                 self._detach(database)
 
-    def _attach(self, file: Path, write: bool) -> str:
+    def _attach(self, file: Path, write: bool, group_rows: int) -> str:
         """The file keeps its usual name, by which its own views may refer to it, and that name is returned."""
         alias = "AS memory_db" if file.name.split(".")[0].lower() == "memory" else ""
-        mode = f"ROW_GROUP_SIZE {ROW_GROUP_ROWS}" if write else "READ_ONLY"
+        # A row group is written from memory, so wide rows get short ones.
+        group_rows = min(ROW_GROUP_ROWS, max(1, group_rows // _VECTOR_ROWS) * _VECTOR_ROWS)
+        mode = f"ROW_GROUP_SIZE {group_rows}" if write else "READ_ONLY"
         deadline = time.monotonic() + self._lock_wait
         for tries in itertools.count():
             is_new = not file.exists()

@@ -10,9 +10,19 @@ CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "st
 
 RESULT_COLUMNS = {"run_id", "partition_id", "model_id", "prediction", "credal_set", "conformal_set", "reference"}
 RESULT_COLUMNS |= {"conformal_was_empty", "probabilities", "lower_probabilities", "upper_probabilities"}
-RESULT_COLUMNS |= {"_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices"}
-# A key also stands beside the columns of `vertices` and of the label join.
-_NOT_FOR_KEYS = RESULT_COLUMNS | {"vertex", "members", "_label", "_class", "_position", "_is_unusable"}
+RESULT_COLUMNS |= {"_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices", "_vertex_values"}
+# A key also stands beside the columns of `vertices`, of `rejects` and of the label join.
+_NOT_FOR_KEYS = RESULT_COLUMNS | {
+    "vertex",
+    "members",
+    "column_name",
+    "value",
+    "reason",
+    "_label",
+    "_class",
+    "_position",
+    "_is_unusable",
+}
 
 
 def check_names(key: list[str], keep: list[str]) -> None:

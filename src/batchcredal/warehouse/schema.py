@@ -48,7 +48,8 @@ class ResultsSchema:
             if name not in stored.carried:
                 execute(f"ALTER TABLE _scored ADD COLUMN {quoted(name)} {kind}")
             elif kind != stored.carried[name]:
-                execute(f"ALTER TABLE _scored ALTER COLUMN {quoted(name)} TYPE {kind}")
+                for table in ["_scored", "_rejects"] if name in wanted.key else ["_scored"]:
+                    execute(f"ALTER TABLE {table} ALTER COLUMN {quoted(name)} TYPE {kind}")
         execute(script(_VIEWS, key_columns=scored_columns(wanted.key), carried_columns=scored_columns(wanted.carried)))
 
     def _check_nothing_is_rounded(self, table: str, own: Layout, wanted: Layout) -> None:

@@ -12,7 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from batchcredal.errors import TryLaterError, UsageError
-from batchcredal.warehouse.engine import Connection, Engine, first_line, one_value
+from batchcredal.warehouse.engine import ROW_GROUP_ROWS, Connection, Engine, first_line, one_value
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.schema import ResultsSchema
 from batchcredal.warehouse.sql_text import quoted
@@ -44,10 +44,11 @@ class Publication:
     layout: Layout
     stage: Stage
     classes: pa.Table
-    distributions: pa.Table
+    distributions: pa.Table | None
     thresholds: pa.Table | None
     tuning: pa.Table | None
     coverage: pa.Table
+    chunk_rows: int  # as many of its rows as fit in memory at once
 
 
 class Store:
@@ -89,7 +90,7 @@ class Store:
     def publish(self, run: Publication) -> int:
         """All of the run, or nothing. Returns its `run_id`."""
         attempt = run.attempt
-        with self._transaction() as (connection, schema):
+        with self._transaction(run.chunk_rows) as (connection, schema):
             run.stage.attach(connection)
             schema.prepare(run.layout)
             run_id = _next_run_id(connection)
@@ -97,7 +98,11 @@ class Store:
             if inserted != attempt.rows_scored:
                 raise TryLaterError(f"Staged files vanished from {run.stage.folder} during the run. Run again.")
             _insert_once(connection, "classes", run.classes, model_id=attempt.model_id)
-            _insert_once(connection, "_distributions", run.distributions, model_id=attempt.model_id)
+            if attempt.rows_rejected:
+                run.stage.attach(connection, rejects=True)
+                connection.execute("INSERT INTO _rejects BY NAME SELECT ? AS run_id, * FROM _rejected", [run_id])
+            if run.distributions is not None:
+                _insert_once(connection, "_distributions", run.distributions, model_id=attempt.model_id)
             if attempt.calibration_id is not None:
                 _insert_once(connection, "calibration_history", run.thresholds, calibration_id=attempt.calibration_id)
                 _insert_once(connection, "tuning_history", run.tuning, calibration_id=attempt.calibration_id)
@@ -112,13 +117,15 @@ class Store:
                 _record(connection, _next_run_id(connection), attempt)
 
     @contextmanager
-    def _open(self, *, write: bool = False) -> Iterator[tuple[Connection, ResultsSchema]]:
-        with self._engine.connect(self.file, write=write) as connection:
+    def _open(
+        self, *, write: bool = False, group_rows: int = ROW_GROUP_ROWS
+    ) -> Iterator[tuple[Connection, ResultsSchema]]:
+        with self._engine.connect(self.file, write=write, group_rows=group_rows) as connection:
             yield connection, ResultsSchema(connection, self._schema, self._job, self.name)
 
     @contextmanager
-    def _transaction(self) -> Iterator[tuple[Connection, ResultsSchema]]:
-        with self._open(write=True) as (connection, schema):
+    def _transaction(self, chunk_rows: int = ROW_GROUP_ROWS) -> Iterator[tuple[Connection, ResultsSchema]]:
+        with self._open(write=True, group_rows=chunk_rows) as (connection, schema):
             try:
                 connection.begin()
                 yield connection, schema

@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import CalibrationRows
+from batchcredal.model.directory import ONE_MEMBER
 from batchcredal.model.manifest import checksum
 from batchcredal.scorer.calibration import Calibration, Calibrator
 from batchcredal.scorer.scoring import ChunkScorer
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 def job_scorer(context: JobContext, *, reuse_stored: bool) -> tuple[ChunkScorer, str | None]:
     """The scorer, and its `calibration_id`."""
     job, calibration, calibration_id = context.job, None, None
+    if context.model.member_count == 1:
+        log.warning(ONE_MEMBER)
     if job.calibration is not None:
         calibration_id = _identify(context, job.calibration)
         stored = context.store.find_calibration(calibration_id) if reuse_stored else None
@@ -29,7 +32,7 @@ def job_scorer(context: JobContext, *, reuse_stored: bool) -> tuple[ChunkScorer,
 
 
 def _identify(context: JobContext, rows: CalibrationRows) -> str:
-    job, model_id = context.job, context.model.manifest.model_id
+    job, model_id = context.job, context.model.model_id
     with open_calibration_rows(context, rows) as table:
         columns = [*context.find_features(table).values(), *table.find([rows.label], "[calibration]").values()]
         inputs = (model_id, job.credal, job.conformal, table.content_hash(columns), version("batchcredal"))
@@ -40,16 +43,15 @@ def _calibrate(context: JobContext, rows: CalibrationRows) -> Calibration:
     job, model = context.job, context.model
     with open_calibration_rows(context, rows) as table:
         log.info("Calibrating on %s.", table.name)
-        calibrator = Calibrator(model, job.credal, job.conformal, table.name, rows.label)
+        calibrator = Calibrator(model, job.credal, job.conformal, table.name, rows.label, job.checks.max_rejected)
         with closing(labelled_chunks(context, table, rows.label)) as chunks:
             return calibrate_on(calibrator, chunks, job.runtime.threads)
 
 
 def calibrate_on(calibrator: Calibrator, chunks: Iterable[Chunk], threads: int) -> Calibration:
-    observed = map_in_order(
-        lambda chunk: calibrator.observe(chunk.features, chunk.carried[0], chunk.first_row), chunks, threads
-    )
-    return calibrator.conclude(observed)
+    observed = map_in_order(lambda chunk: calibrator.observe(chunk.features, chunk.carried[0]), chunks, threads)
+    with closing(observed):
+        return calibrator.conclude(observed)
 
 
 def labelled_chunks(context: JobContext, table: SourceTable, label: str) -> Generator[Chunk]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from batchcredal.job.loading import load_job
 from batchcredal.job.settings import Job
 from batchcredal.model.directory import Model, load_model
+from batchcredal.model.given import model_of_columns
 from batchcredal.warehouse.engine import Engine, start_engine
 from batchcredal.warehouse.sources import SourceTable
 from batchcredal.warehouse.store import Store
@@ -24,7 +25,9 @@ class JobContext:
 
     @cached_property
     def model(self) -> Model:
-        return load_model(self.folder / self.job.model)
+        if members := self.job.members:
+            return model_of_columns(members.columns, members.classes, members.per_column)
+        return load_model(self.folder / str(self.job.model))
 
     @property
     def store(self) -> Store:
@@ -33,10 +36,10 @@ class JobContext:
 
     @property
     def numeric_features(self) -> list[str]:
-        return [feature.name for feature in self.model.manifest.features]
+        return [feature.name for feature in self.model.features if feature.type == "number"]
 
     def find_features(self, table: SourceTable) -> dict[str, str]:
-        return table.find([feature.name for feature in self.model.manifest.features], "the model")
+        return table.find([feature.name for feature in self.model.features], "the model")
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 _LEAST_SHARED_ROWS = 4096
 
 
-def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result]:
     """Like `Executor.map`, but it reads only one item ahead of the threads, so memory follows the chunk."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="batchcredal")
     pending: deque[Future[Result]] = deque()

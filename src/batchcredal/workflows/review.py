@@ -40,14 +40,14 @@ def review_calibration(path: str | os.PathLike[str], *, compare: bool) -> Review
         # The same rows every time, spread over the whole table.
         row_count = scorer.calibration.tuning["labelled"][0].as_py()
         sampled = np.sort(np.random.default_rng(0).choice(row_count, min(row_count, _COMPARED_ROWS), replace=False))
-        tallies, sample_rows, sample_labels = [], [], list[Indices]()
+        tallies, sample_rows, sample_labels = list[pl.DataFrame](), [], list[Indices]()
         with (
             open_calibration_rows(context, job.calibration) as table,
             closing(labelled_chunks(context, table, job.calibration.label)) as chunks,
         ):
             for chunk in chunks:
                 labels = classes.positions(chunk.carried[0], table.name)
-                tallies.append(tally_answers(scorer, chunk.features, labels, table.name))
+                tallies += tally_answers(scorer, chunk.features, labels, table.name)
                 is_sampled = np.isin(np.arange(len(labels)) + chunk.first_row, sampled)
                 sample_rows.append(chunk.features.filter(is_sampled))
                 sample_labels.append(labels[is_sampled])

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from batchcredal.errors import DataError, TryLaterError, UsageError
 from batchcredal.job.loading import load_job
+from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.scorer.results import distribution_columns
 from batchcredal.warehouse.engine import start_engine
 from batchcredal.warehouse.keys import check_key
@@ -40,6 +41,7 @@ class RunResult:
     model_id: str
     calibration_id: str | None
     rows_scored: int
+    rows_rejected: int
     discard: float
     database: Path
     schema: str
@@ -63,7 +65,7 @@ def run_job(
         attempt = Attempt(
             partition_id=partition or "",
             started_at=utc_now(),
-            model_id=context.model.manifest.model_id,
+            model_id=context.model.model_id,
             settings=job.model_dump(mode="json", by_alias=True, exclude_none=True),
             versions={package: version(package) for package in _RECORDED_VERSIONS},
         )
@@ -77,6 +79,7 @@ def run_job(
         model_id=attempt.model_id,
         calibration_id=attempt.calibration_id,
         rows_scored=attempt.rows_scored,
+        rows_rejected=attempt.rows_rejected or 0,
         discard=attempt.discard,
         database=context.store.file,
         schema=context.job.output.schema_name,
@@ -96,19 +99,21 @@ def _prepare(context: JobContext, attempt: Attempt, stage: Stage, progress: Prog
         source = BoundSource.bind(context, table)
         if stored_layout is not None:
             stored_layout.extended_to(source.layout, context.store.name)
-        rows = score_source(context, source, scorer, stage, progress)
-        attempt.rows_read = rows
+        count = score_source(context, source, scorer, stage, progress)
+        attempt.rows_read, attempt.rows_rejected = count.read, count.rejected
     if job.source.key:
         with context.engine.connect() as connection:
-            check_key(connection, stage.rows(connection), job.source.key, table.name)
+            check_key(connection, stage.keys(connection, job.source.key), job.source.key, table.name)
     coverage = measure_coverage(context, stage, source.layout.key, scorer.method.credits, with_labels)
-    attempt.status, attempt.rows_scored, attempt.rows_rejected = "finished", rows, 0
+    attempt.status, attempt.rows_scored = "finished", count.read - count.rejected
+    leaves = model.ensemble.distributions
     return Publication(
+        chunk_rows=default_chunk_rows(model),
         attempt=attempt,
         layout=source.layout,
         stage=stage,
         classes=pa.table({"position": np.arange(1, len(model.classes) + 1), "class": model.classes.array}),
-        distributions=distribution_columns(model.graph.distributions.ticks),
+        distributions=leaves and distribution_columns(leaves.ticks),
         thresholds=scorer.calibration and scorer.calibration.thresholds,
         tuning=scorer.calibration and scorer.calibration.tuning,
         coverage=coverage,

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from batchcredal.errors import DataError
+from batchcredal.scorer.inference import infer
+from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.results import stored_columns
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.warehouse.layout import CLASS_TYPES, ROW_NUMBER, Layout
@@ -37,39 +39,50 @@ class BoundSource:
             table.files.check_stay_exact(key.values())
         # A column of nothing but NULLs has no type yet, and is NULL in the store without being written.
         kept = {name: column for name, column in kept.items() if table.types[column].id != "null"}
-        class_type = CLASS_TYPES[context.model.manifest.class_type]
+        class_type = CLASS_TYPES[context.model.classes.type]
         layout = Layout(table.stored_types(key) or {ROW_NUMBER: "BIGINT"}, table.stored_types(kept), class_type)
         return cls(table, context.find_features(table), key, kept, layout)
 
 
 def score_source(
     context: JobContext, source: BoundSource, scorer: ChunkScorer, stage: Stage, progress: Progress | None
-) -> int:
-    """Returns how many rows were scored."""
+) -> RejectCount:
     job, table = context.job, source.table
-    classes, reference_is_mean = scorer.model.classes.array, job.credal.distance == "sqeuclidean"
 
-    def score_chunk(chunk: Chunk) -> int:
+    def score_chunk(chunk: Chunk) -> tuple[int, pa.Table]:
         carried = _carried_columns(chunk, job.source.key, table.name)
-        blocks = scorer.decide(chunk.features, table.name, chunk.first_row)
-        results = pa.concat_tables(
-            stored_columns(block, classes, job.output.vertices, reference_is_mean) for block in blocks
-        )
-        stage.write(chunk.first_row, pa.table(carried | dict(zip(results.column_names, results.columns, strict=True))))
-        return int(results.num_rows)
+        inference = infer(scorer.model, chunk.features, table.name)
+        rejects = inference.rejects
+        if rejects.num_rows:
+            keys = carried.select(list(source.layout.key)).take(rejects["row"])
+            stage.write(chunk.first_row, _beside(keys, rejects.drop_columns("row")), rejects=True)
+            carried = carried.take(inference.accepted)
+        if carried.num_rows:
+            blocks = (stored_columns(block, scorer, job.output.vertices) for block in scorer.decide(inference))
+            stage.write(chunk.first_row, _beside(carried, pa.concat_tables(blocks)))
+        return chunk.features.num_rows, rejects
 
-    scored, size = 0, chunk_rows(scorer.model, job.runtime, table.row_count)
-    with closing(table.chunks(source.features, source.key | source.kept, size, context.numeric_features)) as chunks:
-        for rows in map_in_order(score_chunk, chunks, job.runtime.threads):
-            scored += rows
+    count = RejectCount(job.checks.max_rejected, table.name, table.row_count)
+    size = chunk_rows(scorer.model, job.runtime, table.row_count)
+    with (
+        closing(table.chunks(source.features, source.key | source.kept, size, context.numeric_features)) as chunks,
+        closing(map_in_order(score_chunk, chunks, job.runtime.threads)) as scored,
+    ):
+        for rows, rejects in scored:
+            count.add(rows, rejects)
             if progress is not None:
-                progress(scored, table.row_count)
-    if not scored:
+                progress(count.read, table.row_count)
+    if not count.read:
         raise DataError(f"{table.name} has no rows, so earlier results were left as they are. Check what writes it.")
-    return scored
+    count.finish()
+    return count
 
 
-def _carried_columns(chunk: Chunk, key: list[str], where: str) -> dict[str, pa.Array]:
+def _beside(left: pa.Table, right: pa.Table) -> pa.Table:
+    return pa.table([*left.columns, *right.columns], names=[*left.column_names, *right.column_names])
+
+
+def _carried_columns(chunk: Chunk, key: list[str], where: str) -> pa.Table:
     columns = dict(zip(chunk.carried.schema.names, chunk.carried.columns, strict=True))
     for name in key:
         if columns[name].null_count:
@@ -77,4 +90,4 @@ def _carried_columns(chunk: Chunk, key: list[str], where: str) -> dict[str, pa.A
             raise DataError(f'The key "{name}" is NULL in row {row:,} of {where}. Give every row a key.')
     if not key:
         columns[ROW_NUMBER] = pa.array(np.arange(chunk.features.num_rows) + chunk.first_row + 1)
-    return columns
+    return pa.table(columns)

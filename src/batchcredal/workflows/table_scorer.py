@@ -5,16 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from batchcredal.columns import as_arrow, find_columns
 from batchcredal.errors import UsageError, did_you_mean, listed
-from batchcredal.job.loading import validated
-from batchcredal.job.settings import Conformal, Credal, Runtime
+from batchcredal.job.loading import SectionT, validated
+from batchcredal.job.settings import Checks, Conformal, Credal, Runtime
 from batchcredal.model.directory import Model, load_model
-from batchcredal.model.features import feature_columns
+from batchcredal.model.features import REJECT_SCHEMA
 from batchcredal.model.manifest import ClassValue
-from batchcredal.scorer.calibration import Calibration, Calibrator
+from batchcredal.scorer.calibration import Calibrator
+from batchcredal.scorer.inference import infer
+from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.results import VERTEX_SCHEMA, prediction_columns, prediction_schema, vertex_columns
 from batchcredal.scorer.scoring import ChunkScorer, Decisions
 from batchcredal.warehouse.sources import Chunk
@@ -28,33 +32,35 @@ _TABLE = "the table"
 class Scorer:
     """Scores Arrow, polars or pandas tables. Make one with `from_job` or `from_model`."""
 
-    def __init__(self, scorer: ChunkScorer, runtime: Runtime) -> None:
-        self._scorer, self._runtime = scorer, runtime
+    def __init__(self, scorer: ChunkScorer, runtime: Runtime, checks: Checks) -> None:
+        self._scorer, self._runtime, self._checks = scorer, runtime, checks
 
     @classmethod
     def from_job(cls, path: str | os.PathLike[str]) -> "Scorer":
         """With a job's model, settings and calibration rows. Its source and output are not opened."""
         with open_job(path) as context:
-            return cls(job_scorer(context, reuse_stored=False)[0], context.job.runtime)
+            return cls(job_scorer(context, reuse_stored=False)[0], context.job.runtime, context.job.checks)
 
     @classmethod
     def from_model(
         cls, directory: str | os.PathLike[str], calibration: Any = None, label: str | None = None, **settings: Any
     ) -> "Scorer":
-        """`calibration` is a table with the column `label`. `settings` are those of [credal] and [conformal]."""
-        known = [*Credal.model_fields, *Conformal.model_fields]
+        """`calibration` is a table with the column `label`. `settings` are of [credal], [conformal] and [checks]."""
+        known = [*Credal.model_fields, *Conformal.model_fields, *Checks.model_fields]
         for name in settings:
             if name not in known:
                 raise UsageError(f'"{name}" is not a setting.{did_you_mean(name, known) or f" Use {listed(known)}."}')
-        credal = validated(Credal, {k: v for k, v in settings.items() if k in Credal.model_fields}, "the settings")
-        conformal = validated(
-            Conformal, {k: v for k, v in settings.items() if k in Conformal.model_fields}, "the settings"
-        )
+        credal, conformal, checks = _own(Credal, settings), _own(Conformal, settings), _own(Checks, settings)
         if (calibration is None) != (label is None):
             raise UsageError("Give both calibration, a table, and label, the name of its column of true classes.")
-        model, runtime = load_model(Path(directory)), Runtime.model_validate({})
-        fitted = None if label is None else _calibrate(model, credal, conformal, runtime, calibration, label)
-        return cls(ChunkScorer(model, credal, conformal, fitted), runtime)
+        model, runtime, fitted = load_model(Path(directory)), Runtime.model_validate({}), None
+        if label is not None:
+            where, rows = "the calibration table", _needed_columns(calibration, model, [label])
+            chunks = _chunks(rows, find_columns([label], rows.column_names, where, "calibration"), model, runtime)
+            calibrator = Calibrator(model, credal, conformal, where, label, checks.max_rejected)
+            fitted = calibrate_on(calibrator, chunks, runtime.threads)
+            fitted.warn_of_shortfalls(credal, conformal)
+        return cls(ChunkScorer(model, credal, conformal, fitted), runtime, checks)
 
     @property
     def classes(self) -> list[ClassValue]:
@@ -67,36 +73,68 @@ class Scorer:
         return self._scorer.discard
 
     def score(self, table: Any, keep: Sequence[str] = ()) -> pa.Table:
-        """One row for each of the table's, in order: the `keep` columns, then those of `predictions`."""
+        """One row for each of the table's, in order: the `keep` columns, then those of `predictions`.
+
+        They are null for a rejected row, where `max_rejected` allows any.
+        """
         keep = [keep] if isinstance(keep, str) else keep
         rows, classes = _needed_columns(table, self._scorer.model, keep), self._scorer.model.classes.array
         schema, kept = prediction_schema(classes), find_columns(keep, rows.column_names, _TABLE, "keep")
         if taken := [name for name in kept if name in schema.names]:
             raise UsageError(f"The results have a column {listed(taken)} of their own. Rename yours to keep it.")
-        results = self._map(rows, schema, lambda decisions, _: prediction_columns(decisions, classes))
+        results, rejects = self._map(rows, schema, lambda decisions, _: prediction_columns(decisions, classes))
+        if rejects.num_rows:
+            is_rejected = np.isin(np.arange(1, rows.num_rows + 1), rejects["row_number"])
+            results = results.take(pa.array(np.cumsum(~is_rejected) - 1, mask=is_rejected))
         return pa.table([*rows.select(kept).columns, *results.columns], names=[*kept, *schema.names])
 
     def vertices(self, table: Any) -> pa.Table:
         """One row for each vertex of each of the table's rows, which `row_number` counts from 1."""
-        rows, include_reference = _needed_columns(table, self._scorer.model), self._scorer.credal.include_reference
-        return self._map(rows, VERTEX_SCHEMA, lambda block, first: vertex_columns(block, first, include_reference))
+        rows = _needed_columns(table, self._scorer.model)
+        return self._map(rows, VERTEX_SCHEMA, lambda block, first: vertex_columns(block, first, self._scorer))[0]
 
-    def _map(self, table: pa.Table, schema: pa.Schema, columns: Callable[[Decisions, int], pa.Table]) -> pa.Table:
-        def score_chunk(chunk: Chunk) -> pa.Table:
-            first_row, parts = chunk.first_row, []
-            for decisions in self._scorer.decide(chunk.features, _TABLE, first_row):
-                parts.append(columns(decisions, first_row))
-                first_row += len(decisions.probabilities)
-            return pa.concat_tables(parts)
-
+    def rejects(self, table: Any) -> pa.Table:
+        """The rows that cannot be scored, however many, with the columns of `rejects`."""
         model = self._scorer.model
-        feature_columns(model.manifest.features, table.schema, _TABLE)
-        parts = map_in_order(score_chunk, _chunks(table, [], model, self._runtime), self._runtime.threads)
-        return pa.concat_tables([schema.empty_table(), *parts])
+        chunks = _chunks(_needed_columns(table, model), [], model, self._runtime)
+        return _numbered([(chunk.first_row, infer(model, chunk.features, _TABLE).rejects) for chunk in chunks])
+
+    def _map(
+        self, table: pa.Table, schema: pa.Schema, columns: Callable[[Decisions, int], pa.Table]
+    ) -> tuple[pa.Table, pa.Table]:
+        """The results of the accepted rows, and the rejects."""
+        model, count = self._scorer.model, RejectCount(self._checks.max_rejected, _TABLE, table.num_rows)
+
+        def score_chunk(chunk: Chunk) -> tuple[int, pa.Table, list[pa.Table]]:
+            inference = infer(model, chunk.features, _TABLE)
+            blocks = [columns(decisions, chunk.first_row) for decisions in self._scorer.decide(inference)]
+            return chunk.features.num_rows, inference.rejects, blocks
+
+        model.binder.columns(table.schema, _TABLE)
+        parts, rejects = [schema.empty_table()], []
+        for rows, own_rejects, blocks in map_in_order(
+            score_chunk, _chunks(table, [], model, self._runtime), self._runtime.threads
+        ):
+            rejects.append((count.read, own_rejects))
+            count.add(rows, own_rejects)
+            parts += blocks
+        return pa.concat_tables(parts), _numbered(rejects)
+
+
+def _own(section: type[SectionT], settings: dict[str, Any]) -> SectionT:
+    return validated(
+        section, {name: settings[name] for name in section.model_fields if name in settings}, "the settings"
+    )
+
+
+def _numbered(rejects: Sequence[tuple[int, pa.Table]]) -> pa.Table:
+    """From each chunk's first row and rejects."""
+    parts = [part.set_column(0, "row", pc.add(part["row"], first_row + 1)) for first_row, part in rejects]
+    return pa.concat_tables([REJECT_SCHEMA.empty_table(), *parts]).sort_by("row").rename_columns({"row": "row_number"})
 
 
 def _needed_columns(table: Any, model: Model, others: Sequence[str] = ()) -> pa.Table:
-    return as_arrow(table, [*(feature.name for feature in model.manifest.features), *others])
+    return as_arrow(table, [*(feature.name for feature in model.features), *others])
 
 
 def _chunks(table: pa.Table, carried: list[str], model: Model, runtime: Runtime) -> Iterator[Chunk]:
@@ -104,13 +142,3 @@ def _chunks(table: pa.Table, carried: list[str], model: Model, runtime: Runtime)
     for start in range(0, table.num_rows, size):
         rows = table.slice(start, size)
         yield Chunk(start, rows, rows.select(carried))
-
-
-def _calibrate(
-    model: Model, credal: Credal, conformal: Conformal, runtime: Runtime, table: Any, label: str
-) -> Calibration:
-    where, rows = "the calibration table", _needed_columns(table, model, [label])
-    chunks = _chunks(rows, find_columns([label], rows.column_names, where, "calibration"), model, runtime)
-    calibration = calibrate_on(Calibrator(model, credal, conformal, where, label), chunks, runtime.threads)
-    calibration.warn_of_shortfalls(credal, conformal)
-    return calibration

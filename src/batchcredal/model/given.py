@@ -1,0 +1,29 @@
+"""A stand-in for a model, where the members' probabilities are already in the table."""
+
+from collections.abc import Sequence
+
+from batchcredal.errors import UsageError
+from batchcredal.model.classes import Classes
+from batchcredal.model.directory import Model
+from batchcredal.model.ensemble import GivenProbabilities
+from batchcredal.model.manifest import ClassValue, Feature, check_size, checksum
+
+
+def model_of_columns(columns: Sequence[str | Sequence[str]], values: Sequence[ClassValue], per_column: int) -> Model:
+    """Each entry is a list column that holds `per_column` members, or one member's column for each class."""
+    classes, features = Classes(values), []
+    for entry in columns:
+        if isinstance(entry, str):
+            features.append(Feature(name=entry, type="array", nullable=False, size=per_column * len(classes)))
+        elif len(entry) == len(classes):
+            features += [Feature(name=name, type="number", nullable=False) for name in entry]
+        else:
+            raise UsageError(
+                f"A member under [members] has {len(entry)} columns. Give one for each of {len(classes)} classes."
+            )
+    if len({feature.name.casefold() for feature in features}) < len(features):
+        raise UsageError("[members] names a column more than once. Name each once.")
+    member_count = sum(feature.size for feature in features) // len(classes)
+    check_size(member_count, len(classes))
+    model_id = checksum(repr((features, values)).encode())[:16]
+    return Model(model_id, features, classes, member_count, GivenProbabilities(len(classes)))

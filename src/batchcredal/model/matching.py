@@ -1,0 +1,55 @@
+"""Matching users' values to known ones: labels to classes, and values to categories."""
+
+from collections import Counter
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchcredal.decide.grid import Indices
+from batchcredal.model.manifest import ClassValue
+
+
+class Matcher:
+    def __init__(self, values: Sequence[ClassValue]) -> None:
+        self.values = list(values)
+        self._exact: dict[object, int] = {value: position for position, value in enumerate(values)}
+        numbers = [_as_number(value) for value in values]
+        uses = Counter(numbers)
+        self._by_number = {n: position for position, n in enumerate(numbers) if n is not None and uses[n] == 1}
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def position(self, value: object) -> int | None:
+        """1, 1.0 and "1" are one value. Two texts match only when they are the same, letter case included."""
+        if isinstance(value, ClassValue) and value in self._exact:
+            return self._exact[value]
+        number = _as_number(value)
+        position = None if number is None else self._by_number.get(number)
+        are_texts = position is not None and isinstance(value, str) and isinstance(self.values[position], str)
+        return None if are_texts else position
+
+    def codes(self, column: pa.Array) -> Indices:
+        """Each value's position; for a missing value one more than the last, and for an unknown one two more."""
+        encoded = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
+        codes = [self._code(value) for value in [*encoded.dictionary.to_pylist(), None]]
+        indices = encoded.indices.cast(pa.int64()).fill_null(len(codes) - 1)
+        return np.asarray(np.array(codes)[indices.to_numpy()])
+
+    def _code(self, value: object) -> int:
+        if value is None or value != value:
+            return len(self)
+        position = self.position(value)
+        return len(self) + 1 if position is None else position
+
+
+def _as_number(value: object) -> Decimal | None:
+    text = str(value).casefold()
+    try:
+        number = Decimal({"true": "1", "false": "0"}.get(text, text))
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() else None

@@ -1,0 +1,49 @@
+"""Keeping count of the rows that cannot be scored, and refusing a table with too many."""
+
+import logging
+
+import pyarrow as pa
+
+from batchcredal.decide.grid import exact
+from batchcredal.errors import DataError
+
+log = logging.getLogger(__name__)
+
+
+def describe_first(rejects: pa.Table, rows_before: int = 0) -> str:
+    first = rejects.sort_by("row").slice(0, 1).to_pylist()[0]
+    subject = "The result" if first["column_name"] is None else f'Column "{first["column_name"]}"'
+    value = "NULL" if first["value"] is None else first["value"]
+    return f"{subject} is {value} in row {rows_before + first['row'] + 1:,} ({first['reason']})."
+
+
+class RejectCount:
+    """`row_count` is the table's length where that is known, which lets a refusal come early."""
+
+    def __init__(self, max_rejected: float, where: str, row_count: int | None = None) -> None:
+        self.read = self.rejected = 0
+        self._most, self._where, self._row_count, self._example = max_rejected, where, row_count, ""
+
+    def add(self, rows: int, rejects: pa.Table) -> None:
+        """Give the chunks in order."""
+        if rejects.num_rows and not self.rejected:
+            self._example = describe_first(rejects, self.read)
+        self.read += rows
+        self.rejected += rejects.num_rows
+        if self._row_count is not None or self._most == 0:
+            self._check(self._row_count or self.read)
+
+    def finish(self) -> None:
+        self._check(self.read)
+        if self.rejected == self.read > 0:
+            raise DataError(f"The model can score no row of {self._where}. {self._example}")
+        if self.rejected:
+            log.warning("%s rows of %s were rejected. %s", f"{self.rejected:,}", self._where, self._example)
+
+    def _check(self, row_count: int) -> None:
+        if self.rejected > exact(self._most) * row_count:
+            raise DataError(
+                f"The model cannot score {self.rejected:,} of the first {self.read:,} rows of {self._where}, and "
+                f"max_rejected is {self._most:g}. {self._example} Correct the rows, or raise max_rejected under "
+                "[checks] to set them aside."
+            )
