@@ -186,8 +186,8 @@ class EstimatorConverter:
 
 
 def _commonest(column: pa.ChunkedArray) -> Any:
-    values = [] if pa.types.is_nested(column.type) else column.slice(0, 1000).drop_null().to_pylist()
-    return statistics.mode(values or [0])
+    values = [] if pa.types.is_nested(column.type) else column.slice(0, 1000).to_pylist()
+    return statistics.mode([value for value in values if value is not None] or [0])
 
 
 def _is_one_array(sample: pa.Table) -> bool:

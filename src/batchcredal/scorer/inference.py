@@ -57,10 +57,10 @@ def default_chunk_rows(model: Model) -> int:
     """As many rows as fit a fixed budget of memory."""
     width = sum(feature.size for feature in model.features)
     if model.ensemble.distributions is None:  # the answers, their copy, and the vertices and bounds made of them
-        row_bytes = 32 * _answer_size(model) + 28 * width + 32 * model.column_count
+        row_bytes = 56 * _answer_size(model) + 28 * width + 32 * model.column_count
     else:
         row_bytes = 10 * model.member_count + 20 * width + 24 * max(0, model.column_count - width)
-    return max(1, min(_CHUNK_ROWS, _CHUNK_BYTES // (row_bytes + 8 * len(model.classes))))
+    return max(1, min(_CHUNK_ROWS, _CHUNK_BYTES // (row_bytes + 32 * len(model.classes))))
 
 
 def _answer_size(model: Model) -> int:
