@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from batchcredal.cli.options import exclude_option, json_option, table_option
+from batchcredal.cli.options import csv_options, exclude_option, json_option, table_option
 from batchcredal.cli.output import print_json
 
 
@@ -17,6 +17,7 @@ from batchcredal.cli.output import print_json
 @click.option("--sample", required=True, metavar="DATA", help="Typical rows, on which the export is verified.")
 @exclude_option
 @table_option
+@csv_options
 @click.option(
     "-o",
     "--output",
@@ -44,6 +45,7 @@ def export(
     logits: bool,
     graph_output: str | None,
     as_json: bool,
+    **csv_settings: object,
 ) -> None:
     """Make a model directory from joblib or ONNX files, and prove that both agree.
 
@@ -58,7 +60,7 @@ def export(
     from batchcredal.export.exporting import SAMPLE_ROWS, export_model, export_onnx, load_estimator
     from batchcredal.workflows.reading import location_of, read_table
 
-    rows = read_table(location_of(sample, table), exclude, most_rows=SAMPLE_ROWS)
+    rows = read_table(location_of(sample, table, csv_settings), exclude, most_rows=SAMPLE_ROWS)
     if all(are_onnx):
         known = None if classes is None else _classes(classes)
         manifest = export_onnx(

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -10,3 +11,22 @@ table_option = click.option("--table", metavar="NAME", help="The table to read, 
 exclude_option = click.option(
     "--exclude", multiple=True, metavar="COL", help="A column that is no feature. Repeatable."
 )
+
+_CSV_OPTIONS = [
+    click.option(
+        "--delimiter",
+        metavar="CHAR",
+        callback=lambda _context, _option, value: "\t" if value == r"\t" else value,  # a tab is hard to type
+        help=r"Between the fields of a CSV file: a comma, or \t for *.tsv, unless given.",
+    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="A CSV file's decimal mark: a point unless given."),
+    click.option("--encoding", metavar="NAME", help="A CSV file's encoding: utf-8 unless given."),
+    click.option("--skip-rows", type=click.IntRange(0), metavar="N", help="The lines above a CSV file's header."),
+]
+
+
+def csv_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The settings of a location's `csv` table, under the same names."""
+    for option in reversed(_CSV_OPTIONS):
+        command = option(command)
+    return command

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from batchcredal.cli.options import exclude_option, json_option, table_option
+from batchcredal.cli.options import csv_options, exclude_option, json_option, table_option
 from batchcredal.cli.output import print_json, print_records
 
 _TABLE_1 = ["accuracy", "u65", "u80", "imprecise_size", "imprecise_accuracy", "imprecise_coverage"]
@@ -19,6 +19,7 @@ _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 @click.option("--key", multiple=True, metavar="COL", help="A column that identifies a row. Repeatable.")
 @exclude_option
 @table_option
+@csv_options
 @click.option(
     "-o", "--output", "directory", metavar="DIR", type=click.Path(path_type=Path), help="The folder to write."
 )
@@ -45,6 +46,7 @@ def train(
     cross_validate: bool,
     no_shuffle: bool,
     as_json: bool,
+    **csv: object,
 ) -> None:
     """Fit a forest on a labelled table, and write a job for it.
 
@@ -59,7 +61,7 @@ def train(
     from batchcredal.export.labelled_rows import read_labelled_rows
     from batchcredal.workflows.reading import location_of
 
-    location = location_of(data, table)
+    location = location_of(data, table, csv)
     if directory is not None:
         training.check_destination(directory, location, key, force)
     rows = read_labelled_rows(location, label, key, exclude)

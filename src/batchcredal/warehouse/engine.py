@@ -35,6 +35,7 @@ class Engine:
     """One DuckDB instance, to which files are attached only while they are in use."""
 
     def __init__(self, runtime: Runtime, spill: str) -> None:
+        self.scratch = Path(spill)  # removed with the engine
         self._lock_wait = runtime.lock_wait
         self._instance = duckdb.connect(
             config={

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -19,18 +19,22 @@ _HIVE_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
 class ParquetFiles:
-    """`path` is as the job gives it. `folder` is the job's: the names of folders above it give no columns."""
+    """`files` has each of the user's files with the Parquet file that holds its rows: itself, or a copy of it.
 
-    def __init__(self, files: Sequence[Path], path: str, folder: Path) -> None:
+    `path` is as the job gives it. `folder` is the job's: the names of folders above it give no columns.
+    """
+
+    def __init__(self, files: Mapping[Path, Path], path: str, folder: Path) -> None:
+        self._parquet_files = list(files.values())
         self._schemas: dict[Path, pa.Schema] = {}
         self.row_count, fingerprint = 0, hashlib.sha256()
-        for file in files:
+        for file, parquet_file in files.items():
             try:
-                footer, status = pq.read_metadata(file), file.stat()
+                footer, status = pq.read_metadata(parquet_file), file.stat()
             except (OSError, pa.ArrowException) as error:
                 raise DataError(
                     f"{file} is not a whole Parquet file: {str(error).rstrip('.')}. "
-                    "Convert it to Parquet, write it again, or leave it out with a glob such as *.parquet."
+                    "Write it again, leave it out with a glob such as *.parquet, or name it *.csv if it is CSV."
                 ) from error
             self._schemas[file] = footer.schema.to_arrow_schema()
             self.row_count += footer.num_rows
@@ -56,7 +60,7 @@ class ParquetFiles:
             f", ${number}[file_index::BIGINT + 1] AS {quoted(name)}" for number, name in enumerate(names, 3)
         )
         query = f"SELECT *{columns} FROM read_parquet($1, hive_partitioning = false, union_by_name = $2)"
-        files = literal_paths(self._schemas)
+        files = literal_paths(self._parquet_files)
         return connection.sql(query, params=[files, len(files) > 1, *map(self._folder_column, names)])
 
     def check_all_have(self, names: Collection[str]) -> None:

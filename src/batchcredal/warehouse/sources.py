@@ -1,9 +1,9 @@
-"""Reading users' tables, from Parquet or DuckDB, in Arrow chunks."""
+"""Reading users' tables, from Parquet, CSV or DuckDB, in Arrow chunks."""
 
 from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,8 +13,12 @@ from duckdb.sqltypes import DuckDBPyType
 
 from batchcredal.columns import find_columns
 from batchcredal.errors import DataError, TryLaterError, UsageError, did_you_mean, listed
-from batchcredal.job.settings import Location
+from batchcredal.job.settings import Csv, Labels, Location, Source
 from batchcredal.warehouse.column_types import stored_type, travels_as_text
+from batchcredal.warehouse.csv_copy import parquet_copy
+from batchcredal.warehouse.csv_faults import layout_advice
+from batchcredal.warehouse.csv_file import CsvFile, has_csv_name
+from batchcredal.warehouse.csv_values import CsvValues
 from batchcredal.warehouse.engine import Connection, Engine, Relation, first_line
 from batchcredal.warehouse.files import PARTITION_MARK, list_files, with_partition
 from batchcredal.warehouse.parquet import ParquetFiles
@@ -41,6 +45,7 @@ class SourceTable:
     relation: Relation
     is_one_partition: bool  # the location itself picks the partition
     files: ParquetFiles | None = None
+    csv: CsvValues | None = None
 
     @property
     def row_count(self) -> int | None:
@@ -52,7 +57,12 @@ class SourceTable:
 
     def find(self, wanted: Sequence[str], needed_by: str) -> dict[str, str]:
         """Each wanted column, with the table's spelling of it."""
-        found = find_columns(wanted, self.relation.columns, self.name, needed_by)
+        try:
+            found = find_columns(wanted, self.relation.columns, self.name, needed_by)
+        except DataError as error:
+            if self.csv and (advice := layout_advice(self.csv.files[0])):
+                raise DataError(f"{error}{advice}") from error
+            raise
         self._check_have_no_twins(found)
         if self.files:
             self.files.check_all_have(found)
@@ -74,7 +84,7 @@ class SourceTable:
     ) -> Generator[Chunk]:
         """Both mappings are as `find` gives them. `numeric` names the features that the model takes as numbers."""
         first_row = 0
-        with self.reading(), self._select(features, carried).to_arrow_reader(rows) as reader:
+        with self.reading(), self._select(features, carried, numeric).to_arrow_reader(rows) as reader:
             for batch in reader:
                 arrays = batch.columns
                 yield Chunk(
@@ -90,12 +100,14 @@ class SourceTable:
         """Of these columns' values, whatever the order of the rows."""
         with self.reading():
             totals = self.relation.aggregate(f"count(*), sum(hash({', '.join(map(quoted, columns))}))").fetchall()
-        return repr(totals)
+        return repr((totals, self.csv.decimal) if self.csv else totals)  # the mark decides what the text means
 
     def read(self, columns: Sequence[str], most_rows: int | None) -> pa.Table:
         """Into memory."""
         with self.reading():
-            relation = self.relation.project(", ".join(map(quoted, columns)))
+            values = map(self.csv.typed if self.csv else quoted, columns)
+            named = (f"{value} AS {quoted(column)}" for value, column in zip(values, columns, strict=True))
+            relation = self.relation.project(", ".join(named))
             return (relation if most_rows is None else relation.limit(most_rows)).to_arrow_table()
 
     @contextmanager
@@ -116,8 +128,13 @@ class SourceTable:
                     twins = listed(other for other in names if other.casefold() == name)
                     raise DataError(f"{self.name} has the columns {twins}, which SQL cannot tell apart. Rename one.")
 
-    def _select(self, features: Mapping[str, str], carried: Mapping[str, str]) -> Relation:
-        values = [*map(quoted, features.values()), *map(self.exportable, carried.values())]
+    def _select(self, features: Mapping[str, str], carried: Mapping[str, str], numeric: Collection[str]) -> Relation:
+        if self.csv:
+            self.csv.check_decimal_mark([column for name, column in features.items() if name in numeric])
+            values = [self.csv.feature(column, name in numeric) for name, column in features.items()]
+        else:
+            values = list(map(quoted, features.values()))
+        values += map(self.exportable, carried.values())
         # Numbered, because a feature may be carried too.
         return self.relation.project(", ".join(f'{value} AS "#{number}"' for number, value in enumerate(values)))
 
@@ -129,15 +146,20 @@ def open_table(location: Location, folder: Path, engine: Engine, partition: str 
         paths = list_files(location.path, folder, partition)
         if not paths:
             raise InputMissingError(folder / name)
-        files = ParquetFiles(paths, location.path, folder)
+        csv_files = _csv_files(paths, location.csv, name)
+        copies = {file.path: parquet_copy(file, engine.scratch) for file in csv_files}
+        files = ParquetFiles({path: copies.get(path, path) for path in paths}, location.path, folder)
         with engine.connect() as connection:
             try:
                 relation = files.relation(connection)
             except duckdb.Error as error:
                 raise DataError(f"Cannot read {name}: {first_line(error)}") from error
-            yield SourceTable(name, connection, relation, PARTITION_MARK in location.path, files)
+            table = SourceTable(name, connection, relation, PARTITION_MARK in location.path, files)
+            yield _as_csv(table, csv_files, location) if csv_files else table
         return
 
+    if location.csv is not None:
+        raise UsageError(f"{location.database} is a DuckDB file, which takes no CSV settings. Remove them.")
     database = with_partition(str(location.database), partition)
     if not (folder / database).exists():
         raise InputMissingError(folder / database)
@@ -155,6 +177,28 @@ def open_table(location: Location, folder: Path, engine: Engine, partition: str 
         except duckdb.Error as error:
             raise UsageError(f"Cannot run {name}: {error}") from error
         yield SourceTable(name, connection, relation, is_one_partition)
+
+
+def _csv_files(paths: Sequence[Path], settings: Csv | None, name: str) -> list[CsvFile]:
+    """All of the files, or none."""
+    if settings is None:
+        others = [path for path in paths if not has_csv_name(path)]
+        if len(others) == len(paths):
+            return []
+        if others:
+            raise DataError(f"{name} holds CSV files, and also {others[0]}. Pick one kind with a glob such as *.csv.")
+    return [CsvFile.of(path, settings or Csv()) for path in paths]
+
+
+def _as_csv(table: SourceTable, files: Sequence[CsvFile], location: Location) -> SourceTable:
+    values, relation = CsvValues(files, (location.csv or Csv()).decimal, table.relation), table.relation
+    with table.reading():
+        if isinstance(location, Source):
+            relation = values.with_integers(location.key, location.keep)
+        elif isinstance(location, Labels):  # any column but the label may be the source's key
+            others = [column for column in relation.columns if column.casefold() != location.label.casefold()]
+            relation = values.with_integers(others, [])
+    return replace(table, relation=relation, csv=values)
 
 
 def single_select(connection: Connection, query: str) -> tuple[str, set[str]]:

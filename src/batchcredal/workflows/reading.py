@@ -1,24 +1,34 @@
 """Reading a table that is named on the command line."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from batchcredal.columns import is_pandas_index
 from batchcredal.errors import UsageError
-from batchcredal.job.settings import Location, Runtime
+from batchcredal.job.loading import validated
+from batchcredal.job.settings import Csv, Location, Runtime
+from batchcredal.warehouse.csv_file import has_tsv_name
 from batchcredal.warehouse.engine import start_engine
+from batchcredal.warehouse.files import list_files
 from batchcredal.warehouse.keys import check_key
 from batchcredal.warehouse.sources import InputMissingError, open_table
 
 
-def location_of(data: str, table: str | None) -> Location:
+def location_of(data: str, table: str | None, csv_options: Mapping[str, object]) -> Location:
+    """`csv_options` has the settings of `Csv`, with None for those that were not given."""
+    given = {name: value for name, value in csv_options.items() if value is not None}
+    csv = validated(Csv, given, "the CSV options") if given else None
     if table:
-        return Location(database=data, table=table)
+        return Location(database=data, table=table, csv=csv)
     if not data or data.endswith((".duckdb", ".db", ".ddb")):
-        raise UsageError(f'Give a Parquet path, or a DuckDB file and its --table, in place of "{data}".')
-    return Location(path=data)
+        raise UsageError(f'Give a Parquet or CSV path, or a DuckDB file and its --table, in place of "{data}".')
+    location = Location(path=data, csv=csv)
+    if csv and "delimiter" not in given and all(map(has_tsv_name, list_files(str(location.path), Path(), None))):
+        # A starter job spells out every setting, and would otherwise say that these files have commas.
+        return Location(path=data, csv=csv.model_copy(update={"delimiter": "\t"}))
+    return location
 
 
 def read_table(

@@ -1,0 +1,128 @@
+"""Copying a CSV file to Parquet as text, a block at a time."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
+
+from batchcredal.errors import DataError
+from batchcredal.warehouse.csv_faults import advising, check_header, check_no_footer, check_rows, unnamed_places
+from batchcredal.warehouse.csv_file import CsvFile
+from batchcredal.warehouse.engine import first_line
+
+log = logging.getLogger(__name__)
+
+_ROW_GROUP_BYTES = 2**24
+
+
+@dataclass
+class _EmptyRows:
+    delimiter: str
+    count: int = 0
+
+    def judge(self, row: arrow_csv.InvalidRow) -> str:
+        """What Arrow is to do with a row of the wrong length."""
+        if row.text.replace(self.delimiter, "").strip():
+            return "error"
+        self.count += 1
+        return "skip"
+
+
+def parquet_copy(file: CsvFile, scratch: Path) -> Path:
+    """Made once, though a run opens its labels and its calibration rows twice."""
+    version = _version(file)
+    copy = scratch / f"{version}.parquet"
+    if not copy.exists():
+        unfinished = copy.with_suffix(".part")
+        with advising(file):
+            check_header(file)
+            _write(file, unfinished)
+        if _version(file) != version:
+            raise DataError(f"{file.path} changed while it was read. Run again once it is written.")
+        unfinished.rename(copy)
+    return copy
+
+
+def _version(file: CsvFile) -> str:
+    status = file.path.stat()
+    return hashlib.sha256(repr((file, status.st_size, status.st_mtime_ns)).encode()).hexdigest()
+
+
+def _write(file: CsvFile, copy: Path) -> None:
+    named = [place for place, name in enumerate(file.header.fields) if name]
+    schema = pa.schema([(file.header.fields[place], pa.string()) for place in named])
+    with pq.ParquetWriter(copy, schema, write_statistics=False) as writer:
+        group: list[pa.RecordBatch] = []
+        for block in _checked_blocks(file):
+            group.append(pa.record_batch(block.select(named).columns, schema=schema))
+            if sum(part.nbytes for part in group) >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group = []
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+
+
+def _checked_blocks(file: CsvFile) -> Iterator[pa.RecordBatch]:
+    """Without the rows that hold nothing."""
+    empty_rows, rows_are_checked = _EmptyRows(file.delimiter), False
+    last_rows: list[list[str | None]] = []
+    for block in _blocks(file, empty_rows):
+        is_filled = reduce(pc.or_, map(_is_filled, block.columns))
+        empty_rows.count += is_filled.false_count
+        rows = block.filter(is_filled)
+        if not rows_are_checked and _may_hide_a_fault(rows, file.header.fields):
+            check_rows(file)
+            rows_are_checked = True
+        last_rows = [*last_rows, *(list(row.values()) for row in rows[-2:].to_pylist())][-2:]
+        yield rows
+    check_no_footer(file, last_rows)
+    if empty_rows.count:
+        log.info("Lines of %s that hold no value, and are not rows: %s.", file.path, f"{empty_rows.count:,}")
+
+
+def _blocks(file: CsvFile, empty_rows: _EmptyRows) -> Iterator[pa.RecordBatch]:
+    if not list(islice(file.rows(), 1, 2)):  # Arrow refuses a header with nothing below it
+        return
+    places = [str(place) for place in range(len(file.header.fields))]
+    reading = arrow_csv.ReadOptions(
+        column_names=places, skip_rows=file.header.last_line, encoding=file.encoding, use_threads=False
+    )
+    parsing = arrow_csv.ParseOptions(
+        delimiter=file.delimiter,
+        newlines_in_values=True,
+        ignore_empty_lines=False,
+        invalid_row_handler=empty_rows.judge,
+    )
+    converting = arrow_csv.ConvertOptions(
+        column_types=dict.fromkeys(places, pa.string()), null_values=[""], strings_can_be_null=True
+    )
+    try:
+        stream = pa.input_stream(file.path, compression="gzip" if file.is_compressed else None)
+        with arrow_csv.open_csv(stream, reading, parsing, converting) as reader:
+            yield from reader
+    except (pa.ArrowInvalid, OSError, UnicodeError) as error:
+        check_rows(file)  # Arrow counts rows, not lines, and blames an open quote on what follows it
+        raise DataError(f"Cannot read {file.path}: {first_line(error)} Repair it, and run again.") from error
+
+
+def _is_filled(column: pa.Array) -> pa.Array:
+    return pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False)
+
+
+def _may_hide_a_fault(rows: pa.RecordBatch, names: Sequence[str]) -> bool:
+    """Arrow lets an open quote take in the rows below it, which leaves a line break in a field."""
+    texts = (column.buffers()[2].to_pybytes() for column in rows.columns)
+    is_name = (pc.equal(pc.utf8_trim_whitespace(rows[place]), name) for place, name in enumerate(names) if name)
+    return (
+        any(b"\n" in text or b"\r" in text or b"\0" in text for text in texts)
+        or any(_is_filled(rows[place]).true_count for place in unnamed_places(names))
+        or all(matches.true_count for matches in is_name)
+    )
