@@ -65,6 +65,8 @@ SAVED = {
     "only delimiters": (",,\n" + CLEAN + ",,\n,\n , ,,,\n", {}),
     "spaces around names": (CLEAN.replace("id,x,town", " id , x,town\xa0"), {}),
     "spaces around numbers": (CLEAN.replace("1.5", " 1.5 ").replace("2,,", "2, ,"), {}),
+    "a space after each delimiter": (CLEAN.replace(",", ", "), {}),
+    "a space after most delimiters": ('id, x, town,"a,b"\n1, 1.5, Köln,\n2,,"Bonn",\n3, -2, ,\n', {}),
     "quoted": ('"id","x","town"\n"1","1.5","Köln"\n"2","","Bonn"\n"3","-2",""\n', {}),
     "an empty last column": (CLEAN.replace("\n", ",\n"), {}),
     "row labels": (",id,x,town\n0,1,1.5,Köln\n1,2,,Bonn\n2,3,-2,\n", {}),
@@ -104,6 +106,7 @@ REFUSED = {
     "an open quote in mid-row": (CLEAN.replace("1.5", '"1.5'), "quote in line 2"),
     "an open quote above a quoted field": (CLEAN.replace("Köln", '"Köln').replace("Bonn", '"Bonn"'), "quote in line 2"),
     "an open quote in a long file": (MANY.replace("Bad", '"Bad', 1), "quote in line 2"),
+    "a space before a quote": (CLEAN.replace(",", ", ").replace("Bonn", '"Bonn"'), "opening quote in line 3"),
     "a column without a name": ("id,x,town,\n1,2,Ulm,9\n", "no name in its header for field 4 of line 2"),
     "two files in one": (CLEAN + CLEAN, "repeats its header in line 5"),
     "one name twice": ("id,x,town,x\n1,2,Ulm,3\n", '"x", "x"'),
@@ -126,6 +129,10 @@ def test_a_row_that_starts_with_a_hash_is_a_row():
 
 def test_a_quoted_field_keeps_its_delimiters_quotes_and_line_breaks():
     assert scored(save('id,x,town\n1,1,"a, ""b""\n\nc"\n2,2,NA\n')) == [(1, "1", 'a, "b"\n\nc'), (2, "2", "NA")]
+
+
+def test_spaces_in_text_are_kept_where_the_header_has_none():
+    assert scored(save("id,x,town\n1,1, Ulm \n")) == [(1, "1", " Ulm ")]
 
 
 def test_late_values_are_not_forced_into_the_type_of_the_early_ones():

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
@@ -78,11 +78,11 @@ def _checked_blocks(file: CsvFile) -> Iterator[pa.RecordBatch]:
         is_filled = reduce(pc.or_, map(_is_filled, block.columns))
         empty_rows.count += is_filled.false_count
         rows = block.filter(is_filled)
-        if not rows_are_checked and _may_hide_a_fault(rows, file.header.fields):
+        if not rows_are_checked and _may_hide_a_fault(rows, file):
             check_rows(file)
             rows_are_checked = True
         last_rows = [*last_rows, *(list(row.values()) for row in rows[-2:].to_pylist())][-2:]
-        yield rows
+        yield _unpadded(rows) if file.is_padded else rows
     check_no_footer(file, last_rows)
     if empty_rows.count:
         log.info("Lines of %s that hold no value, and are not rows: %s.", file.path, f"{empty_rows.count:,}")
@@ -117,12 +117,19 @@ def _is_filled(column: pa.Array) -> pa.Array:
     return pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False)
 
 
-def _may_hide_a_fault(rows: pa.RecordBatch, names: Sequence[str]) -> bool:
-    """Arrow lets an open quote take in the rows below it, which leaves a line break in a field."""
+def _unpadded(rows: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [pc.if_else(_is_filled(column), pc.utf8_trim(column, " "), None) for column in rows.columns]
+    return pa.record_batch(columns, schema=rows.schema)
+
+
+def _may_hide_a_fault(rows: pa.RecordBatch, file: CsvFile) -> bool:
+    """Whether the slow check is due. Arrow lets an open quote take in the rows below it, line breaks and all."""
+    names = file.header.fields
     texts = (column.buffers()[2].to_pybytes() for column in rows.columns)
     is_name = (pc.equal(pc.utf8_trim_whitespace(rows[place]), name) for place, name in enumerate(names) if name)
     return (
         any(b"\n" in text or b"\r" in text or b"\0" in text for text in texts)
         or any(_is_filled(rows[place]).true_count for place in unnamed_places(names))
+        or (file.is_padded and any(pc.match_substring_regex(column, '^ +"').true_count for column in rows.columns))
         or all(matches.true_count for matches in is_name)
     )

@@ -35,7 +35,10 @@ def check_rows(file: CsvFile) -> None:
     names, rows = file.header.fields, islice(file.rows(), 1, None)
     unnamed = unnamed_places(names)
     for row in rows:
-        if len(row.fields) != len(names):
+        if file.is_padded and any(re.match(' +"', field) for field in row.fields):
+            fault = f"has a space before an opening quote in {_shown(file, row)}."
+            remedy = " Remove the spaces after its delimiters."
+        elif len(row.fields) != len(names):
             fault = f"has {len(row.fields)} fields in {_shown(file, row)}, but {len(names)} in its header."
             remedy = " Add the missing fields, or remove the line if it is a footer or a note."
             if len(row.fields) > len(names):

@@ -75,6 +75,12 @@ class CsvFile:
         below = f" below the {self.skip_rows:,} lines that skip_rows leaves out" if self.skip_rows else ""
         raise DataError(f"{self.path} is empty{below}. It needs a header that names its columns.")
 
+    @cached_property
+    def is_padded(self) -> bool:
+        """Whether a space follows most delimiters of the header, which makes such spaces layout and not data."""
+        names = [name for name in next(self.rows()).fields[1:] if name]
+        return 2 * sum(name.startswith(" ") for name in names) > len(names)  # writers put none before a quote
+
     def rows(self) -> Iterator[Row]:
         """Those that hold anything, from the header on. Too slow for reading a table, but exact about lines."""
         reader = csv.reader(islice(self._lines(), self.skip_rows, None), delimiter=self.delimiter, strict=True)
