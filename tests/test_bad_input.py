@@ -115,6 +115,8 @@ BAD_SETTINGS = {
     "absurd memory": ({"runtime": {"memory_limit": "99999999TB"}}, 'such as "2GB"'),
     "DuckDB's own schema": ({"output": {"schema": "pg_catalog"}}, "DuckDB's own"),
     "a file for each partition": ({"output": {"database": "{partition}.duckdb"}}, "one file holds every partition"),
+    "CSV setting astray": ({"source": {"delimiter": ";"}}, "It belongs under [source.csv]"),
+    "model and members": ({"members": {"columns": ["p"], "classes": [1]}}, 'needs either "model"'),
     "URL": ({"source": {"path": "s3://bucket/rows.parquet"}}, "is a URL"),
     "no such table": ({"source": {"path": None, "database": "scores.duckdb", "table": "run"}}, 'Did you mean "runs"?'),
     "not a SELECT": (

@@ -1,12 +1,21 @@
-"""Checks on real tables and on worked cases, which are not part of the project."""
+"""Checks on real tables, which are not part of the project."""
 
 import os
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
+import skl2onnx
+from jobs_of_models import assert_members_are, run_on
 from projects import Project, assert_matches_reference
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+import batchcredal
 
 pytestmark = pytest.mark.skipif(
     "BATCHCREDAL_DATA" not in os.environ, reason="set BATCHCREDAL_DATA to a folder of the tables in docs/benchmarks.md"
@@ -27,3 +36,53 @@ def test_stored_sets_and_vertices_equal_the_reference(tmp_path, name, training_r
     project = Project.create(tmp_path, table.with_row_index("customer_id"), features, (training_rows, 1_000), forest)
     assert_matches_reference(project, project.run().discard)
     assert_matches_reference(project, project.run(credal={"discard": 0.1}).discard)
+
+
+@pytest.mark.parametrize("name", ["adult", "penguins"])
+def test_strings_and_nulls_give_equal_results_from_parquet_duckdb_and_csv(tmp_path, name):
+    table = shuffled(name).drop("split", strict=False)
+    training, holdout, source = table[: len(table) // 2], table[len(table) // 2 :: 2], table[len(table) // 2 + 1 :: 2]
+    texts = table.drop("outcome").select(pl.selectors.string()).columns
+    encode = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), texts), remainder="passthrough"
+    )
+    pipeline = make_pipeline(encode, RandomForestClassifier(30, random_state=0))
+    pipeline.fit(training.drop("outcome").to_pandas(), training["outcome"])
+    batchcredal.export_model(pipeline, holdout, tmp_path / "model")
+    holdout.write_parquet(tmp_path / "holdout.parquet")
+    holdout.write_csv(tmp_path / "holdout.csv")
+    project = run_on(tmp_path, source, calibration={"path": "holdout.parquet", "label": "outcome"})
+    rows = pipeline[0].transform(source.drop("outcome").to_pandas())
+    assert_members_are(project, np.stack([tree.predict_proba(rows) for tree in pipeline[1].estimators_], axis=1))
+
+    project.source.write_csv(tmp_path / "customers.csv")
+    project.execute(
+        "CREATE TABLE customers AS FROM 'customers.parquet'; CREATE TABLE holdout AS FROM 'holdout.parquet'",
+        "wh.duckdb",
+    )
+    results = []
+    for place in [
+        lambda t: {"path": f"{t}.parquet"},
+        lambda t: {"path": f"{t}.csv"},
+        lambda t: {"path": None, "database": "wh.duckdb", "table": t},
+    ]:
+        project.run(source=place("customers"), calibration=place("holdout"))
+        results.append(project.predictions())
+    assert results[0].equals(results[1]) and results[0].equals(results[2])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_usps_runs_as_one_array_column_through_five_networks(tmp_path):
+    table = shuffled("usps")
+    pixels = table.drop("outcome", "split").to_numpy().astype(np.float32)
+    networks = [
+        MLPClassifier(32, max_iter=20, random_state=seed).fit(pixels[:5000], table["outcome"][:5000])
+        for seed in range(5)
+    ]
+    files = [tmp_path / f"{number}.onnx" for number in range(5)]
+    for network, file in zip(networks, files, strict=True):
+        file.write_bytes(skl2onnx.to_onnx(network, pixels[:1], target_opset=17).SerializeToString())
+    images = pl.DataFrame({"pixels": pixels[5000:], "outcome": table["outcome"][5000:]})
+    batchcredal.export_onnx(files, images, tmp_path / "model", features=["pixels"])
+    project = run_on(tmp_path, images, calibration={"path": "customers.parquet", "label": "outcome"})
+    assert_members_are(project, np.stack([network.predict_proba(pixels[5000:]) for network in networks], axis=1))

@@ -1,6 +1,7 @@
 """The entry point, and the one place where errors become exit codes."""
 
 import errno
+import io
 import logging
 import sys
 from typing import Any
@@ -69,4 +70,6 @@ def cli() -> None:
 
 def main() -> None:
     stop_on_signals()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a scheduler often has no locale, and users' text is not all ASCII
+        sys.stdout.reconfigure(encoding="utf-8")
     cli(prog_name="batchcredal")

@@ -33,7 +33,6 @@ _STARTER_JOB = """\
 {header}
 # These are the rows that the model learned from, and it is too sure about them.
 # Point the source at new rows before you rely on the sets.
-[source]
 {source}
 [calibration]
 {calibration}
@@ -119,6 +118,6 @@ def _starter_job(rows: LabelledRows, directory: Path) -> str:
         source[place] = Path(os.path.relpath(given, directory.resolve())).as_posix()
     return _STARTER_JOB.format(
         header=tomli_w.dumps({"name": directory.resolve().name or "job", "model": _MODEL_FOLDER}),
-        source=tomli_w.dumps(source | ({"key": rows.key} if rows.key else {})),
+        source=tomli_w.dumps({"source": source | ({"key": rows.key} if rows.key else {})}),
         calibration=tomli_w.dumps({"path": _CALIBRATION_FILE, "label": rows.label}),
     )

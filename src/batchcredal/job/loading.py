@@ -10,7 +10,7 @@ import pydantic
 from pydantic_core import ErrorDetails
 
 from batchcredal.errors import UsageError, did_you_mean, listed
-from batchcredal.job.settings import Job, Section
+from batchcredal.job.settings import Csv, Job, Location, Section
 
 
 def load_job(path: str | os.PathLike[str]) -> tuple[Job, Path]:
@@ -40,9 +40,10 @@ def validated(section: type[SectionT], settings: Mapping[str, Any], where: str) 
 
 
 def _explain(root: type[Section], problem: ErrorDetails) -> str:
-    section, place, location = root, "", list(problem["loc"])
+    section, titles, location = root, list[str](), list(problem["loc"])
     while location and (inner := _subsections(section).get(str(location[0]))):
-        section, place = inner, f"[{location.pop(0)}] "
+        section, titles = inner, [*titles, str(location.pop(0))]
+    place = f"[{'.'.join(titles)}] " if titles else ""
     if not location:
         if problem["type"] == "value_error":
             return f"{place or 'The job '}{problem['ctx']['error']}"
@@ -50,6 +51,8 @@ def _explain(root: type[Section], problem: ErrorDetails) -> str:
     name, fields = str(location[0]), _fields(section)
     if problem["type"] == "extra_forbidden":
         homes = [title for title, other in _subsections(root).items() if name in _fields(other)]
+        if issubclass(section, Location) and name in Csv.model_fields:
+            homes = [f"{titles[0]}.csv"]
         advice = f" It belongs under [{homes[0]}]." if homes else did_you_mean(name, fields)
         return f'{place}"{name}" is not a setting.{advice or f" The settings are {listed(fields)}."}'
     field = fields[name]

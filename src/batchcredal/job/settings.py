@@ -21,8 +21,8 @@ class Section(BaseModel):
 class Csv(Section):
     """How a CSV file is written."""
 
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] = ","
-    """The one character between fields."""
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """The one character between fields. By default a comma, or a tab in a .tsv file."""
     decimal: Literal[".", ","] = "."
     """The decimal mark."""
     encoding: Text = "utf-8"

@@ -22,10 +22,6 @@ def has_csv_name(file: Path) -> bool:
     return file.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
 
 
-def has_tsv_name(file: Path) -> bool:
-    return file.name.lower().removesuffix(".gz").endswith(".tsv")
-
-
 def setting(name: str, value: str | int) -> str:
     """As a job file writes it, and as the command line does."""
     shown = listed([value]).replace("\t", r"\t")
@@ -52,8 +48,7 @@ class CsvFile:
 
     @classmethod
     def of(cls, path: Path, settings: Csv) -> Self:
-        takes_tab = has_tsv_name(path) and "delimiter" not in settings.model_fields_set
-        delimiter = "\t" if takes_tab else settings.delimiter
+        delimiter = settings.delimiter or ("\t" if path.name.lower().removesuffix(".gz").endswith(".tsv") else ",")
         if not delimiter.isascii() or delimiter in '"\r\n\0':
             raise UsageError(f'The delimiter {delimiter!r} cannot part fields. Use one such as ",", ";" or "\\t".')
         try:

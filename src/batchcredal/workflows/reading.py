@@ -9,9 +9,7 @@ from batchcredal.columns import is_pandas_index
 from batchcredal.errors import UsageError
 from batchcredal.job.loading import validated
 from batchcredal.job.settings import Csv, Location, Runtime
-from batchcredal.warehouse.csv_file import has_tsv_name
 from batchcredal.warehouse.engine import start_engine
-from batchcredal.warehouse.files import list_files
 from batchcredal.warehouse.keys import check_key
 from batchcredal.warehouse.sources import InputMissingError, open_table
 
@@ -24,11 +22,7 @@ def location_of(data: str, table: str | None, csv_options: Mapping[str, object])
         return Location(database=data, table=table, csv=csv)
     if not data or data.endswith((".duckdb", ".db", ".ddb")):
         raise UsageError(f'Give a Parquet or CSV path, or a DuckDB file and its --table, in place of "{data}".')
-    location = Location(path=data, csv=csv)
-    if csv and "delimiter" not in given and all(map(has_tsv_name, list_files(str(location.path), Path(), None))):
-        # A starter job spells out every setting, and would otherwise say that these files have commas.
-        return Location(path=data, csv=csv.model_copy(update={"delimiter": "\t"}))
-    return location
+    return Location(path=data, csv=csv)
 
 
 def read_table(
