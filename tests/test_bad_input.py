@@ -65,10 +65,10 @@ BAD_FILES = {
     "text in a number": (
         source_with(age=at_row(5, "n/a", pl.col("age").cast(pl.String))),
         3,
-        "is n/a in row 5 (not a number)",
+        'is "n/a" in row 5 (not a number)',
     ),
-    "infinity": (source_with(age=at_row(250, float("inf"), "age")), 3, '"age" is inf in row 250'),
-    "beyond float32": (source_with(age=at_row(7, 1e39, "age")), 3, "is 1e+39 in row 7"),
+    "infinity": (source_with(age=at_row(250, float("inf"), "age")), 3, '"age" is "inf" in row 250'),
+    "beyond float32": (source_with(age=at_row(7, 1e39, "age")), 3, 'is "1e+39" in row 7'),
     "NULL key": (source_with(customer_id=at_row(299, None, "customer_id")), 3, '"customer_id" is NULL in row 299'),
     "repeated key": (source_with(customer_id=at_row(300, 801, "customer_id")), 3, "2 rows have the value 801"),
     "key of another type": (
@@ -96,7 +96,7 @@ BAD_SETTINGS = {
     "memory without a unit": ({"runtime": {"memory_limit": "2000"}}, 'such as "2GB"'),
     "mistyped distance": ({"credal": {"distance": "euclidian"}}, 'Did you mean "euclidean"?'),
     "cost of no class": ({"credal": {"costs": {"leaves": {"stay": 5}}}}, 'Did you mean "stays"?'),
-    "negative cost": ({"credal": {"costs": {"leaves": {"stays": -5}}}}, "0 or more"),
+    "negative cost": ({"credal": {"costs": {"leaves": {"stays": -5}}}}, "costs.leaves.stays = -5"),
     "costs as a matrix": ({"credal": {"costs": [[0, 1], [1, 0]]}}, "fraud = { ok = 10 }"),
     "coverage of no class": ({"conformal": {"class_coverage": {"left": 0.99}}}, 'class_coverage names "left"'),
     "class coverage overall": (

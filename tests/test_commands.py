@@ -10,6 +10,8 @@ import polars as pl
 import pytest
 from projects import CLASSES, FEATURES, command, customers
 
+import batchcredal
+
 
 @pytest.fixture
 def here(tmp_path, monkeypatch):
@@ -62,6 +64,17 @@ def test_train_learns_from_categories_and_leaves_out_other_text(here):
     assert "neither numbers nor categories: name" in train().stdout
     command("run", "churn/job.toml")
     assert answer("SELECT min(accuracy) AS accuracy FROM tuning") == [{"accuracy": 1}]
+
+
+def test_blank_text_is_no_class_and_no_category(here):
+    table, is_blank = customers(400), pl.col("customer_id") % 9 == 0
+    blanked = table.with_columns(
+        pl.when(is_blank).then(pl.lit(" ")).otherwise(name).alias(name) for name in ("outcome", "region")
+    )
+    blanked.write_parquet("customers.parquet")
+    assert json.loads(train("--key", "customer_id", "--json").stdout)["classes"] == CLASSES
+    scorer = batchcredal.Scorer.from_job("churn/job.toml")
+    assert scorer.score(blanked).equals(scorer.score(blanked.with_columns(pl.col("region").replace(" ", None))))
 
 
 def test_training_again_needs_force(here):

@@ -302,3 +302,39 @@ def test_the_starter_job_carries_the_csv_options(project):
 def test_csv_options_are_refused_for_a_database():
     with pytest.raises(UsageError, match="takes no CSV settings"):
         read_table(location_of("rows.duckdb", "rows", {"decimal": ","}))
+
+
+def test_a_column_that_is_all_integers_on_some_nights_only_becomes_text(project, caplog):
+    for night, (key, amount) in enumerate([("151", "5"), ("007", "5.5"), ("8 ", "6")]):
+        project.source[:1].with_columns(customer_id=pl.lit(key), amount=pl.lit(amount)).write_csv(
+            project.folder / "night.csv"
+        )
+        project.run(str(night), source={"path": "night.csv", "keep": ["amount"]})
+    assert project.sql("SELECT customer_id, amount FROM predictions ORDER BY partition_id") == [
+        ("151", "5"),
+        ("007", "5.5"),
+        ("8", "6"),
+    ]
+    assert "widens from BIGINT to VARCHAR" in caplog.text
+    project.run(
+        "2", source={"path": "night.csv"}, labels={"path": "outcomes.parquet", "label": "outcome", "timeless": True}
+    )
+    assert "No label joins" in caplog.text
+
+
+def test_labels_with_a_decimal_comma_name_their_class(project):
+    (project.folder / "rows.csv").write_text("customer_id;a;b;y\n1;0,9;0,1;1,0\n2;0,2;0,8;2,0\n")
+    rows = {"path": "rows.csv", "csv": {"delimiter": ";", "decimal": ","}}
+    members = {"columns": [["a", "b"]], "classes": [1, 2]}
+    project.run(
+        model=None, members=members, source=rows, calibration=rows | {"label": "y"}, labels=rows | {"label": "y"}
+    )
+    assert project.sql("SELECT DISTINCT labelled, accuracy FROM coverage WHERE class IS NULL") == [(2, 1)]
+
+
+def test_text_keys_beside_numbered_labels_get_a_warning(project, caplog):
+    project.source.with_columns(pl.col("customer_id").cast(pl.String).str.zfill(4)).write_csv(
+        project.folder / "padded.csv"
+    )
+    project.run(source={"path": "padded.csv"}, labels={"path": "outcomes.parquet", "label": "outcome"})
+    assert "007 does not join 7" in caplog.text

@@ -131,3 +131,11 @@ def test_members_that_round_to_one_distribution_are_one_vertex(tmp_path):
         (1, 2, [0, 1]),
         (2, 1, [0.5, 0.5]),
     ]
+
+
+def test_probabilities_saved_with_three_decimals_are_taken_and_made_to_sum_to_1(tmp_path):
+    rounded = np.random.default_rng(0).dirichlet(np.ones(5), 300).round(3)
+    project = run_on(
+        tmp_path, pl.DataFrame({"p": rounded}), model=None, members={"columns": ["p"], "classes": list("abcde")}
+    )
+    assert_members_are(project, (rounded / rounded.sum(axis=1, keepdims=True))[:, None], tolerance=1e-7)

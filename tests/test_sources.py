@@ -207,13 +207,13 @@ def test_a_kept_type_that_cannot_be_stored_is_refused(project, value):
 
 
 def test_label_keys_of_another_type_join_only_their_own_row(project, caplog):
-    keys = ["801", "0801", "802.4", "guest"]
+    keys = ["801", "0801", "803.0", "802.4", "guest"]
     pl.DataFrame({"customer_id": keys, "outcome": "stays", "day": datetime(2027, 1, 31)}).write_parquet(
         project.folder / "outcomes.parquet"
     )
     labels = {"path": "outcomes.parquet", "label": "outcome", "partition_column": "day"}
     project.run("2027-01-31", labels=labels)
-    assert project.sql("SELECT DISTINCT scored, labelled FROM coverage WHERE class IS NULL") == [(300, 1)]
+    assert project.sql("SELECT DISTINCT scored, labelled FROM coverage WHERE class IS NULL") == [(300, 2)]
     assert "No label joins" not in caplog.text
     project.run("tomorrow", labels=labels)
     assert "No label joins" in caplog.text

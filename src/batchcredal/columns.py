@@ -48,7 +48,7 @@ def as_arrow(table: Any, needed: Sequence[str] = ()) -> pa.Table:
             table = table.loc[:, [name in wanted for name in names]]
     try:
         converted = pa.table(table)
-    except (pa.ArrowException, TypeError, ValueError) as error:
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"The table cannot be read as Arrow: {error}") from error
     return converted.drop_columns(list(filter(is_pandas_index, converted.column_names)))
 

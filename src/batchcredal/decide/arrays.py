@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from batchcredal.choices import Rule, checked_distance
 from batchcredal.decide.credal import CredalMethod, credits_for
 from batchcredal.decide.distances import locate
-from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Mask, are_distributions, to_ticks
+from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Mask, are_distributions, normalised, to_ticks
 from batchcredal.decide.label import complete_accretively, conformal_sets, fit_thresholds
 from batchcredal.decide.members import BLOCK_VALUES, Members
 from batchcredal.decide.ranking import kept_count
@@ -97,7 +97,7 @@ def _blocks(probabilities: Floats) -> Iterator[tuple[slice, Members]]:
 
 
 def _check_choice(name: str, value: str, choices: Collection[str]) -> None:
-    if value not in choices:
+    if not isinstance(value, str) or value not in choices:
         raise UsageError(
             f"{name} is {value!r}, but must be one of {listed(choices)}.{did_you_mean(str(value), choices)}"
         )
@@ -142,9 +142,9 @@ def _distributions(values: ArrayLike, name: str, axes: tuple[str, ...]) -> Float
         place = np.argwhere(~is_valid)[0].tolist()
         raise DataError(
             f"{name}{place} is [{listed(array[tuple(place)])}], which is not a distribution. "
-            "Give probabilities from 0 to 1 that sum to 1."
+            "Give probabilities from 0 to 1 that sum to 1, within 0.01."
         )
-    return array if array.min(initial=0) >= 0 else array.clip(min=0)
+    return normalised(array)
 
 
 def _positions(labels: ArrayLike, row_count: int, class_count: int) -> Indices:

@@ -65,6 +65,8 @@ def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: 
     for slot, name in enumerate(names):
         matrix[matrix[:, slot] == (len(categories[name]) if name in categories else np.nan), slot] = np.nan
     is_labelled = pc.invert(table[label].is_null(nan_is_null=True))
+    if is_text(table[label].type):
+        is_labelled = _is_filled(table[label])
     labelled = table.filter(is_labelled)
     if labelled.num_rows < table.num_rows:
         log.info("%s rows have no label, and are not trained on.", f"{table.num_rows - labelled.num_rows:,}")
@@ -83,11 +85,15 @@ def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: 
     )
 
 
+def _is_filled(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.not_equal(pc.utf8_trim_whitespace(texts.cast(pa.string())), "").fill_null(False)
+
+
 def _categories(column: pa.ChunkedArray) -> list[ClassValue]:
     """None for text that hardly repeats, such as names: a model could only memorise it."""
     if not is_text(column.type):
         return []
-    values = column.cast(pa.string()).drop_null().unique()
+    values = column.cast(pa.string()).filter(_is_filled(column)).unique()
     return sorted(values.to_pylist()) if len(values) <= min(_MOST_CATEGORIES, len(column) / 4) else []
 
 

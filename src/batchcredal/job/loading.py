@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 import pydantic
 from pydantic_core import ErrorDetails
@@ -58,7 +58,8 @@ def _explain(root: type[Section], problem: ErrorDetails) -> str:
     field = fields[name]
     if problem["type"] == "missing":
         return f'{place}"{name}" is missing. {field.description}'
-    seen = f"{place}{name} = {listed([problem['input']])} is not valid."
+    setting = ".".join(map(str, location)) if get_origin(field.annotation) is dict else name
+    seen = f"{place}{setting} = {listed([problem['input']])} is not valid."
     choices = get_args(field.annotation)
     if choices and all(isinstance(choice, str) for choice in choices):
         return f"{seen} Use one of {listed(choices)}.{did_you_mean(str(problem['input']), choices)}"

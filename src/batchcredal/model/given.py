@@ -15,6 +15,8 @@ def model_of_columns(columns: Sequence[str | Sequence[str]], values: Sequence[Cl
     for entry in columns:
         if isinstance(entry, str):
             features.append(Feature(name=entry, type="array", nullable=False, size=per_column * len(classes)))
+        elif per_column > 1:
+            raise UsageError("per_column under [members] is for list columns. Take it out.")
         elif len(entry) == len(classes):
             features += [Feature(name=name, type="number", nullable=False) for name in entry]
         else:

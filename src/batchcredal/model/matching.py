@@ -43,7 +43,9 @@ class Matcher:
         if value is None or value != value:
             return len(self)
         position = self.position(value)
-        return len(self) + 1 if position is None else position
+        if position is None:  # blank text is how many tables say NULL
+            return len(self) if isinstance(value, str) and not value.strip() else len(self) + 1
+        return position
 
 
 def _as_number(value: object) -> Decimal | None:

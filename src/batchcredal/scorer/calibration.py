@@ -49,7 +49,9 @@ class Calibration:
                 len(short),
                 ", ".join(named[:_MOST_CLASSES_NAMED]),
             )
-        if credal.discard == "auto" and credal.tune == "coverage":
+        if credal.tune == "coverage" and credal.discard != "auto":
+            log.warning('tune = "coverage" does nothing beside a number for discard. Set discard = "auto".')
+        elif credal.tune == "coverage":
             widest = self.tuning.slice(0, 1).to_pylist()[0]
             rows, covered = widest["labelled"], round(widest["labelled"] * widest["coverage"])
             if rows - covered >= conformal_rank(rows, conformal.coverage):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from batchcredal.decide.grid import Floats, Indices, are_distributions
+from batchcredal.decide.grid import Floats, Indices, are_distributions, normalised
 from batchcredal.decide.members import Members
 from batchcredal.model.directory import Model
 from batchcredal.model.features import rejected
@@ -33,7 +33,7 @@ class Inference:
         for start in range(0, len(self.answers), step):
             answers = self.answers[start : start + step]
             if table is None:
-                members = Members.from_probabilities(np.maximum(answers, 0.0))
+                members = Members.from_probabilities(normalised(np.asarray(answers, dtype=np.float64)))
             else:
                 members = Members.from_ids(table, np.asarray(answers, dtype=np.int32))
             yield self.accepted[start : start + step], members

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 def describe_first(rejects: pa.Table, rows_before: int = 0) -> str:
     first = rejects.sort_by("row").slice(0, 1).to_pylist()[0]
     subject = "The result" if first["column_name"] is None else f'Column "{first["column_name"]}"'
-    value = "NULL" if first["value"] is None else first["value"]
+    value = "NULL" if first["value"] is None else f'"{first["value"]}"'
     return f"{subject} is {value} in row {rows_before + first['row'] + 1:,} ({first['reason']})."
 
 

@@ -85,7 +85,7 @@ def _checked_blocks(file: CsvFile) -> Iterator[pa.RecordBatch]:
         yield _unpadded(rows) if file.is_padded else rows
     check_no_footer(file, last_rows)
     if empty_rows.count:
-        log.info("Lines of %s that hold no value, and are not rows: %s.", file.path, f"{empty_rows.count:,}")
+        log.warning("Lines of %s that hold no value, and are not rows: %s.", file.path, f"{empty_rows.count:,}")
 
 
 def _blocks(file: CsvFile, empty_rows: _EmptyRows) -> Iterator[pa.RecordBatch]:

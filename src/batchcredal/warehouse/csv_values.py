@@ -35,11 +35,21 @@ class CsvValues:
         columns = {column: quoted(column) for column in self.text.columns}
         for column, value in columns.items():
             if column.casefold() in wanted and self.holds(column):
-                values, integers = self._count(f"{value} IS NOT NULL", f"TRY_CAST({value} AS BIGINT)::TEXT = {value}")
+                values, integers = self._count(
+                    f"{value} IS NOT NULL", f"TRY_CAST({value} AS BIGINT)::TEXT = trim({value})"
+                )
                 if values == integers:
                     is_untyped = not values and column.casefold() in may_be_empty
                     columns[column] = "NULL" if is_untyped else f"{value}::BIGINT"
         return self.text.project(", ".join(f"{value} AS {quoted(column)}" for column, value in columns.items()))
+
+    def with_label_points(self, rows: Relation, label: str) -> Relation:
+        """1,0 names the class 1 where the decimal mark is a comma."""
+        columns = [column for column in rows.columns if column.casefold() == label.casefold() and self.holds(column)]
+        if self.decimal == "." or not columns:
+            return rows
+        value = quoted(columns[0])
+        return rows.project(rf"* REPLACE (regexp_replace({value}, '^(-?\d+),(0+)$', '\1.\2') AS {value})")
 
     def feature(self, column: str, is_numeric: bool) -> str:
         """SQL for the text that the model gets, in which the decimal mark is a point."""
@@ -106,7 +116,7 @@ class CsvValues:
         if like_numbers >= _MOSTLY * (values - marks):
             raise DataError(
                 f"{self._holding(column, stray)}, which is no number, though the column seems to hold numbers. "
-                f"{self._remedy(stray)} Or leave the column out with --exclude."
+                f"{self._remedy(stray)} A feature can be left out with --exclude."
             )
         share = f"{numbers:,} of its {values:,} values"
         log.warning("%s, so it is read as text, though %s are numbers.", self._holding(column, stray), share)

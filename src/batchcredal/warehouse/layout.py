@@ -43,6 +43,7 @@ class Layout:
     key: dict[str, str]
     kept: dict[str, str]
     class_type: str
+    is_from_csv: bool = False  # then a column is an integer only on nights when all its values are
 
     @property
     def carried(self) -> dict[str, str]:
@@ -64,6 +65,8 @@ class Layout:
             common = common_type(types.get(stored_name, incoming), incoming)
             if common is None and name in run.kept and is_integer_beside_float(types[stored_name], incoming):
                 common = "DOUBLE"  # the store checks that no value is rounded
+            if run.is_from_csv and {types.get(stored_name), incoming} == {"BIGINT", "VARCHAR"}:
+                common = "VARCHAR"
             if common is None:
                 raise DataError(
                     f'Column "{name}" is {incoming} in the source, but {types[stored_name]} in {store}. '

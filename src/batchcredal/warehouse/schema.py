@@ -1,5 +1,6 @@
 """A job's schema in a DuckDB file: who owns it, its format, and bringing it up to date."""
 
+import logging
 import re
 
 from batchcredal.errors import DataError, UsageError, listed
@@ -7,6 +8,8 @@ from batchcredal.warehouse.column_types import is_integer_beside_float
 from batchcredal.warehouse.engine import Connection, one_value
 from batchcredal.warehouse.layout import RESULT_COLUMNS, Layout
 from batchcredal.warehouse.sql_text import migration_paths, quoted, scored_columns, script
+
+log = logging.getLogger(__name__)
 
 _VIEWS = "views/results.sql"
 _IN_THIS_SCHEMA = "table_catalog = current_database() AND lower(table_schema) = lower(?)"
@@ -48,6 +51,7 @@ class ResultsSchema:
             if name not in stored.carried:
                 execute(f"ALTER TABLE _scored ADD COLUMN {quoted(name)} {kind}")
             elif kind != stored.carried[name]:
+                log.warning('Column "%s" of the results widens from %s to %s.', name, stored.carried[name], kind)
                 for table in ["_scored", "_rejects"] if name in wanted.key else ["_scored"]:
                     execute(f"ALTER TABLE {table} ALTER COLUMN {quoted(name)} TYPE {kind}")
         execute(script(_VIEWS, key_columns=scored_columns(wanted.key), carried_columns=scored_columns(wanted.carried)))

@@ -13,7 +13,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from batchcredal.columns import find_columns
 from batchcredal.errors import DataError, TryLaterError, UsageError, did_you_mean, listed
-from batchcredal.job.settings import Csv, Labels, Location, Source
+from batchcredal.job.settings import CalibrationRows, Csv, Labels, Location, Source
 from batchcredal.warehouse.column_types import stored_type, travels_as_text
 from batchcredal.warehouse.csv_copy import parquet_copy
 from batchcredal.warehouse.csv_faults import layout_advice
@@ -198,6 +198,8 @@ def _as_csv(table: SourceTable, files: Sequence[CsvFile], location: Location) ->
         elif isinstance(location, Labels):  # any column but the label may be the source's key
             others = [column for column in relation.columns if column.casefold() != location.label.casefold()]
             relation = values.with_integers(others, [])
+    if isinstance(location, Labels | CalibrationRows):
+        relation = values.with_label_points(relation, location.label)
     return replace(table, relation=relation, csv=values)
 
 

@@ -1,5 +1,6 @@
 """Counting the outcomes of staged rows, out of core, against whatever labels there are."""
 
+import logging
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
@@ -12,6 +13,8 @@ from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.sources import SourceTable
 from batchcredal.warehouse.sql_text import quoted, scored_columns, script
 from batchcredal.warehouse.staging import Stage
+
+log = logging.getLogger(__name__)
 
 
 def bind_labels(table: SourceTable, labels: Labels, key: Sequence[str], partition: str | None) -> Relation:
@@ -39,8 +42,19 @@ def _with_key_types(labels: Relation, key: Mapping[str, str]) -> Relation:
     """A label's key that the source's type cannot hold exactly becomes NULL, and joins no row."""
     columns = []
     for (name, kind), own_kind in zip(key.items(), labels.types, strict=False):
-        cast = f"TRY_CAST({quoted(name)} AS {kind})"
-        columns.append(f"if(TRY_CAST({cast} AS {own_kind}) = {quoted(name)}, {cast}, NULL) AS {quoted(name)}")
+        value = quoted(name)
+        cast = f"TRY_CAST({value} AS {kind})"
+        is_exact = f"TRY_CAST({cast} AS {own_kind}) = {value}"
+        if kind.endswith(("INT", "INTEGER")):  # 007 and 7.0 are the number 7
+            is_exact += f" OR TRY_CAST({value} AS DECIMAL(38, 18)) = TRY_CAST({cast} AS DECIMAL(38, 18))"
+        elif kind == "VARCHAR" and own_kind.id not in ("varchar", "enum"):
+            log.warning(
+                'The key "%s" is text in the source, but %s in the labels. Only rows that spell it the same way get '
+                "their label: 007 does not join 7.",
+                name,
+                own_kind,
+            )
+        columns.append(f"if({is_exact}, {cast}, NULL) AS {value}")
     return labels.project(", ".join([*columns, "_label"]))
 
 

@@ -40,7 +40,12 @@ class BoundSource:
         # A column of nothing but NULLs has no type yet, and is NULL in the store without being written.
         kept = {name: column for name, column in kept.items() if table.types[column].id != "null"}
         class_type = CLASS_TYPES[context.model.classes.type]
-        layout = Layout(table.stored_types(key) or {ROW_NUMBER: "BIGINT"}, table.stored_types(kept), class_type)
+        layout = Layout(
+            table.stored_types(key) or {ROW_NUMBER: "BIGINT"},
+            table.stored_types(kept),
+            class_type,
+            table.csv is not None,
+        )
         return cls(table, context.find_features(table), key, kept, layout)
 
 
