@@ -9,9 +9,12 @@ from lightgbm import LGBMClassifier
 from projects import FEATURES, customers
 from sklearn import ensemble, preprocessing
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectKBest
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
@@ -194,6 +197,46 @@ def test_scaling_one_decimal_data_moves_no_row_across_a_threshold(tmp_path):
     assert_members_are(export_and_run(tmp_path, pipeline, pl.DataFrame(rows)), members_of(pipeline, rows))
 
 
+@pytest.mark.parametrize("other_type", [pl.Float32, pl.Int16, pl.Int64])
+@pytest.mark.parametrize("scaler", ["StandardScaler", "RobustScaler", "MinMaxScaler", "MaxAbsScaler"])
+def test_float32_columns_are_computed_as_float32_in_whatever_type_they_later_arrive(tmp_path, scaler, other_type):
+    table = customers(500).select(
+        pl.col(NUMBERS[1:]).fill_null(-999.9), count=pl.col("customer_id") % 7, plan=pl.col("customer_id") % 3 / 10
+    )
+    narrow = table.cast(pl.Float32).cast({"count": other_type})
+    numbers = make_pipeline(SimpleImputer(missing_values=-999.9), getattr(preprocessing, scaler)())
+    steps = make_column_transformer((one_hot(sparse_output=False), ["plan"]), remainder=numbers)
+    frame, labels = narrow.to_pandas(), customers(500)["outcome"].rank("dense") - 1
+    pipeline = make_pipeline(steps, clone(BOOSTED["xgboost"])).fit(frame, labels)
+    batchcredal.export_model(pipeline, frame[:20], tmp_path / "model")
+    assert_members_are(run_on(tmp_path, table), pipeline.predict_proba(frame)[:, None])
+
+
+def test_a_sparse_matrix_is_scaled_as_scikit_learn_scales_one(tmp_path):
+    table = mixed_table()
+    steps = [PREPROCESSING["sparse"], preprocessing.StandardScaler(with_mean=False), BOOSTED["xgboost"]]
+    pipeline = clone(make_pipeline(*steps)).fit(frame_of(table), table["outcome"] == "stays")
+    assert_members_are(export_and_run(tmp_path, pipeline, table), pipeline.predict_proba(frame_of(table))[:, None])
+
+
+@pytest.mark.parametrize("class_count", [2, 4])
+def test_ensembles_as_members_and_other_wrappings(tmp_path, class_count):
+    table = customers(600).fill_null(0)
+    frame, labels = table[NUMBERS].to_pandas(), table["outcome"].rank("dense").to_numpy() % class_count * 10
+    search = {"scale": ["passthrough"]}
+    members = [
+        clone(ENSEMBLES["bagged trees"]),
+        ensemble.VotingClassifier(
+            [("a", LinearDiscriminantAnalysis()), ("b", ENSEMBLES["forest"])], voting="soft", weights=[1, 3]
+        ),
+        ensemble.AdaBoostClassifier(n_estimators=8, random_state=0),
+        make_pipeline(FrozenEstimator(preprocessing.StandardScaler().fit(frame)), LogisticRegression()),
+        GridSearchCV(Pipeline([("scale", None), ("fit", BOOSTED["lightgbm"])]), search, cv=2),
+    ]
+    expected = [member.fit(frame[:300], labels[:300]).predict_proba(frame) for member in members]
+    assert_members_are(export_and_run(tmp_path, members, table), np.stack(expected, axis=1))
+
+
 def test_timestamps_keep_their_signal(tmp_path):
     seconds = 1.7e9 + np.arange(60.0)[:, None]
     pipeline = make_pipeline(preprocessing.StandardScaler(), LogisticRegression()).fit(
@@ -244,6 +287,7 @@ VOTERS = [("a", LogisticRegression()), ("b", GaussianNB())]
     [
         (ensemble.VotingClassifier(VOTERS, voting="soft", weights=[1, 2]), "must count equally"),
         (ensemble.VotingClassifier(VOTERS), "soft voting"),
+        (CalibratedClassifierCV(DecisionTreeClassifier(max_depth=2), cv=2), "its trees would go wrong"),
         (RidgeClassifier(), "gives no probabilities"),
         (Pipeline([("shrink", PCA(2)), ("fit", LogisticRegression())]), 'the step "shrink", a PCA'),
         (

@@ -96,6 +96,14 @@ def test_a_graph_that_does_not_fit_is_refused(tmp_path, shape, options, message)
         )
 
 
+def test_an_image_with_its_axes_in_another_order_is_refused(tmp_path):
+    turned = pl.DataFrame({"image": IMAGES.transpose(0, 2, 1).tolist()})
+    with pytest.raises(batchcredal.DataError, match="not 1 x 2 x 3 numbers"):
+        batchcredal.export_onnx(
+            network(tmp_path / "net.onnx", WEIGHTS[0]), turned, tmp_path / "model", classes=range(3), logits=True
+        )
+
+
 def test_a_file_that_is_not_onnx_is_refused(tmp_path):
     (tmp_path / "net.onnx").write_text("version https://git-lfs")
     with pytest.raises(batchcredal.ModelError, match="as ONNX"):

@@ -109,7 +109,7 @@ def test_lists_of_the_wrong_shape_and_results_that_are_no_distribution(tmp_path)
     ]
     members = {"columns": ["p"], "per_column": 2, "classes": ["a", "b"]}
     project = run_on(tmp_path, pl.DataFrame({"p": lists}), model=None, members=members, checks={"max_rejected": 1})
-    reasons = ["missing value", *["not 4 numbers"] * 2, "missing value", *["not a distribution"] * 2]
+    reasons = ["missing value", *["not 2 x 2 numbers"] * 2, "missing value", *["not a distribution"] * 2]
     assert [row[3] for row in project.sql(REJECTS)] == reasons
     assert project.sql(REJECTS)[4][1:3] == (None, "member 2: [0.7, 0.7]")
     assert project.sql("SELECT customer_id, probabilities FROM predictions") == [(0, half), (7, [0.25, 0.75])]

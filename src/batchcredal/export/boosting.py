@@ -65,6 +65,10 @@ def _xgboost(estimator: Any) -> Booster:
         raise ModelError(f'Cannot export XGBoost\'s booster "{stored["name"]}". Train with booster="gbtree".')
     trees: list[list[Tree]] = [[] for _ in range(max(stored["model"]["tree_info"]) + 1)]
     for margin, nodes in zip(stored["model"]["tree_info"], stored["model"]["trees"], strict=True):
+        if int(nodes["tree_param"]["size_leaf_vector"]) > 1:
+            raise ModelError(
+                'Cannot export XGBoost\'s multi_output_tree. Train with multi_strategy="one_output_per_tree".'
+            )
         if any(nodes["split_type"]):
             raise _native_categories(estimator)
         # One array holds the leaves' values and the thresholds, below which a value goes left.

@@ -5,7 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import (
+    AdaBoostClassifier,
+    BaggingClassifier,
+    ExtraTreesClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
@@ -26,10 +33,10 @@ def trees_of(estimator: Any, columns: Sequence[int]) -> list[Tree]:
     """All its trees, if it has any, splitting on the given columns."""
     if booster := read_booster(estimator):
         trees = [tree for margin in booster.trees for tree in margin]
-    elif isinstance(estimator, RandomForestClassifier | ExtraTreesClassifier | DecisionTreeClassifier):
-        trees = [Tree.from_sklearn(tree) for tree in getattr(estimator, "estimators_", [estimator])]
+    elif isinstance(estimator, DecisionTreeClassifier):
+        trees = [Tree.from_sklearn(estimator)]
     else:
-        trees = []
+        trees = [tree for inner, seen, _ in _parts(estimator, len(columns)) for tree in trees_of(inner, seen)]
     return [replace(tree, feature=np.array(columns)[tree.feature]) for tree in trees]
 
 
@@ -37,21 +44,58 @@ def classifier_graph(estimator: Any, reading: Reading, is_fed_sparse: bool) -> b
     """In float64, as scikit-learn computes: float32 would lose the signal in features such as timestamps."""
     graph = GraphBuilder()
     features = graph.columns(FEATURES_INPUT, reading.columns, reading.width)
-    if booster := read_booster(estimator):
-        probabilities = _boosted(graph, booster, features, len(reading.columns), is_fed_sparse)
-    elif trees := trees_of(estimator, range(len(reading.columns))):
-        probabilities = _averaged(graph, trees, graph.cast(features, np.float32))
-    elif isinstance(estimator, MLPClassifier):
-        probabilities = _network(graph, features, estimator.coefs_, estimator.intercepts_, estimator.activation)
-    elif isinstance(estimator, LogisticRegression):
-        probabilities = _network(graph, features, [estimator.coef_.T], [estimator.intercept_], "identity")
-    else:
+    probabilities = _probabilities(graph, estimator, features, len(reading.columns), is_fed_sparse)
+    if probabilities is None:
         return _by_stock_converter(estimator, reading)
     shape = [1, reading.class_count]
     graph.reshape(
         graph.placed(probabilities, reading.positions, reading.class_count), [-1, *shape], PROBABILITIES_OUTPUT
     )
     return graph.serialize(np.float64, reading.width, {PROBABILITIES_OUTPUT: (np.float64, ["rows", *shape])})
+
+
+def _probabilities(graph: GraphBuilder, estimator: Any, features: str, width: int, is_fed_sparse: bool) -> str | None:
+    """None for a kind of classifier that is not written here."""
+    if booster := read_booster(estimator):
+        return _boosted(graph, booster, features, width, is_fed_sparse)
+    if isinstance(estimator, DecisionTreeClassifier):
+        tree = Tree.from_sklearn(estimator)
+        return graph.add(
+            "Gather", graph.constant(tree.leaf_values), leaf_numbers(graph, tree, graph.cast(features, np.float32))
+        )
+    if isinstance(estimator, MLPClassifier):
+        return _network(graph, features, estimator.coefs_, estimator.intercepts_, estimator.activation)
+    if isinstance(estimator, LogisticRegression | LinearDiscriminantAnalysis):
+        return _network(graph, features, [estimator.coef_.T], [estimator.intercept_], "identity")
+    total, parts, class_count = None, _parts(estimator, width), len(getattr(estimator, "classes_", ()))
+    is_boosting, weight_sum = isinstance(estimator, AdaBoostClassifier), sum(weight for _, _, weight in parts)
+    if all(isinstance(inner, DecisionTreeClassifier) for inner, _, _ in parts):
+        features = graph.cast(features, np.float32)  # once for them all
+    for inner, seen, weight in parts:
+        own = _probabilities(graph, inner, graph.columns(features, seen, width), len(seen), is_fed_sparse)
+        if own is None:
+            return None
+        if is_boosting:  # its members vote, and know the classes by name
+            own = graph.add("Gather", graph.constant(np.eye(class_count)), graph.add("ArgMax", own, axis=1, keepdims=0))
+        else:
+            own = graph.placed(own, inner.classes_.astype(int).tolist(), class_count)
+        share = graph.add("Mul", own, graph.constant(weight / weight_sum))
+        total = graph.add("Add", total, share) if total else share
+    if total and is_boosting:  # SAMME's margins, less a constant
+        return graph.add("Softmax", graph.add("Mul", total, graph.constant(class_count / max(1, class_count - 1) ** 2)))
+    return total
+
+
+def _parts(estimator: Any, width: int) -> list[tuple[Any, list[int], float]]:
+    """Of an ensemble that is itself one member: each classifier, the columns that it sees, and its weight."""
+    kinds = RandomForestClassifier | ExtraTreesClassifier | BaggingClassifier | VotingClassifier | AdaBoostClassifier
+    if not isinstance(estimator, kinds):
+        return []
+    inner = estimator.estimators_
+    subsets = getattr(estimator, "estimators_features_", [range(width)] * len(inner))
+    weights = getattr(estimator, "estimator_weights_", getattr(estimator, "_weights_not_none", None))
+    weights = np.ones(len(inner)) if weights is None else weights
+    return [(one, list(seen), float(weight)) for one, seen, weight in zip(inner, subsets, weights, strict=False)]
 
 
 def _network(graph: GraphBuilder, values: str, weights: Sequence[Any], biases: Sequence[Any], activation: str) -> str:
@@ -65,20 +109,13 @@ def _from_margins(graph: GraphBuilder, margins: str, count: int) -> str:
     return graph.both_classes(graph.add("Sigmoid", margins)) if count == 1 else graph.add("Softmax", margins)
 
 
-def _averaged(graph: GraphBuilder, trees: Sequence[Tree], features: str) -> str:
-    total = None
-    for tree in trees:
-        share = graph.add("Gather", graph.constant(tree.leaf_values / len(trees)), leaf_numbers(graph, tree, features))
-        total = graph.add("Add", total, share) if total else share
-    return str(total)
-
-
 def _boosted(graph: GraphBuilder, booster: Booster, features: str, width: int, is_fed_sparse: bool) -> str:
     marks = {booster.missing, 0.0 if is_fed_sparse and booster.sparse_zero_is_missing else np.nan}
+    kind = booster.trees[0][0].threshold.dtype
+    features = graph.cast(features, kind)
     for mark in sorted(mark for mark in marks if not np.isnan(mark)):
-        is_missing = graph.add("Equal", features, graph.constant(float(mark)))
-        features = graph.add("Where", is_missing, graph.constant(np.nan), features)
-    features = graph.cast(features, booster.trees[0][0].threshold.dtype)
+        is_missing = graph.add("Equal", features, graph.constant(kind.type(mark)))
+        features = graph.add("Where", is_missing, graph.constant(kind.type(np.nan)), features)
     margins = []
     for trees, seen in zip(booster.trees, np.ravel(booster.margins(np.full((1, width), _ANY_VALUE))), strict=True):
         margin = graph.constant(np.float64(seen) - sum(tree.value_at(_ANY_VALUE) for tree in trees))
@@ -104,12 +141,14 @@ def _by_stock_converter(estimator: Any, reading: Reading) -> bytes:
                 options={id(estimator): {"zipmap": False}},
                 target_opset={"": OPSET, "ai.onnx.ml": 3},
             )
+            if any(node.op_type.startswith("TreeEnsemble") for node in model.graph.node):
+                raise ValueError(
+                    "its trees would go wrong on thresholds and missing values, in rows that no check finds."
+                )
             content = wrapped(model, replace(reading, output=model.graph.output[1].name))
             Graph(content).run(PROBABILITIES_OUTPUT, np.zeros((2, reading.width)))
         except Exception as error:  # its errors share no narrower base
-            failure = str(error).strip().split("\n")[0]
+            failure = str(error).strip().split("\n")[0][:200]
         else:
             return content
-    raise ModelError(
-        f"Cannot convert a {type(estimator).__name__} to ONNX: {failure} See docs/models.md for what can be."
-    )
+    raise ModelError(f"Cannot convert a {type(estimator).__name__} faithfully: {failure} See docs/models.md.")

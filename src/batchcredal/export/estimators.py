@@ -1,37 +1,28 @@
 """Converting fitted estimators: one of any kind, or a list."""
 
-import re
-import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 from sklearn.tree import DecisionTreeClassifier
 
-from batchcredal.columns import is_list
 from batchcredal.decide.grid import Floats
-from batchcredal.errors import ModelError, UsageError, listed
+from batchcredal.errors import ModelError, listed
 from batchcredal.export import probes
 from batchcredal.export.classifiers import classifier_graph, trees_of
 from batchcredal.export.conversion import Conversion
 from batchcredal.export.foreign import Reading
 from batchcredal.export.forest import forest_graph
+from batchcredal.export.frames import Frames, fitted_names, input_names, is_one_array, sample_type
 from batchcredal.export.preprocessing import Preprocessing
-from batchcredal.export.steps import Column
+from batchcredal.export.steps import Column, stacked
 from batchcredal.export.trees import Tree
-from batchcredal.export.unpacking import Feed, Member, bare, members_of, unwrapped, whole
+from batchcredal.export.unpacking import Feed, Member, bare, members_of, whole
 from batchcredal.model.classes import Classes
 from batchcredal.model.manifest import Feature, check_size
-
-
-def fitted_names(estimator: Any) -> list[str]:
-    """The columns that it was fitted on, or none if that was an array."""
-    names = [str(name) for name in getattr(unwrapped(estimator), "feature_names_in_", [])]
-    return [] if all(re.fullmatch(r"Column_\d+", name) for name in names) else names  # as LightGBM makes them up
 
 
 class EstimatorConverter:
@@ -40,10 +31,10 @@ class EstimatorConverter:
         given = list(estimator) if self._is_list else [estimator]
         if not given:
             raise ModelError("The list of members is empty. Give at least one fitted classifier.")
-        own_names = [_input_names(one, sample) for one in given]
-        self._array = sample.column_names[0] if _is_one_array(sample) and not fitted_names(given[0]) else None
+        own_names = [input_names(one, sample) for one in given]
+        self._array = sample.column_names[0] if is_one_array(sample) and not fitted_names(given[0]) else None
         self._names = list(dict.fromkeys(name for names in own_names for name in names))
-        self._wholes = [self._fed_from_frame(one, names) for one, names in zip(given, own_names, strict=True)]
+        self._wholes = [self._fed_from_frame(one, names, sample) for one, names in zip(given, own_names, strict=True)]
         self._members = [bare(one) for one in self._wholes] if self._is_list else members_of(self._wholes[0])
         self._classes = _all_classes(self._wholes)
         check_size(len(self._members), len(self._classes))
@@ -58,9 +49,7 @@ class EstimatorConverter:
             )
             for member in self._members
         ]
-        # A column that is dropped in the end may still go through a step, so it needs a value that is valid.
-        unused = set(self._names) - {self._names[source] for source in self._preprocessing.sources}
-        self._fillers = {name: _commonest(sample[name]) if name in sample.column_names else 0 for name in unused}
+        self._frames = Frames(self._names, self._preprocessing, sample)
         self._features = self._find_features()
 
     def convert(self) -> Conversion:
@@ -74,7 +63,7 @@ class EstimatorConverter:
             ]
             graphs = [forest_graph(placed, len(self._preprocessing.columns))]
         else:
-            frame, done = self._frame(self._plain_row()), dict[Feed, Any]()
+            frame, done = self._frames.frame(self._plain_row()), dict[Feed, Any]()
             graphs = [
                 classifier_graph(m.estimator, reading, sparse.issparse(m.feed(frame, done))) for m, reading in pairs
             ]
@@ -91,11 +80,12 @@ class EstimatorConverter:
             probes=lambda sample: self._probes(sample, [tree for own in trees for tree in own]),
         )
 
-    def _fed_from_frame(self, estimator: Any, names: list[str]) -> Member:
+    def _fed_from_frame(self, estimator: Any, names: list[str], sample: pa.Table) -> Member:
         sources = {name: source for source, name in enumerate(self._names)}
         is_named = bool(fitted_names(estimator))
         feed = Feed(lambda frame: frame[names] if is_named else frame[names].to_numpy())
-        return whole(estimator, [Column(sources[name]) for name in names], feed)
+        columns = [Column(sources[name], dtype=sample_type(sample, name)) for name in names]
+        return whole(estimator, columns if is_named else stacked(columns), feed)
 
     def _positions(self, member: Member) -> list[int]:
         return [int(self._classes.position(value) or 0) for value in member.classes]
@@ -114,10 +104,23 @@ class EstimatorConverter:
             slot: len(code_values[source]) - 2 if source in code_values else np.nan
             for slot, source in enumerate(sources)
         }
+        # So that a number means the same to the model whether it arrives as float32, as float64 or as text.
+        is_float32 = [
+            kind == np.float32 or source in self._preprocessing.float32_categories
+            for source, kind in zip(sources, self._frames.types, strict=True)
+        ]
         if self._array is not None:
             if code_values or len(sources) < len(self._names):
                 raise ModelError("A model that encodes or drops features cannot take them from a list. Give columns.")
-            return [Feature(name=self._array, type="array", nullable=self._takes(missing), size=len(sources))]
+            return [
+                Feature(
+                    name=self._array,
+                    type="array",
+                    nullable=self._takes(missing),
+                    size=len(sources),
+                    float32=is_float32[0],
+                )
+            ]
         unknown = {slot: code + 1 for slot, code in missing.items() if not np.isnan(code)}
         nullable, takes_unknown = (
             set(changes)
@@ -132,6 +135,7 @@ class EstimatorConverter:
                 nullable=slot in nullable,
                 categories=code_values.get(source, [])[:-2],
                 takes_unknown=slot in takes_unknown,
+                float32=is_float32[slot],
             )
             for slot, source in enumerate(sources)
         ]
@@ -142,24 +146,14 @@ class EstimatorConverter:
     def _takes(self, changes: dict[int, float]) -> bool:
         row = self._plain_row()
         row[0, list(changes)] = list(changes.values())
-        frame = self._frame(row)
+        frame = self._frames.frame(row)
         try:
             return all(np.isfinite(one.probabilities(frame, {})).all() for one in self._wholes)
         except (TypeError, ValueError):
             return False
 
-    def _frame(self, rows: Floats) -> pd.DataFrame:
-        """Rows of features as the source model takes them."""
-        columns: dict[str, Any] = dict.fromkeys(self._names)
-        columns |= {name: pd.Series([value] * len(rows), dtype=object) for name, value in self._fillers.items()}
-        for source, values in zip(self._preprocessing.sources, rows.T, strict=True):
-            if meanings := self._preprocessing.code_values.get(source):
-                values = pd.Series(np.array(meanings, dtype=object)[values.astype(np.intp)], dtype=object)
-            columns[self._names[source]] = values
-        return pd.DataFrame(columns)
-
     def _original(self, rows: Floats) -> Iterator[Floats]:
-        frame, done = self._frame(rows), dict[Feed, Any]()
+        frame, done = self._frames.frame(rows), dict[Feed, Any]()
         for member in self._wholes if self._is_list else [*self._members, *self._wholes]:
             try:
                 probabilities = member.probabilities(frame, done)
@@ -172,45 +166,18 @@ class EstimatorConverter:
     def _probes(self, sample: Floats, trees: Sequence[Tree]) -> tuple[Floats, Floats]:
         features, rng, width = self._features, np.random.default_rng(0), sample.shape[1]
         stored, trying = (
-            probes.with_missing(features, probes.scattered(features, sample, count, rng), rng)
+            self._frames.conformed(probes.with_missing(features, probes.scattered(features, sample, count, rng), rng))
             for count in (probes.stored_count(width), probes.scattered_count(width))
         )
         if not trees:
             return stored, trying
         at_splits = probes.at_splits(trees, len(self._preprocessing.columns), rng)
         traced = self._preprocessing.traced_back(at_splits, probes.scattered(features, sample, len(at_splits), rng))
+        traced = self._frames.conformed(traced)
         nullable = np.repeat([feature.nullable for feature in features], [feature.size for feature in features])
         return stored, np.concatenate(
             [trying, traced[(np.isfinite(traced) | (np.isnan(traced) & nullable)).all(axis=1)]]
         )
-
-
-def _commonest(column: pa.ChunkedArray) -> Any:
-    values = [] if pa.types.is_nested(column.type) else column.slice(0, 1000).to_pylist()
-    return statistics.mode([value for value in values if value is not None] or [0])
-
-
-def _is_one_array(sample: pa.Table) -> bool:
-    return sample.num_columns == 1 and is_list(sample.schema[0].type)
-
-
-def _input_names(estimator: Any, sample: pa.Table) -> list[str]:
-    count, columns = unwrapped(estimator).n_features_in_, sample.column_names
-    if names := fitted_names(estimator):
-        unspaced = {column.replace(" ", "_"): column for column in columns}  # LightGBM stores names so
-        return [
-            name if name in columns or type(estimator).__name__ != "LGBMClassifier" else unspaced.get(name, name)
-            for name in names
-        ]
-    if _is_one_array(sample):
-        return [str(number) for number in range(count)]
-    if len(columns) != count:
-        raise UsageError(
-            f"The estimator was fitted on {count} unnamed features, so the sample must name them, but it has "
-            f"{len(columns)} columns: {listed(columns)}. Give exactly the features, in the order of fitting, or one "
-            "list column. On the command line, --exclude leaves a column out."
-        )
-    return list(columns)
 
 
 def _all_classes(wholes: Sequence[Member]) -> Classes:

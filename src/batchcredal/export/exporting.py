@@ -14,7 +14,8 @@ import pyarrow as pa
 from batchcredal.columns import as_arrow
 from batchcredal.errors import DataError, ModelError
 from batchcredal.export.conversion import Conversion
-from batchcredal.export.estimators import EstimatorConverter, fitted_names
+from batchcredal.export.estimators import EstimatorConverter
+from batchcredal.export.frames import fitted_names
 from batchcredal.export.onnx_files import convert_onnx
 from batchcredal.export.parity import check_parity
 from batchcredal.export.unpacking import plain_values

@@ -44,6 +44,8 @@ def convert_onnx(
             "The sample's first rows hold no numbers that the graph could take. Name its columns with --feature."
         )
     files = [_File(path, output, features) for path in paths]
+    if len(features) == 1 and len(shape := files[0].row_shape) > 1:
+        features = [features[0].model_copy(update={"shape": shape})]
     if not (classes := classes or files[0].labels):
         raise UsageError(f"{paths[0]} does not name its classes. Give them in the order of its output, with --classes.")
     known = Classes(classes)
@@ -90,12 +92,12 @@ class _File:
         except Exception as error:  # protobuf's errors share no narrower base with the rest
             raise ModelError(f"Cannot load {path} as ONNX: {error}") from error
         self._graph = Graph(serialized(self._model))
-        self._width, self._row_shape = sum(feature.size for feature in features), self._graph.input_shape[1:]
-        if not all(isinstance(axis, int) for axis in self._row_shape):
-            self._row_shape = [self._width]
-        if math.prod(self._row_shape) != self._width:
+        self._width, self.row_shape = sum(feature.size for feature in features), self._graph.input_shape[1:]
+        if not all(isinstance(axis, int) for axis in self.row_shape):
+            self.row_shape = [self._width]
+        if math.prod(self.row_shape) != self._width:
             raise UsageError(
-                f"{path} takes {math.prod(self._row_shape)} numbers a row, but the columns "
+                f"{path} takes {math.prod(self.row_shape)} numbers a row, but the columns "
                 f"{listed(feature.name for feature in features)} give {self._width}. Name its columns with --feature."
             )
         self._output = output or self._only_output()
@@ -176,7 +178,7 @@ class _File:
                     f"{self.path} takes a fixed number of rows. Export it again with a dynamic first axis."
                 )
             rows = rows[:1]
-        values = self._graph.run(self._output, rows.reshape(-1, *self._row_shape))
+        values = self._graph.run(self._output, rows.reshape(-1, *self.row_shape))
         return np.array(
             [[row[label] for label in self.labels] for row in values] if self.labels else values, dtype=float
         )

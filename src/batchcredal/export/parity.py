@@ -38,6 +38,6 @@ def _compare(exported: Floats, original: Floats, subject: str, what: str) -> Non
         row = int(agrees.argmin())
         raise ModelError(
             f"{subject} gives [{listed(exported[row].round(6))}] in ONNX but [{listed(original[row].round(6))}] in the "
-            f"original, on a row of {what}. Nothing was saved. Check that the library's release is the one that "
-            "fitted it, and see docs/models.md for what can be exported."
+            f"original, on a row of {what}. Nothing was saved. It may use an option that docs/models.md does not "
+            "list, come from another release of its library, or be random, as a network is with dropout left on."
         )

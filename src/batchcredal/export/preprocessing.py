@@ -1,6 +1,7 @@
 """The columns that the members see: which features they need, and the graph that computes them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import groupby, takewhile
 from typing import Any
 
@@ -33,12 +34,22 @@ class Preprocessing:
             source: values for source, own in by_source.items() if (values := _code_values(own, names[source]))
         }
 
+    @cached_property
+    def rounds(self) -> bool:
+        """Whether any step is computed in float32."""
+        return any(step.kind == "to_float32" for column in self.columns for step in column.steps)
+
+    @cached_property
+    def float32_categories(self) -> set[int]:
+        steps = ((column.source, step) for column in self.columns for step in column.steps)
+        return {source for source, step in steps if step.kind == "encode" and step.subject.saw_float32}
+
     @property
     def is_needed(self) -> bool:
         return self.columns != [Column(source) for source in self.sources]
 
     def graph(self, output_type: DTypeLike) -> bytes:
-        """Computed in float64 and only then cast, as scikit-learn does. Like columns are computed together."""
+        """Like columns are computed together."""
         graph, parts = GraphBuilder(), []
         for _, grouped in groupby(self.columns, self._likeness):
             columns = list(grouped)
@@ -132,6 +143,8 @@ def _rows_for(values: list[Any], encoding: Encoding) -> list[int]:
 
 def _numeric_step(graph: GraphBuilder, values: str, steps: Sequence[Step]) -> str:
     kind, mark = steps[0].kind, steps[0].subject
+    if kind == "to_float32":
+        return graph.cast(graph.cast(values, np.float32), np.float64)
     operands = "" if kind == "indicate" else graph.constant(np.array([step.value for step in steps], dtype=float))
     if kind not in ("impute", "indicate"):
         return graph.add(kind, values, operands)

@@ -1,7 +1,7 @@
 """Reading fitted transformers: each column that comes out is one feature, put through a few simple steps."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn import preprocessing
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
@@ -27,6 +28,7 @@ class Encoding:
     values: list[Any]  # its categories, then NaN, None, and a value that it does not know
     outputs: Floats  # [values, columns], NaN where it raises
     saw_none: bool
+    saw_float32: bool
 
     @property
     def categories(self) -> list[Any]:
@@ -35,7 +37,7 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Step:
-    kind: Literal["encode", "impute", "indicate", "Add", "Sub", "Mul", "Div", "Min", "Max"]
+    kind: Literal["encode", "impute", "indicate", "Add", "Sub", "Mul", "Div", "Min", "Max", "to_float32"]
     value: Any = None  # the operand, the fill, or which of an encoding's columns
     subject: Any = None  # the mark of a missing value, or the encoding
 
@@ -44,15 +46,33 @@ class Step:
 class Column:
     source: int
     steps: tuple[Step, ...] = ()
+    # How scikit-learn holds it at this point, which decides the arithmetic of the next step.
+    dtype: np.dtype[Any] = field(default=np.dtype(np.float64), compare=False)
+    is_sparse: bool = field(default=False, compare=False)
 
     def then(self, kind: Any, value: Any = None, subject: Any = None) -> "Column":
-        return Column(self.source, (*self.steps, Step(kind, value, subject)))
+        return replace(self, steps=(*self.steps, Step(kind, value, subject)))
+
+
+def stacked(columns: Sequence[Column], dtype: Any = None, is_sparse: bool | None = None) -> list[Column]:
+    """As one matrix, of the type that holds them all unless another is given."""
+    kind = np.dtype(dtype or np.result_type(*{column.dtype for column in columns} or {np.dtype(float)}))
+    return [
+        replace(column, dtype=kind, is_sparse=column.is_sparse if is_sparse is None else is_sparse)
+        for column in columns
+    ]
+
+
+def _as_floats(columns: Sequence[Column]) -> list[Column]:
+    return stacked(columns, np.float32 if stacked(columns)[0].dtype == np.float32 else np.float64)
 
 
 def transformed(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
     """`name` is for messages."""
     if step is None or isinstance(step, str):
         return [] if step == "drop" else list(columns)
+    if isinstance(step, FrozenEstimator):
+        return transformed(step.estimator, columns, name)
     # Exact types, since a subclass may do anything.
     if reader := _READERS.get(type(step)):
         result = reader(step, columns, name)
@@ -95,12 +115,15 @@ def _column_transformer(step: Any, columns: Sequence[Column], name: str) -> list
         outputs = transformed(inner, chosen, f"{name}/{inner_name}") if chosen else []
         weight = (step.transformer_weights or {}).get(inner_name)
         result += outputs if weight is None else [column.then("Mul", weight) for column in outputs]
-    return result
+    return stacked(result, is_sparse=step.sparse_output_)
 
 
 def _imputer(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
     mark = NAN if step.missing_values is not None and pd.isna(step.missing_values) else step.missing_values
-    fills = zip(columns, step.statistics_.tolist(), strict=True)
+    columns, values = (_as_floats if step.strategy in ("mean", "median") else stacked)(columns), step.statistics_
+    if columns[0].dtype == np.float32 and values.dtype.kind != "O":
+        mark, values = (mark if pd.isna(mark) else float(np.float32(mark))), values.astype(np.float32)
+    fills = zip(columns, values.tolist(), strict=True)
     filled = [column.then("impute", fill, mark) for column, fill in fills if not pd.isna(fill)]  # it drops empty ones
     indicated = step.indicator_.features_ if step.add_indicator else []
     return filled + [columns[number].then("indicate", None, mark) for number in indicated]
@@ -108,20 +131,25 @@ def _imputer(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
 
 def _scaler(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
     """The operations are scikit-learn's own, in its order, so that the last bit agrees."""
-    if isinstance(step, preprocessing.StandardScaler):
-        operands = {"Sub": step.mean_ if step.with_mean else None, "Div": step.scale_}
-    elif isinstance(step, preprocessing.RobustScaler):
-        operands = {"Sub": step.center_, "Div": step.scale_}
-    elif isinstance(step, preprocessing.MinMaxScaler):
+    columns = _as_floats(columns)
+    dtype = columns[0].dtype
+    if isinstance(step, preprocessing.MinMaxScaler):
         operands = {"Mul": step.scale_, "Add": step.min_}
+    elif columns[0].is_sparse:
+        operands = {"Mul": None if step.scale_ is None else 1 / step.scale_}
+    elif isinstance(step, preprocessing.StandardScaler):
+        given = {"Sub": step.mean_ if step.with_mean else None, "Div": step.scale_}
+        operands = {kind: values.astype(dtype) for kind, values in given.items() if values is not None}
     else:
-        operands = {"Div": step.scale_}
+        operands = {"Sub": getattr(step, "center_", None), "Div": step.scale_}
     if getattr(step, "clip", False):
         operands |= dict(zip(["Max", "Min"], getattr(step, "feature_range", (-1, 1)), strict=True))
     for kind, values in operands.items():
         if values is not None:
             pairs = zip(columns, np.broadcast_to(values, len(columns)).tolist(), strict=True)
             columns = [column.then(kind, value) for column, value in pairs]
+            # A booster's thresholds are values of its training rows, so a last bit would move half of all rows.
+            columns = [column.then("to_float32") for column in columns] if dtype == np.float32 else columns
     return list(columns)
 
 
@@ -153,9 +181,15 @@ def _encoder(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
         moved = ~np.isclose(outputs[was_answered], baseline, 0, 0, equal_nan=True).all(axis=0)
         # An output that nothing moves is a constant, which any column can give.
         owned = [output for output in range(len(baseline)) if moved[output] or output not in owners]
-        encoding = Encoding([*known, *others], outputs[:, owned], None in step.categories_[number].tolist())
+        encoding = Encoding(
+            [*known, *others],
+            outputs[:, owned],
+            None in step.categories_[number].tolist(),
+            step.categories_[number].dtype == np.float32,
+        )
         owners |= {output: column.then("encode", place, encoding) for place, output in enumerate(owned)}
-    return [owners[output] for output in range(len(baseline))]
+    is_sparse = getattr(step, "sparse_output", False)
+    return stacked([owners[output] for output in range(len(baseline))], getattr(step, "dtype", float), is_sparse)
 
 
 _SCALERS = (

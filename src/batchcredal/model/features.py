@@ -61,7 +61,7 @@ class Binder:
             column = whole(chunk.column(name))
             values, faults = self._convert(feature, column)
             with np.errstate(over="ignore"):
-                by_feature[start : start + feature.size] = values
+                by_feature[start : start + feature.size] = values.astype(np.float32) if feature.float32 else values
             for reason, is_faulty in faults.items():
                 if (is_faulty := is_faulty & is_accepted).any():
                     rows = np.flatnonzero(is_faulty)
@@ -75,6 +75,9 @@ class Binder:
             return _numbers(column, feature.nullable)
         if feature.type == "array":
             return _arrays(column, feature)
+        if feature.float32:
+            numbers, faults = _numbers(column, nullable=True)
+            column = pa.array(np.where(faults.get("not a number", False), np.inf, numbers).astype(np.float32))
         codes, count = self._matchers[feature.name].codes(column), len(feature.categories)
         faults = {} if feature.nullable else {"missing value": codes == count}
         return codes, faults | ({} if feature.takes_unknown else {"unknown category": codes > count})
@@ -105,18 +108,28 @@ def _numbers(column: pa.Array, nullable: bool) -> tuple[Floats, Faults]:
     return values, faults
 
 
+def _nesting(shape: Sequence[int], kind: pa.DataType) -> Sequence[int]:
+    """The length due at each depth. Axes of 1 may be left out, and a flat list needs only the right total."""
+    depth = 0
+    while is_list(kind):
+        kind, depth = kind.value_type, depth + 1
+    return shape if depth == len(shape) else [axis for axis in shape if axis > 1] if depth > 1 else []
+
+
 def _arrays(column: pa.Array, feature: Feature) -> tuple[Floats, Faults]:
     """[size, rows]. Nested lists, such as an image's, are flattened in order."""
     elements, rows = column, np.arange(len(column))
     is_misshapen = np.zeros(len(column), dtype=bool)
+    axes = iter(_nesting(feature.shape, column.type))
     while is_list(elements.type):
         lengths = pc.list_value_length(elements).fill_null(0).to_numpy()
+        is_misshapen[rows[lengths != next(axes, lengths)]] = True
         is_misshapen[rows[1:][(rows[1:] == rows[:-1]) & (lengths[1:] != lengths[:-1])]] = True  # ragged
         elements, rows = elements.flatten(), np.repeat(rows, lengths)
     is_misshapen |= np.bincount(rows, minlength=len(column)) != feature.size
     flat, flat_faults = _numbers(elements, feature.nullable)
     faults = {"missing value": column.is_null().to_numpy(zero_copy_only=False)}
-    faults[f"not {feature.size} numbers"] = is_misshapen
+    faults[f"not {' x '.join(map(str, feature.shape or [feature.size]))} numbers"] = is_misshapen
     for reason, is_faulty in flat_faults.items():
         faults[reason] = faults.get(reason, False) | (np.bincount(rows[is_faulty], minlength=len(column)) > 0)
     if not is_misshapen.any():

@@ -14,7 +14,15 @@ def model_of_columns(columns: Sequence[str | Sequence[str]], values: Sequence[Cl
     classes, features = Classes(values), []
     for entry in columns:
         if isinstance(entry, str):
-            features.append(Feature(name=entry, type="array", nullable=False, size=per_column * len(classes)))
+            features.append(
+                Feature(
+                    name=entry,
+                    type="array",
+                    nullable=False,
+                    size=per_column * len(classes),
+                    shape=[per_column, len(classes)] if per_column > 1 else [],
+                )
+            )
         elif per_column > 1:
             raise UsageError("per_column under [members] is for list columns. Take it out.")
         elif len(entry) == len(classes):

@@ -36,6 +36,10 @@ class Feature(_Record):
     size: Annotated[int, Field(ge=1)] = 1
     categories: list[ClassValue] = []
     takes_unknown: bool = False
+    float32: bool = False
+    """Whether its numbers are rounded to float32 first, as the model knew them."""
+    shape: list[int] = []
+    """The axes of an array, which a nested list must have."""
 
 
 class Probe(_Record):
