@@ -51,7 +51,8 @@ def sample_type(sample: pa.Table, name: str) -> np.dtype[Any]:
     while is_list(kind):
         kind = kind.value_type
     if pa.types.is_float32(kind) or ((pa.types.is_integer(kind) or kind == pa.bool_()) and not column.null_count):
-        return np.empty(0, kind.to_pandas_dtype()).dtype
+        own: np.dtype[Any] = np.dtype(kind.to_pandas_dtype())
+        return own
     return np.dtype(np.float64)
 
 
