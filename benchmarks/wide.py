@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 import batchcredal
 
-ROWS, FEATURES = 50_000, 16
+ROWS, FEATURES = 200_000, 16
 MODELS = {
     "10 trees, 1,000 classes": (RandomForestClassifier(10), 1000),
     "10 linear models, 1,000 classes": (BaggingClassifier(LogisticRegression(max_iter=8), 10), 1000),
