@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from batchcredal.errors import DataError, UsageError, did_you_mean, listed
 
@@ -20,6 +21,19 @@ def is_text(kind: pa.DataType) -> bool:
 
 def is_list(kind: pa.DataType) -> bool:
     return any(test(kind) for test in (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list))
+
+
+def innermost(kind: pa.DataType) -> tuple[pa.DataType, int]:
+    """The type inside any lists, and how many lists deep it lies."""
+    depth = 0
+    while is_list(kind):
+        kind, depth = kind.value_type, depth + 1
+    return kind, depth
+
+
+def is_filled(texts: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Which values are neither NULL nor blank."""
+    return pc.not_equal(pc.utf8_trim_whitespace(texts.cast(pa.string())), "").fill_null(False)
 
 
 def _decoded(kind: pa.DataType) -> pa.DataType:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.pipeline import Pipeline
 
-from batchcredal.columns import find_columns, is_list
+from batchcredal.columns import find_columns, innermost, is_list
 from batchcredal.decide.grid import Floats
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.export.preprocessing import Preprocessing
@@ -47,9 +47,7 @@ def input_names(estimator: Any, sample: pa.Table) -> list[str]:
 def sample_type(sample: pa.Table, name: str) -> np.dtype[Any]:
     """The type that scikit-learn would see, which decides the precision that it computes in."""
     column = sample[0] if is_one_array(sample) else _column(sample, name)
-    kind = pa.float64() if column is None else column.type
-    while is_list(kind):
-        kind = kind.value_type
+    kind = pa.float64() if column is None else innermost(column.type)[0]
     if pa.types.is_float32(kind) or ((pa.types.is_integer(kind) or kind == pa.bool_()) and not column.null_count):
         own: np.dtype[Any] = np.dtype(kind.to_pandas_dtype())
         return own

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchcredal.columns import find_columns, is_numeric, is_text
+from batchcredal.columns import find_columns, is_filled, is_numeric, is_text
 from batchcredal.decide.grid import Indices
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.job.settings import Location
@@ -63,10 +63,11 @@ def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: 
         raise DataError(f"Cannot train on {where}. {describe_first(bound.rejects)} Correct it, or make it NULL.")
     matrix = bound.matrix
     for slot, name in enumerate(names):
-        matrix[matrix[:, slot] == (len(categories[name]) if name in categories else np.nan), slot] = np.nan
+        if name in categories:
+            matrix[matrix[:, slot] == len(categories[name]), slot] = np.nan
     is_labelled = pc.invert(table[label].is_null(nan_is_null=True))
     if is_text(table[label].type):
-        is_labelled = _is_filled(table[label])
+        is_labelled = is_filled(table[label])
     labelled = table.filter(is_labelled)
     if labelled.num_rows < table.num_rows:
         log.info("%s rows have no label, and are not trained on.", f"{table.num_rows - labelled.num_rows:,}")
@@ -85,15 +86,11 @@ def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: 
     )
 
 
-def _is_filled(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.not_equal(pc.utf8_trim_whitespace(texts.cast(pa.string())), "").fill_null(False)
-
-
 def _categories(column: pa.ChunkedArray) -> list[ClassValue]:
-    """None for text that hardly repeats, such as names: a model could only memorise it."""
+    """Empty for text that hardly repeats, such as names: a model could only memorise it."""
     if not is_text(column.type):
         return []
-    values = column.cast(pa.string()).filter(_is_filled(column)).unique()
+    values = column.cast(pa.string()).filter(is_filled(column)).unique()
     return sorted(values.to_pylist()) if len(values) <= min(_MOST_CATEGORIES, len(column) / 4) else []
 
 

@@ -157,8 +157,11 @@ class _File:
         except ModelError:
             takes_batches = False
         if not takes_batches:
-            raise ModelError(f"{self.path} takes a fixed number of rows. Export it again with a dynamic first axis.")
+            raise self._fixed_rows()
         return content
+
+    def _fixed_rows(self) -> ModelError:
+        return ModelError(f"{self.path} takes a fixed number of rows. Export it again with a dynamic first axis.")
 
     def _only_output(self) -> str:
         outputs = self._model.graph.output
@@ -174,9 +177,7 @@ class _File:
     def _run(self, rows: Floats) -> Floats:
         if isinstance(fixed := self._graph.input_shape[0], int) and fixed != len(rows):
             if fixed > 1:
-                raise ModelError(
-                    f"{self.path} takes a fixed number of rows. Export it again with a dynamic first axis."
-                )
+                raise self._fixed_rows()
             rows = rows[:1]
         values = self._graph.run(self._output, rows.reshape(-1, *self.row_shape))
         return np.array(

@@ -63,8 +63,12 @@ def check_destination(directory: Path) -> None:
     manifest = directory / MANIFEST_FILE
     earlier = manifest.read_bytes() if manifest.exists() else b""
     foreign = [file for file in _graph_files(directory) if f'"{file.name}"'.encode() not in earlier]
-    for file in [manifest] if earlier and b'"model_id"' not in earlier else foreign:
-        raise UsageError(f"{directory} holds a {file.name} that is not from an earlier export. Give another folder.")
+    if earlier and b'"model_id"' not in earlier:
+        foreign = [manifest]
+    if foreign:
+        raise UsageError(
+            f"{directory} holds a {foreign[0].name} that is not from an earlier export. Give another folder."
+        )
 
 
 def save_model(directory: Path, manifest: Manifest, graphs: Mapping[str, bytes]) -> None:

@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchcredal.columns import find_columns, is_list, is_numeric, is_text, whole
+from batchcredal.columns import find_columns, innermost, is_list, is_numeric, is_text, whole
 from batchcredal.decide.grid import Floats, Indices, Mask
 from batchcredal.errors import DataError
 from batchcredal.model.graph import Matrix
@@ -42,9 +42,8 @@ class Binder:
         """The table's column for each feature, once its type is seen to fit."""
         names = find_columns([feature.name for feature in self._features], schema.names, where, "the model")
         for feature, name in zip(self._features, names, strict=True):
-            kind = element = schema.field(name).type
-            while feature.type == "array" and is_list(element):
-                element = element.value_type
+            kind = schema.field(name).type
+            element = innermost(kind)[0] if feature.type == "array" else kind
             is_missing_a_list = feature.type == "array" and not (is_list(kind) or pa.types.is_null(kind))
             if is_missing_a_list or not (is_numeric(element) or is_text(element)):
                 wanted = {"number": "a number", "category": "text or a number", "array": "a list of numbers"}
@@ -61,7 +60,9 @@ class Binder:
             column = whole(chunk.column(name))
             values, faults = self._convert(feature, column)
             with np.errstate(over="ignore"):
-                by_feature[start : start + feature.size] = values.astype(np.float32) if feature.float32 else values
+                by_feature[start : start + feature.size] = (
+                    values.astype(np.float32, copy=False) if feature.float32 else values
+                )
             for reason, is_faulty in faults.items():
                 if (is_faulty := is_faulty & is_accepted).any():
                     rows = np.flatnonzero(is_faulty)
@@ -110,9 +111,7 @@ def _numbers(column: pa.Array, nullable: bool) -> tuple[Floats, Faults]:
 
 def _nesting(shape: Sequence[int], kind: pa.DataType) -> Sequence[int]:
     """The length due at each depth. Axes of 1 may be left out, and a flat list needs only the right total."""
-    depth = 0
-    while is_list(kind):
-        kind, depth = kind.value_type, depth + 1
+    _, depth = innermost(kind)
     return shape if depth == len(shape) else [axis for axis in shape if axis > 1] if depth > 1 else []
 
 

@@ -37,11 +37,8 @@ class Graph:
         if len(inputs) != 1 or inputs[0].type not in _INPUT_TYPES:
             seen = ", ".join(f"{given.name}: {given.type}" for given in inputs)
             raise ModelError(f"The graph must have one input of floats, but it has ({seen}). Export it with one.")
-        self._input_name, self.input_shape, self.input_type = (
-            inputs[0].name,
-            inputs[0].shape,
-            _INPUT_TYPES[inputs[0].type],
-        )
+        self._input_name, self.input_shape = inputs[0].name, inputs[0].shape
+        self.input_type = _INPUT_TYPES[inputs[0].type]
         self.outputs = [output.name for output in self._session.get_outputs()]
 
     def run(self, output: str, values: Matrix) -> Any:

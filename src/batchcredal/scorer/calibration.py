@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -36,8 +37,10 @@ class Calibration:
     def discard(self) -> float:
         return float(self.tuning.filter(self.tuning["chosen"])["discard"][0].as_py())
 
-    def ticks(self, column: str) -> Ticks:
-        return to_ticks(self.thresholds[column].to_numpy().astype(np.float64))
+    @cached_property
+    def ticks(self) -> dict[str, Ticks]:
+        columns = ("threshold", "uncompleted_threshold")
+        return {name: to_ticks(self.thresholds[name].to_numpy().astype(np.float64)) for name in columns}
 
     def warn_of_shortfalls(self, credal: Credal, conformal: Conformal) -> None:
         short = [row for row in self.thresholds.to_pylist() if row["rank"] == 0]
@@ -58,7 +61,10 @@ class Calibration:
                 log.warning(
                     "No discard gives the credal sets a coverage of %g. With discard 0 they hold the true class in "
                     "%d of %d calibration rows, which supports %.4f. Lower the coverage, or use the conformal sets.",
-                    *(conformal.coverage, covered, rows, covered * 10**4 // (rows + 1) / 10**4),
+                    conformal.coverage,
+                    covered,
+                    rows,
+                    covered * 10**4 // (rows + 1) / 10**4,  # rounded down
                 )
 
 

@@ -49,7 +49,7 @@ class ChunkScorer:
                 yield Decisions(rows, probabilities, credal, None, None)
             else:
                 sets = conformal_sets(
-                    probabilities, self.calibration.ticks("threshold"), self.conformal.empty != "keep"
+                    probabilities, self.calibration.ticks["threshold"], self.conformal.empty != "keep"
                 )
-                was_empty = are_empty(probabilities >= self.calibration.ticks("uncompleted_threshold"))
+                was_empty = are_empty(probabilities >= self.calibration.ticks["uncompleted_threshold"])
                 yield Decisions(rows, probabilities, credal, sets, was_empty)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
+from batchcredal.columns import is_filled
 from batchcredal.errors import DataError
 from batchcredal.warehouse.csv_faults import advising, check_header, check_no_footer, check_rows, unnamed_places
 from batchcredal.warehouse.csv_file import CsvFile
@@ -75,9 +76,9 @@ def _checked_blocks(file: CsvFile) -> Iterator[pa.RecordBatch]:
     empty_rows, rows_are_checked = _EmptyRows(file.delimiter), False
     last_rows: list[list[str | None]] = []
     for block in _blocks(file, empty_rows):
-        is_filled = reduce(pc.or_, map(_is_filled, block.columns))
-        empty_rows.count += is_filled.false_count
-        rows = block.filter(is_filled)
+        holds_a_value = reduce(pc.or_, map(is_filled, block.columns))
+        empty_rows.count += holds_a_value.false_count
+        rows = block.filter(holds_a_value)
         if not rows_are_checked and _may_hide_a_fault(rows, file):
             check_rows(file)
             rows_are_checked = True
@@ -113,12 +114,8 @@ def _blocks(file: CsvFile, empty_rows: _EmptyRows) -> Iterator[pa.RecordBatch]:
         raise DataError(f"Cannot read {file.path}: {first_line(error)} Repair it, and run again.") from error
 
 
-def _is_filled(column: pa.Array) -> pa.Array:
-    return pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False)
-
-
 def _unpadded(rows: pa.RecordBatch) -> pa.RecordBatch:
-    columns = [pc.if_else(_is_filled(column), pc.utf8_trim(column, " "), None) for column in rows.columns]
+    columns = [pc.if_else(is_filled(column), pc.utf8_trim(column, " "), None) for column in rows.columns]
     return pa.record_batch(columns, schema=rows.schema)
 
 
@@ -129,7 +126,7 @@ def _may_hide_a_fault(rows: pa.RecordBatch, file: CsvFile) -> bool:
     is_name = (pc.equal(pc.utf8_trim_whitespace(rows[place]), name) for place, name in enumerate(names) if name)
     return (
         any(b"\n" in text or b"\r" in text or b"\0" in text for text in texts)
-        or any(_is_filled(rows[place]).true_count for place in unnamed_places(names))
+        or any(is_filled(rows[place]).true_count for place in unnamed_places(names))
         or (file.is_padded and any(pc.match_substring_regex(column, '^ +"').true_count for column in rows.columns))
         or all(matches.true_count for matches in is_name)
     )

@@ -19,7 +19,7 @@ class ResultsSchema:
     """Refuses to exist over another job's tables, a user's own, or a newer format."""
 
     def __init__(self, connection: Connection, name: str, job: str, where: str) -> None:
-        self._connection, self._name, self._job, self._where = connection, name, job, where
+        self._connection, self._job, self._where = connection, job, where
         self._qualified_name = quoted(one_value(connection, "SELECT current_database()"), name)
         query = f"SELECT lower(table_name) FROM information_schema.tables WHERE {_IN_THIS_SCHEMA}"
         self._tables = {table for (table,) in connection.execute(query, [name]).fetchall()}
