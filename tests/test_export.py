@@ -108,6 +108,15 @@ def test_stored_probes_hold_no_users_row_even_where_rows_are_few(tmp_path):
     assert not [probe for probe in manifest.probes if probe.features in rows]
 
 
+def test_stored_probes_do_not_give_away_a_sample_of_one_row(tmp_path):
+    rows = np.random.default_rng(0).normal(50_000, 9_000, (100, 2))
+    forest = RandomForestClassifier(3, random_state=0).fit(rows, rows[:, 0] > 50_000)
+    first, second = (
+        batchcredal.export_model(forest, table_of([row]), tmp_path) for row in ([51_131, 48_811], [60_007, 41_250])
+    )
+    assert first.probes == second.probes
+
+
 def test_a_forest_that_takes_no_missing_values_refuses_them(tmp_path):
     forest = RandomForestClassifier(3, monotonic_cst=[1], random_state=0).fit([[0], [1], [2], [3]], [0, 0, 1, 1])
     features = batchcredal.export_model(forest, pa.table({"x": [0]}), tmp_path).features

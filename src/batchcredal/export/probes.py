@@ -26,7 +26,10 @@ def scattered(features: Sequence[Feature], sample: Floats, count: int, rng: np.r
     """Numbers spread like the sample's but never taken from it, and categories of every kind that the model takes."""
     known = np.ma.masked_invalid(sample)
     centres, spreads = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
-    rows = centres + np.where(spreads > 0, spreads, 1e-3) * rng.normal(size=(count, sample.shape[1]))
+    # Probes are stored, and the mean of a few rows gives them away. So the fewer the rows, the coarser the centre.
+    spreads = np.maximum(spreads, np.abs(centres) / np.maximum(known.count(axis=0), 1))
+    spreads = 2.0 ** np.ceil(np.log2(np.where(spreads > 0, spreads, 1)))
+    rows = spreads * (np.round(centres / spreads) + rng.normal(size=(count, sample.shape[1])))
     for slot, feature in enumerate(features):
         if feature.type == "category":
             known_count = len(feature.categories)
