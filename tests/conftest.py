@@ -18,9 +18,19 @@ def template(tmp_path_factory):
     return Project.create(tmp_path_factory.mktemp("template"), customers(1100), FEATURES, (500, 300), forest)
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_stores") and "store" in metafunc.fixturenames:
+        metafunc.parametrize("store", ["database", "directory"])
+
+
 @pytest.fixture
-def project(template, tmp_path):
-    return template.copy_to(tmp_path)
+def store():
+    return "database"
+
+
+@pytest.fixture
+def project(template, tmp_path, store):
+    return template.copy_to(tmp_path, store)
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,10 @@
 """A folder with a real model, real tables and a job file, for tests to vary."""
 
+import json
 import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +22,19 @@ from batchcredal.cli.main import cli
 
 FEATURES = ["age", "tenure_days", "spend", "visits", "my col", 'say "x"']
 CLASSES = ["leaves", "pauses", "stays", "upgrades"]
+LABELS = {"path": "outcomes.parquet", "label": "outcome"}
+NIGHTS = {"path": "features/day={partition}/*.parquet"}
+RESULT_TABLES = [
+    "predictions",
+    "vertices",
+    "rejects",
+    "calibration_rows",
+    "coverage",
+    "alerts",
+    "calibration",
+    "tuning",
+]
+PUBLIC_TABLES = [*RESULT_TABLES, "prediction_history", "classes", "evaluations", "runs"]
 FORMULAS = ["sqeuclidean", "l1", "kl", "inner_product"]
 
 
@@ -39,6 +56,21 @@ def command(*arguments):
     return CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
+def answer(*arguments):
+    """What a command prints as JSON."""
+    return json.loads(command(*arguments, "--json").stdout)
+
+
+@contextmanager
+def reader_in_another_process(file):
+    script = "import sys, duckdb; held = duckdb.connect(sys.argv[1], True); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen(
+        [sys.executable, "-c", script, file], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as reader:
+        assert reader.stdout.readline() == b"\n"
+        yield reader
+
+
 @dataclass
 class Project:
     folder: Path
@@ -46,6 +78,12 @@ class Project:
     features: list[str]
     holdout: pl.DataFrame
     source: pl.DataFrame  # with the labels that its file lacks
+    store: str = "database"
+
+    @property
+    def results(self):
+        """The file that a reader opens."""
+        return self.folder / ("scores.duckdb" if self.store == "database" else "scores/catalog.duckdb")
 
     @classmethod
     def create(cls, folder, table, features, sizes, forest):
@@ -58,9 +96,9 @@ class Project:
         source["customer_id", "outcome"].write_parquet(folder / "outcomes.parquet")
         return cls(folder, forest, features, holdout, source)
 
-    def copy_to(self, folder):
+    def copy_to(self, folder, store="database"):
         shutil.copytree(self.folder, folder, dirs_exist_ok=True)
-        return Project(folder, self.forest, self.features, self.holdout, self.source)
+        return Project(folder, self.forest, self.features, self.holdout, self.source, store)
 
     def job(self, **changes):
         """Sections are merged into the usual job's, and None removes a section or a setting."""
@@ -69,29 +107,55 @@ class Project:
             "model": "model",
             "source": {"path": "customers.parquet", "key": ["customer_id"]},
             "calibration": {"path": "holdout.parquet", "label": "outcome"},
+            "output": {"directory": "scores"} if self.store == "directory" else {},
         }
         for name, change in changes.items():
             job[name] = _present(job.get(name, {}) | change) if isinstance(change, dict) else change
         (self.folder / "job.toml").write_text(tomli_w.dumps(_present(job)), encoding="utf-8")
         return self.folder / "job.toml"
 
-    def run(self, partition=None, **changes):
-        return batchcredal.run_job(self.job(**changes), partition)
+    def run(self, partition=None, force=False, progress=None, **changes):
+        return batchcredal.run_job(self.job(**changes), partition, force=force, progress=progress)
+
+    def leftovers(self):
+        """Temporary files. Only empty lock files may stay."""
+        work = [*self.folder.glob(".*/**/*"), *self.folder.glob("scores/_batchcredal/work/**/*")]
+        work += [*self.folder.glob("scores/_batchcredal/commit"), *self.folder.glob("scores/**/*.draft")]
+        return [
+            file for file in work if file.suffix != ".lock" and (file.is_file() or file.name in ("commit", "parts"))
+        ]
 
     def write_source(self, table):
         table.write_parquet(self.folder / "customers.parquet")
+
+    def write_night(self, day, table, under="features"):
+        (self.folder / under / f"day={day}").mkdir(parents=True, exist_ok=True)
+        table.write_parquet(self.folder / under / f"day={day}/rows.parquet")
+
+    def replace_model(self, labels):
+        forest = RandomForestClassifier(5, random_state=0).fit(self.holdout[FEATURES].to_numpy(), labels.to_numpy())
+        batchcredal.export_model(forest, self.holdout[FEATURES], self.folder / "model")
+
+    def contents(self):
+        """Every current result, without what differs from one attempt to the next."""
+        columns = "COLUMNS(lambda name: name NOT IN ('run_id', 'fired_at'))"
+        with duckdb.connect(self.results, read_only=True) as connection:
+            return {
+                table: connection.execute(f"SELECT {columns} FROM {table} ORDER BY ALL").fetchall()
+                for table in RESULT_TABLES
+            }
 
     def execute(self, script, database):
         with duckdb.connect(self.folder / database) as connection:
             connection.execute("SET file_search_path = ?", [str(self.folder)])
             connection.execute(script)
 
-    def sql(self, query, database="scores.duckdb"):
-        with duckdb.connect(self.folder / database, read_only=True) as connection:
+    def sql(self, query, database=None):
+        with duckdb.connect(self.folder / (database or self.results), read_only=True) as connection:
             return connection.execute(query).fetchall()
 
-    def table(self, query, database="scores.duckdb"):
-        with duckdb.connect(self.folder / database, read_only=True) as connection:
+    def table(self, query, database=None):
+        with duckdb.connect(self.folder / (database or self.results), read_only=True) as connection:
             return connection.sql(query).pl()
 
     def predictions(self):

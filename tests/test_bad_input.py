@@ -114,7 +114,7 @@ BAD_SETTINGS = {
     "coverage of all but 1": ({"conformal": {"coverage": 0.9999999999}}, "less than or equal to 0.999999"),
     "absurd memory": ({"runtime": {"memory_limit": "99999999TB"}}, 'such as "2GB"'),
     "DuckDB's own schema": ({"output": {"schema": "pg_catalog"}}, "DuckDB's own"),
-    "a file for each partition": ({"output": {"database": "{partition}.duckdb"}}, "one file holds every partition"),
+    "a file for each partition": ({"output": {"database": "{partition}.duckdb"}}, "one store holds every partition"),
     "CSV setting astray": ({"source": {"delimiter": ";"}}, "It belongs under [source.csv]"),
     "model and members": ({"members": {"columns": ["p"], "classes": [1]}}, 'needs either "model"'),
     "URL": ({"source": {"path": "s3://bucket/rows.parquet"}}, "is a URL"),
@@ -141,8 +141,9 @@ def assert_refused(project, earlier, job, code, message):
     assert message in result.stderr
     assert (result.exit_code, result.stdout) == (code, "")
     assert_frame_equal(project.table("FROM predictions"), earlier.table("FROM predictions"))
-    assert project.sql("SELECT status FROM runs WHERE run_id > 1") == ([("refused",)] if code == 3 else [])
-    assert not list(project.folder.glob(".*"))
+    recorded = project.sql("SELECT status FROM runs WHERE run_id > 1")
+    assert recorded == [("refused",)] if code == 3 else recorded in ([], [("failed",)])
+    assert not project.leftovers()
 
 
 @pytest.mark.parametrize(("spoil", "code", "message"), BAD_FILES.values(), ids=BAD_FILES)
@@ -173,6 +174,10 @@ def test_an_unreadable_job_file(tmp_path, content, message):
     assert (result.exit_code, message in result.stderr) == (2, True)
 
 
+@pytest.mark.both_stores
 def test_a_refused_first_run_does_not_bind_the_store_to_its_key(project):
+    assert command("run", project.job(source={"key": ["nobody"]})).exit_code == 3
     assert command("run", project.job(source={"key": ["region"]})).exit_code == 3
-    assert project.run().run_id == 1
+    project.run()
+    assert project.sql("SELECT status FROM runs ORDER BY run_id") == [("refused",), ("refused",), ("finished",)]
+    assert project.sql("SELECT count(DISTINCT customer_id) FROM predictions") == [(300,)]

@@ -136,12 +136,13 @@ def test_a_signal_stops_even_an_endless_query_and_leaves_nothing(project, number
             assert (run.wait(30), run.stderr.read().startswith("Error: Stopped")) == (130, True)
         finally:
             run.kill()
-    assert not list(project.folder.glob("*scores*"))
+    assert project.sql("SELECT status, (SELECT count(*) FROM predictions) FROM runs") == [("stopped", 0)]
+    assert not project.leftovers()
 
 
 def test_the_demo_runs_twice_but_not_over_other_files(here):
     assert "Try next" in command("demo").stdout
-    assert "Run 2 scored" in command("demo").stdout
+    assert "Run 1 still stands" in command("demo").stdout
     assert command("demo", here).exit_code == 2
 
 
@@ -186,7 +187,7 @@ def test_sql_before_any_run_says_so_and_creates_nothing(project):
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(project):
-    call = [sys.executable, "-m", "batchcredal", "run", project.job()]
+    call = [sys.executable, "-m", "batchcredal", "run", project.job(), "--force"]
     assert "Scoring" not in subprocess.run(call, capture_output=True, text=True, check=True).stderr
     screen, terminal = pty.openpty()
     subprocess.run(call, stderr=terminal, stdout=subprocess.DEVNULL, check=True, env=os.environ | {"TERM": "xterm"})

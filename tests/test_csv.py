@@ -42,7 +42,7 @@ def scored(path, keep=("town",), **csv):
         features, carried = table.find(["x"], "the model"), table.find(["id", *keep], "the job")
         return [
             row
-            for chunk in table.chunks(features, carried, 10_000, ["x"])
+            for chunk in table.select(features, carried, ["x"]).chunks(10_000)
             for key, *kept in [chunk.carried.to_pydict().values()]
             for row in zip(key, chunk.features["x"].to_pylist(), *kept, strict=True)
         ]
@@ -260,7 +260,7 @@ def test_the_fingerprint_follows_the_users_file(project):
     for rows, runs in [(project.source, 2), (project.source[:50], 1)]:
         rows.write_csv("customers.csv")
         for _ in range(runs):
-            project.run(source=source)
+            project.run(force=True, source=source)
     first, again, changed = project.sql("SELECT input_fingerprint FROM runs ORDER BY run_id")
     assert first == again != changed
 
@@ -326,10 +326,12 @@ def test_labels_with_a_decimal_comma_name_their_class(project):
     (project.folder / "rows.csv").write_text("customer_id;a;b;y\n1;0,9;0,1;1,0\n2;0,2;0,8;2,0\n")
     rows = {"path": "rows.csv", "csv": {"delimiter": ";", "decimal": ","}}
     members = {"columns": [["a", "b"]], "classes": [1, 2]}
-    project.run(
-        model=None, members=members, source=rows, calibration=rows | {"label": "y"}, labels=rows | {"label": "y"}
-    )
-    assert project.sql("SELECT DISTINCT labelled, accuracy FROM coverage WHERE class IS NULL") == [(2, 1)]
+    (project.folder / "others.csv").write_text("a;b;y\n0,7;0,3;1,0\n0,4;0,6;2,0\n")
+    calibration = rows | {"path": "others.csv", "label": "y"}
+    project.run(model=None, members=members, source=rows, calibration=calibration, labels=rows | {"label": "y"})
+    assert project.sql(
+        "SELECT DISTINCT labelled, accuracy FROM coverage WHERE class IS NULL AND slice_column IS NULL"
+    ) == [(2, 1)]
 
 
 def test_text_keys_beside_numbered_labels_get_a_warning(project, caplog):

@@ -56,7 +56,7 @@ def test_tuning_and_the_coverage_table_weigh_utilities_by_the_costs(project):
     assert result.discard == reference.tuned_discard(*calibration_rows(project), "u65", costs=COSTS, **method)
     rows = project.predictions().with_columns(point_set=pl.concat_list("prediction"))
     truth = project.positions(project.source["outcome"])
-    for name, u80 in project.sql("SELECT method, u80 FROM coverage WHERE class IS NULL"):
+    for name, u80 in project.sql("SELECT method, u80 FROM coverage WHERE class IS NULL AND slice_column IS NULL"):
         pairs = zip(map(project.positions, rows[f"{name}_set"]), truth, strict=True)
         assert u80 == pytest.approx(np.mean([float(reference.utility(*pair, "u80", COSTS)) for pair in pairs]))
 
@@ -117,11 +117,14 @@ def test_calibrating_on_training_rows_gets_a_warning_and_on_new_rows_none(tmp_pa
 def test_calibrate_foretells_what_jobs_store_and_writes_nothing(project):
     review = json.loads(command("calibrate", project.job(runtime={"chunk_rows": 128}), "--json").stdout)
     assert not (project.folder / "scores.duckdb").exists()
-    own_rows = {"source": {"path": "holdout.parquet"}, "labels": {"path": "holdout.parquet", "label": "outcome"}}
+    project.write_source(project.holdout.with_columns(-pl.col("customer_id")))  # or they would count as unlabelled
+    own_rows = {"labels": {"path": "customers.parquet", "label": "outcome"}}
     result = project.run(**own_rows)
     assert (review["discard"], review["calibration_id"]) == (result.discard, result.calibration_id)
     assert review["thresholds"] == project.table("SELECT * EXCLUDE (calibration_id) FROM calibration").to_dicts()
-    measured = project.table("FROM coverage WHERE class IS NULL ORDER BY method")[list(review["expected"][0])]
+    measured = project.table("FROM coverage WHERE class IS NULL AND slice_column IS NULL ORDER BY method")[
+        list(review["expected"][0])
+    ]
     assert review["expected"] == [pytest.approx(row) for row in measured.to_dicts()]
 
     compared = {(row.pop("distance"), row.pop("rule"), row.pop("in_use")): row for row in review["comparison"]}

@@ -12,6 +12,8 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 import batchcredal
 
+pytestmark = pytest.mark.both_stores
+
 REJECTS = "SELECT customer_id, column_name, value, reason FROM rejects ORDER BY 1"
 ROWS = pl.DataFrame(
     [

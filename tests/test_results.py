@@ -9,13 +9,14 @@ import reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
-from projects import CLASSES, FEATURES, Project, assert_matches_reference, customers
+from projects import CLASSES, FEATURES, LABELS, Project, assert_matches_reference, customers
 from scipy.stats import binomtest
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 import batchcredal
 
-LABELS = {"path": "outcomes.parquet", "label": "outcome"}
+pytestmark = pytest.mark.both_stores
+
 VERTICES = "SELECT * EXCLUDE (run_id) FROM vertices ORDER BY customer_id, vertex"
 
 
@@ -79,7 +80,9 @@ def test_a_table_of_many_blocks_keeps_each_row_with_its_key(project, usual_resul
     copies = project.source.join(pl.DataFrame({"copy": range(400)}), how="cross")
     project.write_source(copies)
     project.run(source={"key": ["customer_id", "copy"]})
-    assert project.sql("SELECT customer_id, copy FROM predictions") == copies["customer_id", "copy"].rows()
+    assert sorted(project.sql("SELECT customer_id, copy FROM predictions")) == sorted(
+        copies["customer_id", "copy"].rows()
+    )
     distinct = project.table("SELECT DISTINCT * EXCLUDE (run_id, copy) FROM predictions ORDER BY customer_id")
     assert_frame_equal(distinct, usual_results[0], check_exact=True)
 
@@ -116,7 +119,9 @@ def test_classes_keep_their_type(tmp_path, classes, sql_type):
         (sql_type, f"{sql_type}[]")
     ]
     assert project.sql("SELECT position, class FROM classes ORDER BY 1") == list(enumerate(sorted(set(classes)), 1))
-    assert project.sql("SELECT DISTINCT labelled FROM coverage WHERE class IS NULL") == [(100,)]
+    assert project.sql("SELECT DISTINCT labelled FROM coverage WHERE class IS NULL AND slice_column IS NULL") == [
+        (100,)
+    ]
 
 
 def test_without_calibration_there_is_no_conformal_set(project):
@@ -137,12 +142,20 @@ def test_a_class_with_too_few_rows_is_in_every_set_and_the_user_is_told(project,
 
 def test_coverage_equals_a_count_by_hand(project):
     project.source[:250].write_parquet(project.folder / "outcomes.parquet")
-    project.run(labels=LABELS)
+    project.write_source(project.source.with_columns(pl.col("region").replace("west", None)))
+    project.run(labels=LABELS, source={"segments": ["region"]})
     rows = project.predictions().join(project.source[:250], on="customer_id", how="left").to_dicts()
     coverage = project.table("SELECT * FROM coverage").to_dicts()
-    assert len(coverage) == 3 * (1 + len(CLASSES))
+    slices = set()
+    for method in ("point", "credal", "conformal"):
+        slices |= {(method, *place) for row in rows for place in slices_of(row, method)}
+    assert {(row["method"], row["slice_column"], row["slice_value"]) for row in coverage} == slices
+    assert len(coverage) == len(slices) + 3 * len(CLASSES)
     for stored in coverage:
         among = [row for row in rows if stored["class"] in (None, row["outcome"])]
+        among = [
+            row for row in among if (stored["slice_column"], stored["slice_value"]) in slices_of(row, stored["method"])
+        ]
         sets = [row.get(f"{stored['method']}_set", [row["prediction"]]) for row in among]
         labelled = [(row, classes) for row, classes in zip(among, sets, strict=True) if row["outcome"]]
         imprecise = [(row, classes) for row, classes in labelled if len(classes) > 1]
@@ -151,6 +164,7 @@ def test_coverage_equals_a_count_by_hand(project):
         expected = {
             "scored": len(among),
             "labelled": len(labelled),
+            "labelled_share": len(labelled) / len(among),
             "coverage": covered / len(labelled),
             "coverage_low": interval.low,
             "coverage_high": interval.high,
@@ -166,6 +180,15 @@ def test_coverage_equals_a_count_by_hand(project):
         assert {name: stored[name] for name in expected} == pytest.approx(expected)
 
 
+def slices_of(row, method):
+    slices = {None: None, "region": row["region"], "prediction": row["prediction"]}
+    if method != "point":
+        slices["set_size"] = str(len(row[f"{method}_set"]))
+    if method == "conformal":
+        slices["conformal_was_empty"] = str(row["conformal_was_empty"]).lower()
+    return slices.items()
+
+
 def average(values):
     values = list(values)
     return float(sum(values) / len(values)) if values else None
@@ -175,7 +198,9 @@ def average(values):
 def test_sizes_are_measured_before_any_label(project, labels):
     project.run(labels=labels)
     ((size,),) = project.sql("SELECT avg(len(credal_set)) FROM predictions")
-    stored = project.sql("SELECT scored, labelled, coverage, mean_size FROM coverage WHERE method = 'credal'")
+    stored = project.sql(
+        "SELECT scored, labelled, coverage, mean_size FROM coverage WHERE method = 'credal' AND slice_column IS NULL"
+    )
     assert stored == [(300, 0, None, pytest.approx(size))]
 
 
@@ -185,8 +210,14 @@ def test_repeated_labels_count_once_and_unusable_ones_not_at_all(project, caplog
     unknown = labels[3:5].with_columns(outcome=pl.lit("moved"))
     pl.concat([labels, labels, conflicting, unknown]).write_parquet(project.folder / "outcomes.parquet")
     project.run(labels=LABELS)
-    assert project.sql("SELECT DISTINCT scored, labelled FROM coverage WHERE class IS NULL") == [(300, 295)]
-    assert "5 rows count as unlabelled" in caplog.text
+    assert project.sql(
+        "SELECT DISTINCT scored, labelled FROM coverage WHERE class IS NULL AND slice_column IS NULL"
+    ) == [(300, 295)]
+    assert project.sql(
+        "SELECT rows_labelled, rows_conflicting, conflicting_keys, rows_unknown, unknown_labels FROM evaluations"
+    ) == [(295, 3, ["801", "802", "803"], 2, ["moved"])]
+    assert "3 rows count as unlabelled, since their labels disagree" in caplog.text
+    assert 'name no class of the model: "moved"' in caplog.text
 
 
 def test_runs_records_what_was_done(project):
@@ -202,8 +233,15 @@ def test_runs_records_what_was_done(project):
     assert run["started_at"] < run["finished_at"]
     assert json.loads(run["settings"])["conformal"]["coverage"] == 0.9
     assert "onnxruntime" in json.loads(run["versions"])
-    project.run()
+    project.run(force=True)
     project.write_source(project.source[:10])
     project.run()
     first, same, changed = project.table("SELECT input_fingerprint FROM runs ORDER BY run_id").to_series()
     assert first == same != changed
+
+
+@pytest.mark.parametrize("place", [1, 99, 100, 299])
+def test_a_repeat_among_rising_keys_is_found_even_between_chunks(project, place):
+    project.write_source(project.source.with_columns(project.source["customer_id"].clone().scatter(place, 800 + place)))
+    with pytest.raises(batchcredal.DataError, match=f"2 rows have the value {800 + place}"):
+        project.run(runtime={"chunk_rows": 100})

@@ -129,15 +129,14 @@ def test_each_partition_is_selected_and_shown_with_its_own_labels(project):
     source = FROM_DATABASE | {"query": "FROM nights WHERE day = $partition"}
     labels = {"database": "wh.duckdb", "table": "nights", "label": "outcome", "partition_column": "day"}
     for partition in ("mon", "t'ue", "mon"):
-        project.run(partition, source=source, labels=labels)
+        project.run(partition, force=True, source=source, labels=labels)
     assert project.sql("SELECT partition_id, run_id, count(*) FROM predictions GROUP BY ALL ORDER BY 1") == [
         ("mon", 3, 300),
         ("t'ue", 2, 100),
     ]
-    assert project.sql("SELECT DISTINCT partition_id, labelled FROM coverage WHERE class IS NULL ORDER BY 1") == [
-        ("mon", 300),
-        ("t'ue", 100),
-    ]
+    assert project.sql(
+        "SELECT DISTINCT partition_id, labelled FROM coverage WHERE class IS NULL AND slice_column IS NULL ORDER BY 1"
+    ) == [("mon", 300), ("t'ue", 100)]
 
 
 def test_labels_must_say_to_which_partition_they_belong(project):
@@ -213,9 +212,12 @@ def test_label_keys_of_another_type_join_only_their_own_row(project, caplog):
     )
     labels = {"path": "outcomes.parquet", "label": "outcome", "partition_column": "day"}
     project.run("2027-01-31", labels=labels)
-    assert project.sql("SELECT DISTINCT scored, labelled FROM coverage WHERE class IS NULL") == [(300, 2)]
+    assert project.sql(
+        "SELECT DISTINCT scored, labelled FROM coverage WHERE class IS NULL AND slice_column IS NULL"
+    ) == [(300, 2)]
     assert "No label joins" not in caplog.text
-    project.run("tomorrow", labels=labels)
+    pl.DataFrame({"customer_id": ["guest"], "outcome": "stays"}).write_parquet(project.folder / "outcomes.parquet")
+    project.run(labels={"path": "outcomes.parquet", "label": "outcome"})
     assert "No label joins" in caplog.text
 
 

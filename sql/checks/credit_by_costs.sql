@@ -1,5 +1,5 @@
 -- The most that any class of a set earns for the true class.
-CREATE TEMPORARY MACRO _credit(_set, _true_class) AS (
+CREATE OR REPLACE TEMPORARY MACRO _credit(_set, _true_class) AS (
     SELECT coalesce(max(_credits._earned), 0)
     FROM _credits
     WHERE _credits._true = _true_class AND list_contains(_set, _credits._predicted)

@@ -1,17 +1,67 @@
--- How many staged rows had each outcome. _truth has at most one row for a key.
-SELECT
-    _truth._position AS class,
-    _truth._is_unusable IS TRUE AS label_is_unusable,
-    1 AS point_size,
-    _scored.prediction = _truth._class AS point_covered,
-    _credit([_scored.prediction], _truth._class) AS point_credit,
-    len(_scored.credal_set) AS credal_size,
-    list_contains(_scored.credal_set, _truth._class) AS credal_covered,
-    _credit(_scored.credal_set, _truth._class) AS credal_credit,
-    len({conformal_set}) AS conformal_size,
-    list_contains({conformal_set}, _truth._class) AS conformal_covered,
-    _credit({conformal_set}, _truth._class) AS conformal_credit,
-    count(*) AS rows
-FROM _staged AS _scored
-LEFT JOIN _truth ON {keys_match}
-GROUP BY ALL;
+-- How many rows had each outcome, for each method and slice. _truth has at most one row for a key.
+WITH _outcomes AS (
+    SELECT
+        _truth._position AS class,
+        _truth._fault AS label_fault,
+        _scored.prediction,
+        {conformal_was_empty} AS was_empty,
+        _scored.prediction = _truth._class AS point_right,
+        _credit([_scored.prediction], _truth._class)::DOUBLE AS point_credit,
+        len(_scored.credal_set) AS credal_size,
+        list_contains(_scored.credal_set, _truth._class) AS credal_covered,
+        _credit(_scored.credal_set, _truth._class)::DOUBLE AS credal_credit,
+        len({conformal_set}) AS conformal_size,
+        list_contains({conformal_set}, _truth._class) AS conformal_covered,
+        _credit({conformal_set}, _truth._class)::DOUBLE AS conformal_credit,
+        {segment_columns}
+        count(*) AS rows
+    FROM _tallied AS _scored
+    LEFT JOIN _truth ON {keys_match}
+    GROUP BY ALL
+),
+
+_by_method AS (
+    SELECT
+        *,
+        unnest(['point', 'credal', 'conformal']) AS method,
+        unnest([1, credal_size, conformal_size]) AS size,
+        unnest([point_right, credal_covered, conformal_covered]) AS covered,
+        unnest([point_credit, credal_credit, conformal_credit]) AS credit
+    FROM _outcomes
+),
+
+_by_slice AS (
+    SELECT
+        *,
+        unnest([NULL, 'prediction', 'set_size', 'conformal_was_empty'] || $segments::VARCHAR[]) AS slice_column,
+        unnest([NULL, prediction::VARCHAR, size::VARCHAR, was_empty::VARCHAR, {segment_values}]) AS slice_value
+    FROM _by_method
+    WHERE size IS NOT NULL
+),
+
+_tally AS (
+    SELECT
+        method,
+        slice_column,
+        slice_value,
+        -- A slice needs only to know whether a row has a label.
+        if(slice_column IS NULL, class, class * 0) AS class,
+        label_fault,
+        size,
+        covered,
+        credit,
+        point_right,
+        sum(rows)::BIGINT AS rows
+    FROM _by_slice
+    WHERE CASE slice_column
+        WHEN 'set_size' THEN method <> 'point'
+        WHEN 'conformal_was_empty' THEN method = 'conformal'
+        ELSE true
+    END
+    GROUP BY ALL
+)
+
+SELECT * EXCLUDE (slice_rows)
+FROM (SELECT *, sum(rows) OVER (PARTITION BY method, slice_column, slice_value) AS slice_rows FROM _tally)
+QUALIFY dense_rank() OVER (PARTITION BY method, slice_column ORDER BY slice_rows DESC, slice_value) <= $most_values
+    OR list_contains($segments::VARCHAR[], slice_column) IS NOT TRUE;

@@ -1,10 +1,14 @@
--- Each key's true class. A key whose labels disagree, or name no class of the model, is left without one.
-CREATE TEMPORARY VIEW _truth AS
+-- Each key's true class, or the reason why it is left without one.
+CREATE OR REPLACE TEMPORARY VIEW _truth AS
 SELECT
     {key_columns},
-    count(*) > count(_known._position) OR min(_known._position) <> max(_known._position) AS _is_unusable,
-    CASE WHEN NOT _is_unusable THEN any_value(_known._position) END AS _position,
-    CASE WHEN NOT _is_unusable THEN any_value(_known._class) END AS _class
-FROM _labels AS _scored
+    CASE
+        WHEN bool_or(_in_calibration) THEN 'calibration'
+        WHEN count(*) > count(_known._position) THEN 'unknown'
+        WHEN min(_known._position) <> max(_known._position) THEN 'conflicting'
+    END AS _fault,
+    CASE WHEN _fault IS NULL THEN any_value(_known._position) END AS _position,
+    CASE WHEN _fault IS NULL THEN any_value(_known._class) END AS _class
+FROM (SELECT *, {in_calibration} AS _in_calibration FROM memory.main._labels AS _truth) AS _scored
 LEFT JOIN _known_labels AS _known ON _known._label = _scored._label
 GROUP BY {key_columns};

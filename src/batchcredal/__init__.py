@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         reference_points,
     )
     from batchcredal.export.exporting import export_model, export_onnx
+    from batchcredal.workflows.evaluate import evaluate_job
     from batchcredal.workflows.run import RunResult, run_job
     from batchcredal.workflows.table_scorer import Scorer
 
@@ -27,6 +28,7 @@ __all__ = [
     "UsageError",
     "accretive_thresholds",
     "credal_sets",
+    "evaluate_job",
     "export_model",
     "export_onnx",
     "label_sets",
@@ -41,6 +43,7 @@ _HOMES = {
     "Scorer": "workflows.table_scorer",
     "accretive_thresholds": "decide.arrays",
     "credal_sets": "decide.arrays",
+    "evaluate_job": "workflows.evaluate",
     "export_model": "export.exporting",
     "export_onnx": "export.exporting",
     "label_sets": "decide.arrays",

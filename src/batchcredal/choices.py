@@ -1,7 +1,7 @@
-"""The names of distances and rules, which the job file and the array functions share."""
+"""The names of distances, rules and tables, which several layers share."""
 
 import re
-from typing import Literal
+from typing import Literal, get_args
 
 from batchcredal.errors import did_you_mean, listed
 
@@ -10,6 +10,11 @@ Rule = Literal["maximality", "e_admissibility", "interval_dominance"]
 DISTANCES = ("sqeuclidean", "l1", "euclidean", "minkowski:3", "chebyshev", "kl", "jensen_shannon", "inner_product")
 # Beyond this the solver cannot prove its answer, and chebyshev is all but the same.
 MOST_MINKOWSKI_POWER = 10
+
+# The tables that a directory store holds as Parquet: those with files for each run, and those that are one file.
+RowTable = Literal["predictions", "vertices", "rejects", "calibration_rows", "coverage"]
+SMALL_TABLES = ("runs", "classes", "calibration", "tuning", "evaluations", "alerts")
+FILE_TABLES: tuple[str, ...] = (*get_args(RowTable), *SMALL_TABLES)
 
 
 def checked_distance(name: str) -> str:

@@ -1,7 +1,10 @@
 """The errors that a user can put right. Any other exception is a bug of ours."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class BatchcredalError(Exception):
@@ -22,6 +25,12 @@ class DataError(BatchcredalError, ValueError):
 
 class TryLaterError(BatchcredalError):
     """A lock is held, the disk is full, or the input is not there yet."""
+
+
+def explained(error: OSError) -> BatchcredalError:
+    if error.errno in DISK_FULL:
+        return TryLaterError(f"{error}. Free some space, and run again.")
+    return UsageError(f"{error}. Check the path and its permissions.")
 
 
 def did_you_mean(seen: str, known: Iterable[str]) -> str:

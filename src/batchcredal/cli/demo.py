@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from batchcredal.cli.jobs import print_query, run
+from batchcredal.cli.run import run
+from batchcredal.cli.sql import print_query
 
 _QUESTIONS = {
     "Which images does the model hesitate over?": """\
@@ -13,10 +14,10 @@ SELECT image_id, prediction, credal_set, conformal_set
 FROM predictions WHERE len(credal_set) > 1 ORDER BY image_id LIMIT 5""",
     "How often does each answer hold the true digit, and how large is it?": """\
 SELECT method, round(coverage, 3) AS coverage, round(mean_size, 2) AS mean_size
-FROM coverage WHERE class IS NULL ORDER BY method""",
+FROM coverage WHERE class IS NULL AND slice_column IS NULL ORDER BY method""",
     "Where the model hesitates, how often is its one guess right, and how often its set?": """\
 SELECT round(imprecise_accuracy, 2) AS guess, round(imprecise_coverage, 2) AS credal_set
-FROM coverage WHERE class IS NULL AND method = 'credal'""",
+FROM coverage WHERE class IS NULL AND slice_column IS NULL AND method = 'credal'""",
 }
 
 

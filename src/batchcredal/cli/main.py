@@ -1,6 +1,8 @@
-"""The entry point, and the one place where errors become exit codes."""
+"""The entry point, and the one place where errors become exit codes.
 
-import errno
+Each command imports its work late, so that `--help` is quick.
+"""
+
 import io
 import logging
 import sys
@@ -9,14 +11,22 @@ from typing import Any
 import click
 
 from batchcredal.cli.calibrate import calibrate
+from batchcredal.cli.check import check
 from batchcredal.cli.demo import demo
+from batchcredal.cli.evaluate import evaluate
 from batchcredal.cli.export import export
-from batchcredal.cli.jobs import run, sql
-from batchcredal.cli.signals import stop_on_signals, stop_requested
+from batchcredal.cli.files import files
+from batchcredal.cli.output import Alerted
+from batchcredal.cli.prune import prune
+from batchcredal.cli.run import run
+from batchcredal.cli.signals import stop_on_signals
+from batchcredal.cli.sql import sql
+from batchcredal.cli.status import status
 from batchcredal.cli.train import train
-from batchcredal.errors import DataError, TryLaterError, UsageError
+from batchcredal.errors import DataError, TryLaterError, UsageError, explained
+from batchcredal.stopping import stop_requested
 
-_INTERRUPTED = 130
+_ALERTED, _INTERRUPTED = 4, 130
 
 
 class _Commands(click.Group):
@@ -26,6 +36,8 @@ class _Commands(click.Group):
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             sys.stdout = None
             raise click.exceptions.Exit(0) from None
+        except Alerted:
+            raise click.exceptions.Exit(_ALERTED) from None
         except (Exception, KeyboardInterrupt) as error:
             message, code = _explain(error)
         click.echo(f"Error: {message}", err=True)
@@ -36,10 +48,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
     """The message and the exit code. Anything unforeseen is raised again."""
     if stop_requested.is_set():  # libraries turn an interruption into errors of their own
         return "Stopped. A run is published whole or not at all.", _INTERRUPTED
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        error = TryLaterError(f"{error}. Free some space, and run again.")
-    elif isinstance(error, OSError):
-        error = UsageError(f"{error}. Check the path and its permissions.")
+    error = explained(error) if isinstance(error, OSError) else error
     for kind, code in [(UsageError, 2), (DataError, 3), (TryLaterError, 75)]:
         if isinstance(error, kind):
             return str(error), code
@@ -54,7 +63,7 @@ class _LogToStderr(logging.Handler):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, train, export, calibrate, run, sql],
+    commands=[demo, train, export, calibrate, check, run, evaluate, status, sql, files, prune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="batchcredal")

@@ -1,6 +1,8 @@
 """Arguments and options that several commands share."""
 
+import re
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 
 import click
@@ -11,6 +13,20 @@ table_option = click.option("--table", metavar="NAME", help="The table to read, 
 exclude_option = click.option(
     "--exclude", multiple=True, metavar="COL", help="A column that is no feature. Repeatable."
 )
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def partitions_option(help_text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--partition", "partitions", multiple=True, metavar="ID", help=f"{help_text} Repeatable.")
+
+
+def age(text: str) -> timedelta:
+    """As an option's type."""
+    if not (match := re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([smhdw])", text)):
+        raise ValueError(f'"{text}" is not an age. Give a number and s, m, h, d or w, such as 26h or 90d.')
+    return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
+
 
 _CSV_OPTIONS = [
     click.option(

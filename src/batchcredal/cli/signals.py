@@ -4,7 +4,7 @@ import signal
 import socket
 import threading
 
-stop_requested = threading.Event()
+from batchcredal.stopping import stop_requested
 
 
 def stop_on_signals() -> None:

@@ -13,6 +13,8 @@ import polars as pl
 from batchcredal.decide.grid import Floats, Indices, Mask
 
 _Z_95 = 1.959963984540054
+# Utilities are summed as integers, so that their last bits do not depend on the order of the tally.
+_UTILITY_STEPS = 10**15
 
 
 def tally_sets(sets: Mask, prediction: Indices, labels: Indices, credits: Floats | None) -> pl.DataFrame:
@@ -40,8 +42,8 @@ def measure(tally: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
         coverage_high=_wilson_bound(coverage, labelled_rows, _Z_95),
         mean_size=_mean(size, every_row),
         determinacy=_mean(size == 1, every_row),
-        u65=_mean(_utility(1.6), labelled),
-        u80=_mean(_utility(2.2), labelled),
+        u65=_mean(_utility(1.6), labelled) / _UTILITY_STEPS,
+        u80=_mean(_utility(2.2), labelled) / _UTILITY_STEPS,
         accuracy=_mean(point_right, labelled),
         imprecise_size=_mean(size, imprecise),
         imprecise_accuracy=_mean(point_right, labelled & imprecise),
@@ -61,7 +63,7 @@ def _mean(value: pl.Expr, among: pl.Expr) -> pl.Expr:
 def _utility(weight: float) -> pl.Expr:
     """Zaffalon's discounted accuracy: 1 for a right single class, and 0.65 or 0.80 for a right pair."""
     share = 1 / pl.col("size").clip(lower_bound=1)
-    return (weight * share - (weight - 1) * share**2) * pl.col("credit")
+    return ((weight * share - (weight - 1) * share**2) * pl.col("credit") * _UTILITY_STEPS).round().cast(pl.Int128)
 
 
 def _wilson_bound(share: pl.Expr, rows: pl.Expr, z: float) -> pl.Expr:

@@ -57,7 +57,7 @@ def sweep(method: CredalMethod, ranking: Ranking, labels: Indices, discards: Seq
 def choose_discard(swept: Sweep, discards: Sequence[float], aim: str, coverage: float) -> float:
     if aim == "coverage":
         return conformal_discard(swept.safe_discards, discards, coverage)
-    # Equal utilities may differ in their last bits, by the order in which they were summed.
+    # Equal utilities may differ in their last bits, where they come from sets of different sizes.
     best = swept.curve().filter(pl.col(aim) >= pl.col(aim).max() - 1e-12)
     return float(best["discard"][0])
 

@@ -16,6 +16,7 @@ from batchcredal.model.features import Binder
 from batchcredal.model.graph import Matrix
 from batchcredal.model.manifest import ClassValue, Feature
 from batchcredal.scorer.rejects import describe_first
+from batchcredal.warehouse.layout import ROW_NUMBER
 from batchcredal.workflows.reading import read_table
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ _MOST_CATEGORIES = 1000
 class LabelledRows:
     location: Location
     key: list[str]
+    keys: pa.Table  # or the rows' numbers
     features: pa.Table
     matrix: Matrix  # with each category as its position, and NaN where missing
     categories: dict[str, list[ClassValue]]
@@ -44,6 +46,8 @@ def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: 
         raise UsageError(f'"{label}" is the label, so it cannot be a key or be excluded.')
     key = list({name.casefold(): name for name in key}.values())
     table = read_table(data, exclude, key)
+    keys = table.select(range(len(key))) if key else pa.table({ROW_NUMBER: np.arange(table.num_rows) + 1})
+    table = table.select(range(len(key), table.num_columns))
     (label,) = find_columns([label], table.column_names, where, "--label")
     categories = {name: found for name in table.column_names if name != label and (found := _categories(table[name]))}
     names = [f.name for f in table.schema if f.name != label and (is_numeric(f.type) or f.name in categories)]
@@ -76,6 +80,7 @@ def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: 
     return LabelledRows(
         data,
         key,
+        keys.filter(is_labelled),
         labelled.select(names),
         matrix[is_labelled.to_numpy()],
         categories,

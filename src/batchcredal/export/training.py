@@ -68,7 +68,7 @@ class TrainResult:
 
 def check_destination(directory: Path, data: Location, key: Sequence[str], replace: bool) -> None:
     """Before any time is spent."""
-    check_names(list(key), [])
+    check_names(key)
     if data.path and any(would_include(data.path, directory / name) for name in (_JOB_FILE, _CALIBRATION_FILE)):
         raise UsageError(f'What is written to {directory} would become part of "{data.path}". Give another folder.')
     taken = [name for name in (_JOB_FILE, _MODEL_FOLDER, _CALIBRATION_FILE) if (directory / name).exists()]
@@ -83,7 +83,11 @@ def train(rows: LabelledRows, directory: Path, options: ForestOptions, holdout: 
     forest = options.forest().fit(rows.matrix[~held_out], labels[~held_out])
     calibration = rows.features.filter(held_out)
     export_model(_behind_encoders(forest, rows), calibration, directory / _MODEL_FOLDER)
-    pq.write_table(calibration.append_column(rows.label, pa.array(labels[held_out])), directory / _CALIBRATION_FILE)
+    calibration = calibration.append_column(rows.label, pa.array(labels[held_out]))
+    for name in rows.keys.column_names:  # by which a job recognises these rows in its source
+        if name.casefold() not in map(str.casefold, calibration.column_names):
+            calibration = calibration.append_column(name, rows.keys[name].filter(held_out))
+    pq.write_table(calibration, directory / _CALIBRATION_FILE)
     (directory / _JOB_FILE).write_text(_starter_job(rows, directory), encoding="utf-8")
     return TrainResult(directory / _JOB_FILE, int((~held_out).sum()), int(held_out.sum()))
 

@@ -1,7 +1,7 @@
 """The settings of a job. schemas/job.schema.json is generated from them."""
 
 import os
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -61,6 +61,16 @@ class Source(Location):
     """The columns that identify a row: unique and never NULL. Without them, rows are numbered."""
     keep: ColumnNames = []
     """Columns to carry into the results."""
+    segments: ColumnNames = []
+    """Columns by whose values `coverage` is also given. They are carried into the results."""
+    partition_query: Text | None = None
+    """A SELECT on `database` that lists the partitions of `query`, for `run --pending`."""
+
+    @property
+    def kept(self) -> list[str]:
+        """`keep`, and the segments that are not yet carried."""
+        carried = {name.casefold() for name in self.key + self.keep}
+        return self.keep + list({n.casefold(): n for n in self.segments if n.casefold() not in carried}.values())
 
     @model_validator(mode="after")
     def _names_each_column_once(self) -> Self:
@@ -68,6 +78,8 @@ class Source(Location):
         repeated = sorted({name for name in names if names.count(name) > 1})
         if repeated:
             raise ValueError(f'names {listed(repeated)} more than once in "key" and "keep". Name it once.')
+        if self.partition_query is not None and self.query is None:
+            raise ValueError('has "partition_query", which lists the partitions of a "query". Take it out.')
         return self
 
 
@@ -87,6 +99,8 @@ class Labels(Location):
     """The column that says to which partition a label belongs."""
     timeless: bool = False
     """Whether a key's label holds in every partition."""
+    latest_by: Text | None = None
+    """A column of times or numbers. Of a key's labels, the one with the greatest value is taken."""
 
 
 class Credal(Section):
@@ -130,15 +144,25 @@ class Output(Section):
 
     database: PathText = "scores.duckdb"
     """A DuckDB file, which may be the source's own."""
+    directory: PathText | None = None
+    """In place of `database`: a folder of Parquet files."""
     schema_name: Text = Field("main", alias="schema")
     """The schema for this job's tables. It belongs to the first job that writes it."""
     vertices: Literal["all", "imprecise", "none"] = "all"
     """The rows whose vertices are stored."""
 
+    @property
+    def place(self) -> str:
+        return self.directory or self.database
+
     @model_validator(mode="after")
     def _is_one_ordinary_place(self) -> Self:
-        if "{partition}" in self.database:
-            raise ValueError('has {partition} in "database", but one file holds every partition. Take it out.')
+        if self.directory is not None and "database" in self.model_fields_set:
+            raise ValueError('has both "database" and "directory". Keep one.')
+        if "{partition}" in self.place:
+            raise ValueError(f'has {{partition}} in "{self.place}", but one store holds every partition. Take it out.')
+        if "://" in self.place:
+            raise ValueError(f'has the URL "{self.place}". Give a path on this machine.')
         if self.schema_name.casefold() in ("information_schema", "pg_catalog"):
             raise ValueError(f'names the schema "{self.schema_name}", which is DuckDB\'s own. Name another.')
         return self
@@ -153,6 +177,23 @@ class Checks(Section):
 
     max_rejected: Annotated[float, Field(ge=0, le=1)] = 0
     """The share of rows that may go to `rejects`."""
+    allow_empty: bool = False
+    """Whether a source with no rows is published, which empties its partition."""
+
+
+class Alerts(Section):
+    """What raises an alert."""
+
+    coverage: bool = True
+    """Whether to compare coverage with what the job promises."""
+    drift: bool = True
+    """Whether to compare set sizes, empty sets and class shares with the calibration rows'."""
+    volume: bool = True
+    """Whether to compare the number of rows with recent runs'."""
+    min_effect: Annotated[float, Field(ge=0, le=3)] = 0.1
+    """The least change of a share that matters, as Cohen's h: 0.1 is from 50% to 55%, or from 90% to 87%."""
+    volume_ratio: Annotated[float, Field(gt=1, allow_inf_nan=False)] = 2
+    """The factor by which the number of rows must differ from every recent run's."""
 
 
 class MemberColumns(Section):
@@ -176,7 +217,11 @@ class Runtime(Section):
     memory_limit: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,5}(\.[0-9]+)? ?([MGT]i?B|[mgt]b)$")] | None = None
     """What DuckDB may use before it spills to disk, such as "2GB"."""
     lock_wait: Annotated[float, Field(ge=0)] = 30
-    """Seconds to wait for another process to let go of a DuckDB file."""
+    """Seconds to wait for another process to let go of a DuckDB file, or of the partition."""
+    checkpoint_every: Annotated[float, Field(ge=0)] = 10
+    """Seconds between checkpoints."""
+    reader_grace: Annotated[float, Field(ge=0)] = 3600
+    """Seconds for which the files of a `directory` outlive their last manifest, for readers that are still open."""
 
 
 class Job(Section):
@@ -194,7 +239,13 @@ class Job(Section):
     conformal: Conformal = Conformal()
     output: Output = Output()
     checks: Checks = Checks()
+    alerts: Alerts = Alerts()
     runtime: Runtime = Field(default_factory=lambda: Runtime.model_validate({}))
+
+    def recorded(self) -> dict[str, Any]:
+        """As `runs` holds it: with its defaults."""
+        unused = {"output": {"database"}} if self.output.directory else None
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=unused)
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

@@ -11,6 +11,7 @@ from batchcredal.decide.grid import Floats, Indices, are_distributions, normalis
 from batchcredal.decide.members import Members
 from batchcredal.model.directory import Model
 from batchcredal.model.features import rejected
+from batchcredal.scorer.recognition import Signatures, feature_signatures
 
 # Long chunks make the trees faster, and short blocks the decisions.
 _CHUNK_ROWS = 2**17
@@ -26,6 +27,7 @@ class Inference:
     accepted: Indices
     answers: NDArray[np.int32] | Floats  # of the accepted rows
     rejects: pa.Table
+    signatures: Signatures | None = None  # of the accepted rows' features, where asked for
 
     def blocks(self) -> Iterator[tuple[Indices, Members]]:
         table = self.model.ensemble.distributions
@@ -39,18 +41,20 @@ class Inference:
             yield self.accepted[start : start + step], members
 
 
-def infer(model: Model, chunk: pa.RecordBatch | pa.Table, where: str) -> Inference:
+def infer(model: Model, chunk: pa.RecordBatch | pa.Table, where: str, *, signed: bool = False) -> Inference:
     bound = model.binder.bind(chunk, where)
+    signatures = feature_signatures(bound.matrix) if signed else None
     if not len(bound.accepted):
-        return Inference(model, bound.accepted, np.empty(0), bound.rejects)
+        return Inference(model, bound.accepted, np.empty(0), bound.rejects, signatures)
     answers = model.ensemble.answers(bound.matrix)
     if model.ensemble.distributions is not None or (is_valid := are_distributions(np.asarray(answers, float))).all():
-        return Inference(model, bound.accepted, answers, bound.rejects)
+        return Inference(model, bound.accepted, answers, bound.rejects, signatures)
     is_whole = is_valid.all(axis=1)
     faulty = [(row, is_valid[row].argmin()) for row in np.flatnonzero(~is_whole)]
     seen = [f"member {member + 1}: {answers[row, member].tolist()}" for row, member in faulty]
     rejects = pa.concat_tables([bound.rejects, rejected(bound.accepted[~is_whole], None, seen, "not a distribution")])
-    return Inference(model, bound.accepted[is_whole], answers[is_whole], rejects)
+    signatures = None if signatures is None else signatures[is_whole]
+    return Inference(model, bound.accepted[is_whole], answers[is_whole], rejects, signatures)
 
 
 def default_chunk_rows(model: Model) -> int:

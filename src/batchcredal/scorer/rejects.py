@@ -22,12 +22,13 @@ class RejectCount:
 
     def __init__(self, max_rejected: float, where: str, row_count: int | None = None) -> None:
         self.read = self.rejected = 0
-        self._most, self._where, self._row_count, self._example = max_rejected, where, row_count, ""
+        self.example = ""
+        self._most, self._where, self._row_count = max_rejected, where, row_count
 
     def add(self, rows: int, rejects: pa.Table) -> None:
         """Give the chunks in order."""
         if rejects.num_rows and not self.rejected:
-            self._example = describe_first(rejects, self.read)
+            self.example = describe_first(rejects, self.read)
         self.read += rows
         self.rejected += rejects.num_rows
         if self._row_count is not None or self._most == 0:
@@ -36,14 +37,14 @@ class RejectCount:
     def finish(self) -> None:
         self._check(self.read)
         if self.rejected == self.read > 0:
-            raise DataError(f"The model can score no row of {self._where}. {self._example}")
+            raise DataError(f"The model can score no row of {self._where}. {self.example}")
         if self.rejected:
-            log.warning("%s rows of %s were rejected. %s", f"{self.rejected:,}", self._where, self._example)
+            log.warning("%s rows of %s were rejected. %s", f"{self.rejected:,}", self._where, self.example)
 
     def _check(self, row_count: int) -> None:
         if self.rejected > exact(self._most) * row_count:
             raise DataError(
                 f"The model cannot score {self.rejected:,} of the first {self.read:,} rows of {self._where}, and "
-                f"max_rejected is {self._most:g}. {self._example} Correct the rows, or raise max_rejected under "
+                f"max_rejected is {self._most:g}. {self.example} Correct the rows, or raise max_rejected under "
                 "[checks] to set them aside."
             )

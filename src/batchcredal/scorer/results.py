@@ -37,17 +37,15 @@ VERTEX_SCHEMA = pa.schema(
 )
 
 
-def vertex_columns(decisions: Decisions, first_row: int, scorer: ChunkScorer) -> pa.Table:
+def vertex_columns(decisions: Decisions, first_row: int, scorer: ChunkScorer, vertices: str = "all") -> pa.Table:
     """The columns of the `vertices` table."""
-    kept = _distinct(decisions.credal.kept, scorer)
+    kept = _stored_vertices(decisions, scorer, vertices)
     rows, counts, points = kept.rows, kept.counts, kept.distributions.ticks[kept.ids]
     numbers = np.arange(len(rows)) - kept.offsets[rows] + 1
     if scorer.credal.include_reference:
-        starts = kept.offsets[:-1]
-        rows, points = (
-            np.insert(rows, starts, rows[starts]),
-            np.insert(points, starts, decisions.credal.reference, axis=0),
-        )
+        starts = np.flatnonzero(numbers == 1)
+        points = np.insert(points, starts, decisions.credal.reference[rows[starts]], axis=0)
+        rows = np.insert(rows, starts, rows[starts])
         numbers, counts = np.insert(numbers, starts, 0), np.insert(counts, starts, 0)
     return pa.table(
         [first_row + decisions.rows[rows] + 1, numbers, counts, _probability_lists(points)], schema=VERTEX_SCHEMA
@@ -64,8 +62,7 @@ def stored_columns(decisions: Decisions, scorer: ChunkScorer, vertices: str) -> 
     if scorer.credal.distance != "sqeuclidean":
         columns["_reference"] = _probability_lists(credal.reference)
     if vertices != "none":
-        kept = credal.kept if vertices == "all" else credal.kept.where((credal.sets.sum(axis=1) > 1)[credal.kept.rows])
-        kept = _distinct(kept, scorer)
+        kept = _stored_vertices(decisions, scorer, vertices)
         if scorer.model.ensemble.distributions is None:
             columns["_vertices"] = _lists(kept.offsets, kept.counts.astype(np.int64))
             columns["_vertex_values"] = _lists(kept.offsets, _probability_lists(kept.distributions.ticks[kept.ids]))
@@ -80,21 +77,26 @@ def distribution_columns(distributions: Ticks) -> pa.Table:
     return pa.table({"distribution_id": ids, "probabilities": _probability_lists(distributions)})
 
 
-def _distinct(kept: Members, scorer: ChunkScorer) -> Members:
-    """The leaves of trees were merged at the export."""
-    return kept.merged_on_grid() if scorer.model.ensemble.distributions is None else kept
-
-
-def _shared_columns(decisions: Decisions, classes: pa.Array) -> dict[str, pa.Array]:
+def set_columns(decisions: Decisions, classes: pa.Array) -> dict[str, pa.Array]:
     columns = {
         "prediction": classes.take(decisions.credal.prediction),
         "credal_set": _class_lists(decisions.credal.sets, classes),
-        "probabilities": _probability_lists(decisions.probabilities),
     }
     if decisions.conformal is not None:
         columns["conformal_set"] = _class_lists(decisions.conformal, classes)
         columns["conformal_was_empty"] = pa.array(decisions.conformal_was_empty)
     return columns
+
+
+def _stored_vertices(decisions: Decisions, scorer: ChunkScorer, vertices: str) -> Members:
+    """Distinct ones. The leaves of trees were merged at the export."""
+    credal = decisions.credal
+    kept = credal.kept if vertices == "all" else credal.kept.where((credal.sets.sum(axis=1) > 1)[credal.kept.rows])
+    return kept.merged_on_grid() if scorer.model.ensemble.distributions is None else kept
+
+
+def _shared_columns(decisions: Decisions, classes: pa.Array) -> dict[str, pa.Array]:
+    return set_columns(decisions, classes) | {"probabilities": _probability_lists(decisions.probabilities)}
 
 
 def _true_cells(mask: Mask) -> tuple[Indices, Indices, Indices]:

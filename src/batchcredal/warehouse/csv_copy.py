@@ -1,6 +1,5 @@
 """Copying a CSV file to Parquet as text, a block at a time."""
 
-import hashlib
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +16,9 @@ from batchcredal.columns import is_filled
 from batchcredal.errors import DataError
 from batchcredal.warehouse.csv_faults import advising, check_header, check_no_footer, check_rows, unnamed_places
 from batchcredal.warehouse.csv_file import CsvFile
+from batchcredal.warehouse.disk import flush
 from batchcredal.warehouse.engine import first_line
+from batchcredal.warehouse.fingerprints import short_hash
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +38,10 @@ class _EmptyRows:
         return "skip"
 
 
-def parquet_copy(file: CsvFile, scratch: Path) -> Path:
+def parquet_copy(file: CsvFile, folder: Path) -> Path:
     """Made once, though a run opens its labels and its calibration rows twice."""
     version = _version(file)
-    copy = scratch / f"{version}.parquet"
+    copy = folder / f"{version}.parquet"
     if not copy.exists():
         unfinished = copy.with_suffix(".part")
         with advising(file):
@@ -48,13 +49,14 @@ def parquet_copy(file: CsvFile, scratch: Path) -> Path:
             _write(file, unfinished)
         if _version(file) != version:
             raise DataError(f"{file.path} changed while it was read. Run again once it is written.")
+        flush(unfinished)  # a retry after a power cut would trust it
         unfinished.rename(copy)
     return copy
 
 
 def _version(file: CsvFile) -> str:
     status = file.path.stat()
-    return hashlib.sha256(repr((file, status.st_size, status.st_mtime_ns)).encode()).hexdigest()
+    return short_hash(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def _write(file: CsvFile, copy: Path) -> None:

@@ -3,6 +3,7 @@
 import glob
 import itertools
 import logging
+import os
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from weakref import WeakSet
 
 import duckdb
 
-from batchcredal.errors import TryLaterError, UsageError
+from batchcredal.errors import DISK_FULL, TryLaterError, UsageError
 from batchcredal.job.settings import Runtime
 from batchcredal.warehouse.sql_text import quoted
 
@@ -34,9 +35,10 @@ _open_connections: WeakSet[Connection] = WeakSet()
 class Engine:
     """One DuckDB instance, to which files are attached only while they are in use."""
 
-    def __init__(self, runtime: Runtime, spill: str) -> None:
+    def __init__(self, runtime: Runtime, spill: str, copies: Path | None) -> None:
         self.scratch = Path(spill)  # removed with the engine
-        self._lock_wait = runtime.lock_wait
+        self.copies = copies or self.scratch  # for the Parquet copies of CSV files
+        self.lock_wait = runtime.lock_wait
         self._instance = duckdb.connect(
             config={
                 "threads": runtime.threads,
@@ -59,7 +61,18 @@ class Engine:
         self, file: Path | None = None, *, write: bool = False, group_rows: int = ROW_GROUP_ROWS
     ) -> Iterator[Connection]:
         """A connection to one file, or to none. Leaving it rolls back whatever was not committed."""
-        database = None if file is None else self._attach(file, write, group_rows)
+        with self._using(None if file is None else self._attach(file, write, group_rows)) as connection:
+            yield connection
+
+    @contextmanager
+    def connect_in_memory(self, database: str) -> Iterator[Connection]:
+        """A connection to an empty database, which goes with it."""
+        self._instance.execute(f"ATTACH ':memory:' AS {quoted(database)}")
+        with self._using(database) as connection:
+            yield connection
+
+    @contextmanager
+    def _using(self, database: str | None) -> Iterator[Connection]:
         try:
             with self._instance.cursor() as connection:
                 _open_connections.add(connection)
@@ -71,6 +84,10 @@ class Engine:
             raise UsageError(
                 f"DuckDB ran out of memory: {first_line(error)} Raise memory_limit under [runtime]."
             ) from error
+        except duckdb.Error as error:
+            if is_disk_full(error):
+                raise TryLaterError(f"{first_line(error)} Free some space, and run again.") from error
+            raise
         finally:
             if database is not None:
                 self._detach(database)
@@ -81,18 +98,15 @@ class Engine:
         # A row group is written from memory, so wide rows get short ones.
         group_rows = min(ROW_GROUP_ROWS, max(1, group_rows // _VECTOR_ROWS) * _VECTOR_ROWS)
         mode = f"ROW_GROUP_SIZE {group_rows}" if write else "READ_ONLY"
-        deadline = time.monotonic() + self._lock_wait
+        deadline = time.monotonic() + self.lock_wait
         for tries in itertools.count():
-            is_new = not file.exists()
             try:
                 self._instance.execute(f"ATTACH ? {alias} (TYPE duckdb, {mode})", [str(file)])
                 break
             except duckdb.ResourceInUseException as error:
                 raise TryLaterError(f"{file} is open in this process. Close that connection first.") from error
             except duckdb.Error as error:
-                if "Could not write" in str(error):
-                    if is_new:  # half a header would stop every later run
-                        file.unlink(missing_ok=True)
+                if is_disk_full(error):
                     raise TryLaterError(f"Cannot write {file}: {first_line(error)} Check its disk.") from error
                 if "Could not set lock" not in str(error):
                     raise UsageError(f"Cannot open {file} as a DuckDB file: {first_line(error)}") from error
@@ -100,7 +114,7 @@ class Engine:
                     holder = str(error).split('": ', 1)[-1].split(" See also")[0]
                     raise TryLaterError(f"{file} is locked. {holder} Close it there, and run again.") from error
                 if tries == 0:
-                    log.info("%s is locked. Waiting up to %g seconds.", file, self._lock_wait)
+                    log.info("%s is locked. Waiting up to %g seconds.", file, self.lock_wait)
                 time.sleep(_LOCK_POLL_SECONDS)
         return str(one_value(self._instance, "SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL"))
 
@@ -112,17 +126,23 @@ class Engine:
 
 
 @contextmanager
-def start_engine(runtime: Runtime, scratch: Path | None = None) -> Iterator[Engine]:
-    """It spills under `scratch`, or else under the system's temporary folder."""
+def start_engine(runtime: Runtime, scratch: Path | None = None, copies: Path | None = None) -> Iterator[Engine]:
+    """It spills under `scratch`, or else under the system's temporary folder. `copies` may outlive it."""
     with (
         tempfile.TemporaryDirectory(dir=scratch, prefix="batchcredal-spill-") as spill,
-        closing(Engine(runtime, spill)) as engine,
+        closing(Engine(runtime, spill, copies)) as engine,
     ):
         yield engine
 
 
 def one_value(connection: Connection, query: str, *values: object) -> Any:
     return connection.execute(query, values).fetchall()[0][0]
+
+
+def records(connection: Connection, query: str, *values: object) -> list[dict[str, Any]]:
+    rows = connection.execute(query, values).fetchall()
+    names = [column[0] for column in connection.description]
+    return [dict(zip(names, row, strict=True)) for row in rows]
 
 
 def literal_paths(files: Iterable[Path]) -> list[str]:
@@ -135,6 +155,10 @@ def interrupt_queries() -> None:
     for connection in list(_open_connections):
         with suppress(duckdb.ConnectionException):  # it has just been closed
             connection.interrupt()
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return any(os.strerror(number) in str(error) for number in DISK_FULL)
 
 
 def first_line(error: BaseException) -> str:

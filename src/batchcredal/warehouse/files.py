@@ -30,11 +30,11 @@ def list_files(path: str, folder: Path, partition: str | None) -> list[Path]:
     if not (folder / named).is_dir():
         pattern = with_partition(path, partition and glob.escape(partition))
         matches = [Path(match) for match in glob.glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207
-    asked_for = [part for part in named.parts if _is_hidden(part)]
+    asked_for = [part for part in named.parts if is_hidden(part)]
     visible = [
         folder / match
         for match in matches
-        if all(any(fnmatch(part, asked) for asked in asked_for) for part in match.parts if _is_hidden(part))
+        if all(any(fnmatch(part, asked) for asked in asked_for) for part in match.parts if is_hidden(part))
     ]
     files = sorted({file for match in visible for file in _files_at(match)})
     for parent in {parent for file in files for parent in file.parents}:
@@ -54,9 +54,9 @@ def would_include(path: str, file: Path) -> bool:
 def _files_at(place: Path) -> list[Path]:
     if not place.is_dir():
         return [place]
-    return [file for child in place.iterdir() if not _is_hidden(child.name) for file in _files_at(child)]
+    return [file for child in place.iterdir() if not is_hidden(child.name) for file in _files_at(child)]
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     """Writers keep markers and unfinished files under such names."""
     return name.startswith(("_", ".")) and "=" not in name

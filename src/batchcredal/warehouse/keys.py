@@ -2,9 +2,26 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+import pyarrow as pa
+
 from batchcredal.errors import DataError, listed
 from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.sql_text import scored_columns, script
+
+
+class RisingKey:
+    """Watches the chunks of a source go by. A key whose first column only ever rises is unique without a check."""
+
+    def __init__(self, is_from_the_start: bool) -> None:
+        self.has_risen, self._last = is_from_the_start, None
+
+    def see(self, column: pa.Array) -> None:
+        self.has_risen &= pa.types.is_integer(column.type) and not column.null_count
+        if self.has_risen and len(column):
+            values = column.to_numpy()
+            self.has_risen = bool((self._last is None or values[0] > self._last) and np.all(values[1:] > values[:-1]))
+            self._last = values[-1]
 
 
 def check_key(connection: Connection, rows: Relation, key: Sequence[str], where: str) -> None:

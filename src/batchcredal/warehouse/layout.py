@@ -1,6 +1,7 @@
 """The parts of a store's shape that come from the job: its key, kept columns and type of class."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.warehouse.column_types import common_type, is_integer_beside_float
@@ -9,7 +10,13 @@ ROW_NUMBER = "row_number"
 CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "string": "VARCHAR"}
 
 RESULT_COLUMNS = {"run_id", "partition_id", "model_id", "prediction", "credal_set", "conformal_set", "reference"}
-RESULT_COLUMNS |= {"conformal_was_empty", "probabilities", "lower_probabilities", "upper_probabilities"}
+RESULT_COLUMNS |= {
+    "partition_key",
+    "conformal_was_empty",
+    "probabilities",
+    "lower_probabilities",
+    "upper_probabilities",
+}
 RESULT_COLUMNS |= {"_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices", "_vertex_values"}
 # A key also stands beside the columns of `vertices`, of `rejects` and of the label join.
 _NOT_FOR_KEYS = RESULT_COLUMNS | {
@@ -21,14 +28,19 @@ _NOT_FOR_KEYS = RESULT_COLUMNS | {
     "_label",
     "_class",
     "_position",
-    "_is_unusable",
+    "_fault",
+    "_in_calibration",
+    "_latest",
 }
 
+_ELSEWHERE = "Write to another schema, database or directory under [output]."
 
-def check_names(key: list[str], keep: list[str]) -> None:
+
+def check_names(key: Sequence[str], keep: Sequence[str] = (), segments: Sequence[str] = ()) -> None:
     not_for_kept = RESULT_COLUMNS if key else RESULT_COLUMNS | {ROW_NUMBER}
     taken = [name for name in key if name.casefold() in _NOT_FOR_KEYS]
     taken += [name for name in keep if name.casefold() in not_for_kept]
+    taken += [name for name in segments if name.casefold() == "set_size"]
     if taken:
         raise UsageError(
             f"The results have a column {listed(taken)} of their own, so no key or kept column can have that name. "
@@ -43,20 +55,23 @@ class Layout:
     key: dict[str, str]
     kept: dict[str, str]
     class_type: str
-    is_from_csv: bool = False  # then a column is an integer only on nights when all its values are
+    is_from_csv: bool = field(default=False, compare=False)  # then a column is an integer only when all its values are
 
     @property
     def carried(self) -> dict[str, str]:
         return self.key | self.kept
 
+    def check_key_is(self, key: Collection[str], store: str) -> None:
+        key = key or [ROW_NUMBER]
+        if {name.casefold() for name in key} != {name.casefold() for name in self.key}:
+            raise UsageError(f"{store} has the key {listed(self.key)}, but the job has {listed(key)}. {_ELSEWHERE}")
+
     def extended_to(self, run: "Layout", store: str) -> "Layout":
         """The layout that holds both this store's rows and a run's."""
-        remedy = "Write to another schema or database under [output]."
-        if {name.casefold() for name in run.key} != {name.casefold() for name in self.key}:
-            raise UsageError(f"{store} has the key {listed(self.key)}, but the job has {listed(run.key)}. {remedy}")
+        self.check_key_is(run.key, store)
         if run.class_type != self.class_type:
             raise UsageError(
-                f"{store} holds classes of type {self.class_type}, but the model's are {run.class_type}. {remedy}"
+                f"{store} holds classes of type {self.class_type}, but the model's are {run.class_type}. {_ELSEWHERE}"
             )
         types = self.carried
         stored_names = {name.casefold(): name for name in types}

@@ -1,6 +1,5 @@
 """Several Parquet files as one table, without the silent surprises of reading them together."""
 
-import hashlib
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -27,10 +26,10 @@ class ParquetFiles:
     def __init__(self, files: Mapping[Path, Path], path: str, folder: Path) -> None:
         self._parquet_files = list(files.values())
         self._schemas: dict[Path, pa.Schema] = {}
-        self.row_count, fingerprint = 0, hashlib.sha256()
+        self.row_count = 0
         for file, parquet_file in files.items():
             try:
-                footer, status = pq.read_metadata(parquet_file), file.stat()
+                footer = pq.read_metadata(parquet_file)
             except (OSError, pa.ArrowException) as error:
                 raise DataError(
                     f"{file} is not a whole Parquet file: {str(error).rstrip('.')}. "
@@ -38,8 +37,6 @@ class ParquetFiles:
                 ) from error
             self._schemas[file] = footer.schema.to_arrow_schema()
             self.row_count += footer.num_rows
-            fingerprint.update(repr((os.path.relpath(file, folder), status.st_size, status.st_mtime_ns)).encode())
-        self.fingerprint = fingerprint.hexdigest()[:16]
         self._names = {file: {name.casefold() for name in schema.names} for file, schema in self._schemas.items()}
         self._folder_values = {file: _hive_values(Path(os.path.relpath(file, folder)).parent) for file in files}
         self._partition_names = {name for name, value in _hive_values(Path(path)).items() if PARTITION_MARK in value}

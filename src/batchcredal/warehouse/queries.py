@@ -16,9 +16,9 @@ _BATCH_ROWS = 8192
 @contextmanager
 def query_results(store: Store, query: str, *, as_text: bool) -> Iterator[pa.RecordBatchReader]:
     """The answer in batches. `as_text` gives every value as DuckDB prints it."""
-    with store.reading() as connection:
+    with store.reading() as opened:
         try:
-            relation = connection.sql(single_select(connection, query)[0])
+            relation = opened.connection.sql(single_select(opened.connection, query)[0])
             relation = relation.project("COLUMNS(*)::VARCHAR" if as_text else "COLUMNS(*)")  # no two names alike
             with relation.to_arrow_reader(_BATCH_ROWS) as reader:
                 yield reader

@@ -1,98 +1,181 @@
-"""A job's schema in a DuckDB file: who owns it, its format, and bringing it up to date."""
+"""A job's schema in a DuckDB database: who owns it, its format, and bringing it up to date."""
 
 import logging
 import re
 
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.warehouse.column_types import is_integer_beside_float
-from batchcredal.warehouse.engine import Connection, one_value
+from batchcredal.warehouse.engine import Connection, Relation, one_value, records
+from batchcredal.warehouse.fingerprints import short_hash
 from batchcredal.warehouse.layout import RESULT_COLUMNS, Layout
 from batchcredal.warehouse.sql_text import migration_paths, quoted, scored_columns, script
 
 log = logging.getLogger(__name__)
 
-_VIEWS = "views/results.sql"
-_IN_THIS_SCHEMA = "table_catalog = current_database() AND lower(table_schema) = lower(?)"
+FORMAT_VERSION = len(migration_paths())
+
+_VIEW_PATHS = ("views/runs.sql", "views/database.sql", "views/current.sql")
+_KEYED_TABLES = ("_scored", "_rejects", "_calibration_rows")
+
+
+def check_format(format_version: int, where: str) -> None:
+    if format_version > FORMAT_VERSION:
+        raise UsageError(
+            f"{where} has format {format_version}, and this batchcredal knows up to {FORMAT_VERSION}. "
+            "Upgrade batchcredal."
+        )
+
+
+def check_owner(owner: str, job: str, where: str) -> None:
+    if owner != job:
+        raise UsageError(
+            f'{where} belongs to the job "{owner}", and this is "{job}". '
+            "Give this job a place of its own under [output]."
+        )
 
 
 class ResultsSchema:
-    """Refuses to exist over another job's tables, a user's own, or a newer format."""
+    """Refuses to exist over another job's tables, a user's own, or a newer format. Change it inside a transaction."""
 
     def __init__(self, connection: Connection, name: str, job: str, where: str) -> None:
-        self._connection, self._job, self._where = connection, job, where
+        self._connection, self._name, self._job, self._where = connection, name, job, where
         self._qualified_name = quoted(one_value(connection, "SELECT current_database()"), name)
-        query = f"SELECT lower(table_name) FROM information_schema.tables WHERE {_IN_THIS_SCHEMA}"
-        self._tables = {table for (table,) in connection.execute(query, [name]).fetchall()}
+        self._found = self._objects()
+        self._own: set[str] = set()
+        self._views_checksum: str | None = None
         self.format_version = 0
         self.layout: Layout | None = None
-        if "_batchcredal" in self._tables:
+        if "_batchcredal" in self._found:
             connection.execute(f"USE {self._qualified_name}")
             self._read_marker()
-        self._check_names_are_free()
+        else:
+            blank = Layout({}, {}, "")
+            self._check_are_free(_names("".join(_migrations(blank)) + _views(blank)))
 
-    def prepare(self, run: Layout) -> None:
-        """Migrate, make room for a run's columns, and remake the views.
+    @property
+    def is_bound(self) -> bool:
+        """Until a run has finished, the layout is only a guess."""
+        query = "SELECT count(*) FROM _runs WHERE status = 'finished'"
+        return self.layout is not None and bool(one_value(self._connection, query))
 
-        Call it inside a transaction, with the run's rows as `_staged`.
-        """
-        execute = self._connection.execute
+    def migrate(self, guess: Layout | None = None, up_to: int = FORMAT_VERSION) -> None:
+        """A schema that does not exist yet is created with the layout `guess`."""
+        execute, layout = self._connection.execute, self.layout or guess
+        assert layout is not None
+        if self.format_version == up_to:
+            return
         execute(f"CREATE SCHEMA IF NOT EXISTS {self._qualified_name}")
         execute(f"USE {self._qualified_name}")
-        stored = self.layout or Layout(run.key, {}, run.class_type)
-        wanted = stored.extended_to(run, self._where)
-        key_definitions = ", ".join(f"{quoted(name)} {kind}" for name, kind in stored.key.items())
-        for path in migration_paths()[self.format_version :]:
-            execute(script(path, key_definitions=key_definitions, class_type=stored.class_type))
-        execute("DELETE FROM _batchcredal")
-        execute("INSERT INTO _batchcredal VALUES (?, ?, ?)", [len(migration_paths()), self._job, list(wanted.key)])
-        self._check_nothing_is_rounded("_scored", stored, wanted)
-        self._check_nothing_is_rounded("_staged", run, wanted)
-        for name, kind in wanted.carried.items():
-            if name not in stored.carried:
-                execute(f"ALTER TABLE _scored ADD COLUMN {quoted(name)} {kind}")
-            elif kind != stored.carried[name]:
-                log.warning('Column "%s" of the results widens from %s to %s.', name, stored.carried[name], kind)
-                for table in ["_scored", "_rejects"] if name in wanted.key else ["_scored"]:
-                    execute(f"ALTER TABLE {table} ALTER COLUMN {quoted(name)} TYPE {kind}")
-        execute(script(_VIEWS, key_columns=scored_columns(wanted.key), carried_columns=scored_columns(wanted.carried)))
+        for migration in _migrations(layout)[self.format_version : up_to]:
+            self._claim(migration)
+            execute(migration)
+        if self.layout is None:
+            marker = "INSERT INTO _batchcredal (format_version, job, key_columns) VALUES (?, ?, ?)"
+            execute(marker, [up_to, self._job, list(layout.key)])
+            self.layout = Layout(layout.key, {}, layout.class_type)
+            self._reshape(layout)
+        else:
+            execute("UPDATE _batchcredal SET format_version = ?", [up_to])
+            self._own.update(one_value(self._connection, "SELECT own_names FROM _batchcredal"))
+        self.format_version = up_to
 
-    def _check_nothing_is_rounded(self, table: str, own: Layout, wanted: Layout) -> None:
+    def adopt(self, run: Layout, staged: Relation | None) -> None:
+        """Make room for a run's columns."""
+        assert self.layout is not None
+        if run == self.layout:
+            return
+        if not self.is_bound:
+            self._start_over(run)
+            return
+        wanted = self.layout.extended_to(run, self._where)
+        self._check_nothing_is_rounded(self._connection.sql("FROM prediction_history"), self.layout, wanted)
+        if staged is not None:
+            self._check_nothing_is_rounded(staged, run, wanted)
+        self._reshape(wanted)
+
+    def make_views(self) -> None:
+        """Unless they stand as this release would make them."""
+        assert self.layout is not None
+        views = _views(self.layout)
+        checksum = short_hash(views, self.layout)
+        if checksum != self._views_checksum or not _names(views) <= self._objects().keys():
+            self._claim(views)
+            self._connection.execute(views)
+            marker = "UPDATE _batchcredal SET views_checksum = ?, own_names = ?"
+            self._connection.execute(marker, [checksum, sorted(self._own)])
+            self._views_checksum = checksum
+
+    def _reshape(self, wanted: Layout) -> None:
+        assert self.layout is not None
+        execute, stored = self._connection.execute, self.layout.carried
+        for name, kind in wanted.carried.items():
+            if name not in stored:
+                execute(f"ALTER TABLE _scored ADD COLUMN {quoted(name)} {kind}")
+            elif kind != stored[name]:
+                log.warning('Column "%s" of the results widens from %s to %s.', name, stored[name], kind)
+                for table in _KEYED_TABLES if name in wanted.key else ["_scored"]:
+                    execute(f"ALTER TABLE {table} ALTER COLUMN {quoted(name)} TYPE {kind}")
+        self.layout = wanted
+
+    def _start_over(self, layout: Layout) -> None:
+        """Only attempts have been recorded so far, and they are kept."""
+        attempts = self._connection.sql("FROM _runs").to_arrow_table()
+        for name, kind in self._objects().items():
+            if name in self._own:
+                self._connection.execute(f"DROP {kind} {quoted(name)}")
+        self.format_version, self.layout, self._views_checksum = 0, None, None
+        self.migrate(layout)
+        self._connection.register("_attempts", attempts)
+        self._connection.execute("INSERT INTO _runs FROM _attempts")
+        self.make_views()
+
+    def _check_nothing_is_rounded(self, rows: Relation, own: Layout, wanted: Layout) -> None:
         wanted_types = {name.casefold(): kind for name, kind in wanted.kept.items()}
         for name, kind in own.kept.items():
-            if is_integer_beside_float(kind, wanted_types[name.casefold()]):
-                query = f"SELECT max(abs({quoted(name)}::DOUBLE)) >= 2 ** 53 FROM {table}"
-                if one_value(self._connection, query):
-                    raise DataError(
-                        f'Column "{name}" is an integer on some nights and a float on others, and its integers are '
-                        "too large for a float to hold. Cast it in the source, or in a query."
-                    )
+            if not is_integer_beside_float(kind, wanted_types[name.casefold()]):
+                continue
+            if rows.aggregate(f"max(abs({quoted(name)}::DOUBLE)) >= 2 ** 53").fetchall()[0][0]:
+                raise DataError(
+                    f'Column "{name}" is an integer on some nights and a float on others, and its integers are '
+                    "too large for a float to hold. Cast it in the source, or in a query."
+                )
 
     def _read_marker(self) -> None:
-        self.format_version = one_value(self._connection, "SELECT format_version FROM _batchcredal")
-        if self.format_version > len(migration_paths()):
-            raise UsageError(
-                f"{self._where} has format {self.format_version}, and this batchcredal knows up to "
-                f"{len(migration_paths())}. Upgrade batchcredal."
-            )
-        ((owner, key),) = self._connection.execute("SELECT job, key_columns FROM _batchcredal").fetchall()
-        if owner != self._job:
-            raise UsageError(
-                f'{self._where} belongs to the job "{owner}", and this is "{self._job}". '
-                "Give this job a schema of its own under [output]."
-            )
-        scored = self._connection.sql("SELECT * FROM _scored")
+        (marker,) = records(self._connection, "FROM _batchcredal")
+        self.format_version = marker["format_version"]
+        check_format(self.format_version, self._where)
+        check_owner(marker["job"], self._job, self._where)
+        self._own, self._views_checksum = set(marker.get("own_names", [])), marker.get("views_checksum")
+        scored, key = self._connection.sql("FROM _scored"), marker["key_columns"]
         types = dict(zip(scored.columns, map(str, scored.types), strict=True))
         kept = {name: kind for name, kind in types.items() if name not in key and name not in RESULT_COLUMNS}
         self.layout = Layout({name: types[name] for name in key}, kept, types["prediction"])
 
-    def _check_names_are_free(self) -> None:
-        if self.layout is not None:
-            return
-        blanks = dict.fromkeys(["key_definitions", "class_type", "key_columns", "carried_columns"], "")
-        scripts = "".join(script(path, **blanks) for path in [*migration_paths(), _VIEWS])
-        taken = sorted(self._tables.intersection(re.findall(r"CREATE (?:TABLE|OR REPLACE VIEW) (\w+)", scripts)))
-        if taken:
+    def _objects(self) -> dict[str, str]:
+        """The kind of each, by its name in lower case."""
+        return dict(self._connection.execute(script("checks/objects.sql"), {"schema": self._name}).fetchall())
+
+    def _claim(self, statements: str) -> None:
+        self._check_are_free(_names(statements))
+        self._own |= _names(statements)
+
+    def _check_are_free(self, names: set[str]) -> None:
+        if taken := sorted(names.intersection(self._found) - self._own):
             raise UsageError(
                 f"{self._where} already has {listed(taken)}, which batchcredal did not create and will not touch. "
-                "Give this job a schema of its own under [output]."
+                "Rename it, or give this job a schema of its own under [output]."
             )
+
+
+def _migrations(layout: Layout) -> list[str]:
+    key_definitions = ", ".join(f"{quoted(name)} {kind}" for name, kind in layout.key.items())
+    return [script(path, key_definitions=key_definitions, class_type=layout.class_type) for path in migration_paths()]
+
+
+def _views(layout: Layout) -> str:
+    columns = {"key_columns": scored_columns(layout.key), "carried_columns": scored_columns(layout.carried)}
+    return "".join(script(path, **columns) for path in _VIEW_PATHS)
+
+
+def _names(statements: str) -> set[str]:
+    return set(re.findall(r"^CREATE (?:TABLE|OR REPLACE VIEW) (\w+)", statements, re.MULTILINE))

@@ -1,4 +1,4 @@
-"""The one place where names enter SQL. Values are always bound."""
+"""The one place where names enter SQL. Values are bound, except in a view, which cannot take parameters."""
 
 from collections.abc import Iterable
 from importlib.resources import files
@@ -7,6 +7,10 @@ from importlib.resources import files
 def quoted(*names: str) -> str:
     """An identifier, qualified if it has several parts."""
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
 def scored_columns(names: Iterable[str]) -> str:

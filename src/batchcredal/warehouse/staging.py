@@ -1,49 +1,105 @@
-"""A run's results as Parquet parts, kept outside the database until they are published."""
+"""A run's results as Parquet parts, kept outside the store until they are published. They are its checkpoints too."""
 
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pydantic
 
+from batchcredal.choices import RowTable
+from batchcredal.warehouse.disk import flush, replace_text
 from batchcredal.warehouse.engine import Connection, Relation, literal_paths
 from batchcredal.warehouse.sql_text import quoted
 
+CHECKPOINT_FILE = "checkpoint.json"
+
+
+class Checkpoint(pydantic.BaseModel):
+    """The parts hold the results of the source's first `rows_read` rows, which have this `fingerprint`."""
+
+    recipe_id: str
+    rows_read: int
+    rows_rejected: int
+    first_reject: str
+    fingerprint: str
+    part_bytes: int = 0
+
 
 class Stage:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """Where `is_final`, the parts are the very files that users will read."""
 
-    def write(self, first_row: int, rows: pa.Table, *, rejects: bool = False) -> None:
-        """Threads may write at once. The parts' names keep the order of the source."""
-        file = self.folder / f"{_kind(rejects)}-{first_row:015}.parquet"
-        # A part is read back within minutes, so encoding it more tightly would cost more than it saves.
-        pq.write_table(rows, file, compression="none", use_dictionary=False, write_statistics=False)
+    def __init__(self, folder: Path, *, is_final: bool) -> None:
+        self.folder, self.is_final = folder, is_final
+        self._flushed: set[Path] = set()
+        folder.mkdir(parents=True, exist_ok=True)
 
-    def attach(self, connection: Connection, *, rejects: bool = False) -> None:
-        """Show the parts as the temporary view `_staged`, or `_rejected`."""
-        connection.register("_rejected" if rejects else "_staged", self._read(connection, _kind(rejects)))
+    def write(self, table: RowTable, first_row: int, blocks: Iterable[pa.Table]) -> Path:
+        """One part, unless there are no rows. Threads may write at once, and names keep the order of the source."""
+        file, writer = self.folder / f"{table}-{first_row:015}.parquet", None
+        with ExitStack() as stack:
+            for block in blocks:
+                if block.num_rows:
+                    writer = writer or stack.enter_context(self._writer(file, block.schema))
+                    writer.write_table(block)
+        return file
+
+    def files(self, *tables: RowTable) -> list[Path]:
+        return [file for table in tables for file in sorted(self.folder.glob(f"{table}-*.parquet"))]
+
+    def rows(self, connection: Connection, table: RowTable) -> Relation | None:
+        files = self.files(table)
+        return read_parts(connection, files) if files else None
 
     def keys(self, connection: Connection, key: Sequence[str]) -> Relation:
         """Of every row, scored or rejected."""
-        return self._read(connection, "*", by_name=any(self.folder.glob("rejects-*"))).project(
-            ", ".join(map(quoted, key))
-        )
+        parts = read_parts(connection, self.files("predictions", "rejects"), by_name=bool(self.files("rejects")))
+        return parts.project(", ".join(map(quoted, key)))
 
-    def _read(self, connection: Connection, kind: str, by_name: bool = False) -> Relation:
-        files = literal_paths(sorted(self.folder.glob(f"{kind}-*.parquet")))
-        return connection.read_parquet(files, hive_partitioning=False, union_by_name=by_name)
+    def save(self, checkpoint: Checkpoint) -> None:
+        """The parts reach the disk before the checkpoint that vouches for them."""
+        parts = self._parts_before(checkpoint.rows_read)
+        flush(*(part for part in parts if part not in self._flushed), self.folder)
+        self._flushed.update(parts)
+        checkpoint.part_bytes = _size(parts)
+        replace_text(self.folder / CHECKPOINT_FILE, checkpoint.model_dump_json())
+
+    def resume(self, recipe_id: str) -> Checkpoint | None:
+        """What an earlier attempt with this recipe finished. Everything else is removed."""
+        try:
+            checkpoint = Checkpoint.model_validate_json((self.folder / CHECKPOINT_FILE).read_bytes())
+        except (FileNotFoundError, pydantic.ValidationError):
+            checkpoint = None
+        parts = self._parts_before(checkpoint.rows_read) if checkpoint else []
+        if checkpoint is None or (checkpoint.recipe_id, checkpoint.part_bytes) != (recipe_id, _size(parts)):
+            self.clear()
+            return None
+        for file in set(self.folder.glob("*.parquet")).difference(parts):
+            file.unlink()
+        return checkpoint
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder)
+        self.folder.mkdir()
+        self._flushed.clear()
+
+    def _parts_before(self, row: int) -> list[Path]:
+        parts = self.files("predictions", "vertices", "rejects", "calibration_rows")
+        return [part for part in parts if int(part.stem.rpartition("-")[2]) < row]
+
+    def _writer(self, file: Path, schema: pa.Schema) -> pq.ParquetWriter:
+        file.unlink(missing_ok=True)  # a store may hold a link to it
+        if not self.is_final:  # read back within minutes, so encoding it more tightly would cost more than it saves
+            return pq.ParquetWriter(file, schema, compression="none", use_dictionary=False, write_statistics=False)
+        flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+        return pq.ParquetWriter(file, schema, compression="snappy", use_dictionary=False, write_statistics=flat)
 
 
-def _kind(rejects: bool) -> str:
-    return "rejects" if rejects else "results"
+def read_parts(connection: Connection, files: Sequence[Path], *, by_name: bool = False) -> Relation:
+    return connection.read_parquet(literal_paths(files), hive_partitioning=False, union_by_name=by_name)
 
 
-@contextmanager
-def staging_beside(database: Path) -> Iterator[Stage]:
-    """On the database's own disk, since the system's temporary folder is often small, or in memory."""
-    database.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=database.parent, prefix=f".{database.name}.run-") as folder:
-        yield Stage(Path(folder))
+def _size(files: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for file in files)

@@ -1,41 +1,47 @@
-"""The DuckDB file of results. It is locked against readers only while a run is being written."""
+"""What both stores do. They share the ledger and the views, and differ in where the rows lie and how they commit."""
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Protocol
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from batchcredal.choices import RowTable
 from batchcredal.errors import TryLaterError, UsageError
-from batchcredal.warehouse.engine import ROW_GROUP_ROWS, Connection, Engine, first_line, one_value
+from batchcredal.job.settings import Job
+from batchcredal.warehouse.engine import ROW_GROUP_ROWS, Connection, Engine, Relation, first_line
 from batchcredal.warehouse.layout import Layout
-from batchcredal.warehouse.schema import ResultsSchema
+from batchcredal.warehouse.ledger import Alert, Attempt, EvaluatedWith, Evaluation, Ledger, StoredCalibration, utc_now
+from batchcredal.warehouse.schema import FORMAT_VERSION, ResultsSchema
 from batchcredal.warehouse.sql_text import quoted
 from batchcredal.warehouse.staging import Stage
 
+SCORED_TABLES: tuple[RowTable, ...] = ("predictions", "vertices", "rejects", "calibration_rows")
 
-@dataclass
-class Attempt:
-    """A row of `runs`, filled in as the run goes on. Times are in UTC."""
 
-    partition_id: str
-    model_id: str
-    started_at: datetime
-    settings: dict[str, Any]
-    versions: dict[str, str]
-    status: Literal["finished", "refused"] = "refused"
-    message: str | None = None
-    calibration_id: str | None = None
-    discard: float | None = None
-    input_fingerprint: str | None = None
-    rows_read: int | None = None
-    rows_scored: int | None = None
-    rows_rejected: int | None = None
+class Rows(Protocol):
+    """The tables that grow with every run."""
+
+    def add(self, table: RowTable, run: Attempt, parts: Sequence[Path], layout: Layout | None = None) -> None: ...
+
+    def remove(self, table: RowTable, run_ids: Sequence[int]) -> None: ...
+
+    def show(self) -> None:
+        """Let the views see them."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    coverage: Path  # a staged part
+    overall: dict[str, float | None]  # each method's coverage
+    evaluation: Evaluation
+    inputs: EvaluatedWith
+    alerts: list[Alert]
 
 
 @dataclass(frozen=True)
@@ -44,118 +50,126 @@ class Publication:
     layout: Layout
     stage: Stage
     classes: pa.Table
-    distributions: pa.Table | None
-    thresholds: pa.Table | None
-    tuning: pa.Table | None
-    coverage: pa.Table
+    distributions: pa.Table | None  # what packed vertices refer to
+    calibration: StoredCalibration | None
+    diagnosis: Diagnosis
     chunk_rows: int  # as many of its rows as fit in memory at once
 
 
-class Store:
-    def __init__(self, file: Path, schema: str, job: str, engine: Engine) -> None:
-        self.file, self._schema, self._job, self._engine = file, schema, job, engine
-        self.name = f'Schema "{schema}" of {file.name}'
+@dataclass(frozen=True)
+class OpenStore:
+    """On its connection, the job's tables need no schema."""
+
+    connection: Connection
+    schema: ResultsSchema
+    rows: Rows
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.connection)
+
+    def rows_of(self, view: str, run: Attempt) -> Relation:
+        return self.connection.sql(f"FROM {quoted(view)} WHERE run_id = ?", params=[run.run_id])
+
+    def set_diagnosis(self, run: Attempt, diagnosis: Diagnosis) -> list[Alert]:
+        """Returns the alerts that are new."""
+        self.rows.remove("coverage", [run.run_id])
+        self.rows.add("coverage", run, [diagnosis.coverage])
+        self.ledger.set_evaluation(run, diagnosis.evaluation, diagnosis.inputs)
+        return self.ledger.set_alerts(run, diagnosis.alerts)
+
+
+class Store(ABC):
+    name: str  # for messages
+    holds_parts: bool  # as they were staged, and for users to read
+
+    def __init__(self, place: Path, job: Job, engine: Engine) -> None:
+        self.place, self._job, self._engine = place, job, engine
+
+    @classmethod
+    @abstractmethod
+    def work_folder(cls, place: Path, job: Job, partition_id: str = "") -> Path:
+        """For locks and staged parts. Refuses a place that cannot take this job's results, or this partition's."""
+
+    @abstractmethod
+    def _exists(self) -> bool: ...
+
+    @abstractmethod
+    def _read(self) -> AbstractContextManager[OpenStore]: ...
+
+    @abstractmethod
+    def _transact(self, chunk_rows: int) -> AbstractContextManager[OpenStore]:
+        """Commits on leaving."""
+
+    @abstractmethod
+    def tidy(self) -> None:
+        """Finish what a commit leaves for later, or what a kill cut short. It changes no table."""
 
     def layout(self) -> Layout | None:
         """None until the first run is published."""
-        if not self.file.exists():
+        if not self._exists():
             return None
-        with self._open() as (_, schema):
-            return schema.layout
-
-    def find_calibration(self, calibration_id: str) -> tuple[pa.Table, pa.Table] | None:
-        """The thresholds and the tuning curve, if a run has stored them."""
-        if not self.file.exists():
-            return None
-        with self._open() as (connection, schema):
-            if schema.layout is None:
-                return None
-            query = "SELECT * EXCLUDE (calibration_id) FROM {} WHERE calibration_id = ? ORDER BY 1"
-            thresholds, tuning = (
-                connection.sql(query.format(table), params=[calibration_id]).to_arrow_table()
-                for table in ("calibration_history", "tuning_history")
-            )
-        return (thresholds, tuning) if thresholds.num_rows else None
+        with self._read() as store:
+            return store.schema.layout if store.schema.is_bound else None
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        """A read-only connection, on which the job's tables need no schema."""
-        if self.file.exists():
-            with self._open() as (connection, schema):
-                if schema.layout is not None:
-                    yield connection
+    def ledger(self) -> Iterator[Ledger | None]:
+        """To read. None before the first attempt. A store of an older format is migrated first."""
+        if self._exists():
+            with self._read() as store:
+                if store.schema.format_version in (0, FORMAT_VERSION):
+                    yield store.ledger if store.schema.format_version else None
                     return
-        raise UsageError(f"{self.name} has no results yet. Make them with `batchcredal run`.")
+            with self.writing():
+                pass
+            with self.ledger() as ledger:
+                yield ledger
+        else:
+            yield None
 
-    def publish(self, run: Publication) -> int:
-        """All of the run, or nothing. Returns its `run_id`."""
-        attempt = run.attempt
-        with self._transaction(run.chunk_rows) as (connection, schema):
-            run.stage.attach(connection)
-            schema.prepare(run.layout)
-            run_id = _next_run_id(connection)
-            inserted = one_value(connection, "INSERT INTO _scored BY NAME SELECT ? AS run_id, * FROM _staged", run_id)
-            if inserted != attempt.rows_scored:
-                raise TryLaterError(f"Staged files vanished from {run.stage.folder} during the run. Run again.")
-            _insert_once(connection, "classes", run.classes, model_id=attempt.model_id)
-            if attempt.rows_rejected:
-                run.stage.attach(connection, rejects=True)
-                connection.execute("INSERT INTO _rejects BY NAME SELECT ? AS run_id, * FROM _rejected", [run_id])
+    @contextmanager
+    def reading(self) -> Iterator[OpenStore]:
+        if self._exists():
+            with self._read() as store:
+                if store.schema.layout is not None:
+                    store.rows.show()
+                    yield store
+                    return
+        raise self.no_results()
+
+    @contextmanager
+    def writing(self, guess: Layout | None = None, chunk_rows: int = ROW_GROUP_ROWS) -> Iterator[OpenStore]:
+        """All of the changes, or none. A new store starts with the layout `guess`."""
+        try:
+            with self._transact(chunk_rows) as store:
+                store.schema.migrate(guess)
+                store.schema.make_views()
+                yield store
+        except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+            raise TryLaterError(f"Cannot write {self.place}: {first_line(error)} Check its disk.") from error
+
+    def publish(self, run: Publication) -> None:
+        attempt, stage = run.attempt, run.stage
+        if sum(pq.read_metadata(part).num_rows for part in stage.files("predictions")) != attempt.rows_scored:
+            raise TryLaterError(f"Staged files vanished from {stage.folder} during the run. Run again.")
+        with self.writing(run.layout, run.chunk_rows) as store:
+            if run.layout != store.schema.layout:
+                store.rows.show()
+                store.schema.adopt(run.layout, stage.rows(store.connection, "predictions"))
+                store.schema.make_views()
+            for table in SCORED_TABLES:
+                if parts := stage.files(table):
+                    store.rows.add(table, attempt, parts, run.layout)
+            ledger = store.ledger
+            ledger.add_once("classes", run.classes, "model_id", attempt.model_id)
             if run.distributions is not None:
-                _insert_once(connection, "_distributions", run.distributions, model_id=attempt.model_id)
-            if attempt.calibration_id is not None:
-                _insert_once(connection, "calibration_history", run.thresholds, calibration_id=attempt.calibration_id)
-                _insert_once(connection, "tuning_history", run.tuning, calibration_id=attempt.calibration_id)
-            _insert_once(connection, "coverage_history", run.coverage, run_id=run_id, partition_id=attempt.partition_id)
-            _record(connection, run_id, attempt)
-        return run_id
+                ledger.add_once("_distributions", run.distributions, "model_id", attempt.model_id)
+            if run.calibration is not None:
+                ledger.add_calibration(str(attempt.calibration_id), run.calibration)
+            store.set_diagnosis(attempt, run.diagnosis)
+            attempt.status, attempt.finished_at = "finished", utc_now()
+            if not ledger.end(attempt):
+                raise TryLaterError(f"{self.name} no longer shows run {attempt.run_id} as running. Run again.")
 
-    def record_refusal(self, attempt: Attempt) -> None:
-        """Only where results exist: a first attempt must not bind the schema to a key that proved wrong."""
-        if self.layout() is not None:
-            with self._transaction() as (connection, _):
-                _record(connection, _next_run_id(connection), attempt)
-
-    @contextmanager
-    def _open(
-        self, *, write: bool = False, group_rows: int = ROW_GROUP_ROWS
-    ) -> Iterator[tuple[Connection, ResultsSchema]]:
-        with self._engine.connect(self.file, write=write, group_rows=group_rows) as connection:
-            yield connection, ResultsSchema(connection, self._schema, self._job, self.name)
-
-    @contextmanager
-    def _transaction(self, chunk_rows: int = ROW_GROUP_ROWS) -> Iterator[tuple[Connection, ResultsSchema]]:
-        with self._open(write=True, group_rows=chunk_rows) as (connection, schema):
-            try:
-                connection.begin()
-                yield connection, schema
-                connection.commit()
-            except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
-                raise TryLaterError(f"Cannot write {self.file}: {first_line(error)} Check its disk.") from error
-
-
-def _next_run_id(connection: Connection) -> int:
-    return int(one_value(connection, "SELECT coalesce(max(run_id), 0) + 1 FROM _runs"))
-
-
-def _record(connection: Connection, run_id: int, attempt: Attempt) -> None:
-    fields = {name: json.dumps(value) if isinstance(value, dict) else value for name, value in asdict(attempt).items()}
-    fields |= {"run_id": run_id, "finished_at": utc_now()}
-    connection.execute(f"INSERT INTO _runs BY NAME SELECT {_bound(fields)}", fields)
-
-
-def _insert_once(connection: Connection, table: str, rows: pa.Table, **identity: object) -> None:
-    """Add rows under an identity, unless the table already has rows under it."""
-    matches = " AND ".join(f"{quoted(name)} = ${name}" for name in identity)
-    if not connection.execute(f"SELECT 1 FROM {quoted(table)} WHERE {matches} LIMIT 1", identity).fetchall():
-        connection.register("_incoming", rows)
-        connection.execute(f"INSERT INTO {quoted(table)} BY NAME SELECT {_bound(identity)}, * FROM _incoming", identity)
-
-
-def _bound(values: Mapping[str, object]) -> str:
-    return ", ".join(f"${name} AS {quoted(name)}" for name in values)
-
-
-def utc_now() -> datetime:
-    """Without a zone, which some DuckDB clients need an extra package to read."""
-    return datetime.now(UTC).replace(tzinfo=None)
+    def no_results(self) -> UsageError:
+        return UsageError(f"{self.name} has no results yet. Make them with `batchcredal run`.")

@@ -8,35 +8,36 @@ from importlib.metadata import version
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import CalibrationRows
 from batchcredal.model.directory import ONE_MEMBER
-from batchcredal.model.manifest import checksum
 from batchcredal.scorer.calibration import Calibration, Calibrator
 from batchcredal.scorer.scoring import ChunkScorer
-from batchcredal.warehouse.sources import Chunk, InputMissingError, SourceTable, open_table
+from batchcredal.warehouse.fingerprints import short_hash
+from batchcredal.warehouse.ledger import StoredCalibration
+from batchcredal.warehouse.source_table import Chunk, Selection, SourceTable
+from batchcredal.warehouse.sources import InputMissingError, open_table
 from batchcredal.workflows.context import JobContext
 from batchcredal.workflows.parallel import chunk_rows, map_in_order
 
 log = logging.getLogger(__name__)
 
 
-def job_scorer(context: JobContext, *, reuse_stored: bool) -> tuple[ChunkScorer, str | None]:
-    """The scorer, and its `calibration_id`."""
-    job, calibration, calibration_id = context.job, None, None
+def job_scorer(context: JobContext, stored: StoredCalibration | None = None) -> ChunkScorer:
+    job, calibration = context.job, None
     if context.model.member_count == 1:
         log.warning(ONE_MEMBER)
     if job.calibration is not None:
-        calibration_id = _identify(context, job.calibration)
-        stored = context.store.find_calibration(calibration_id) if reuse_stored else None
-        calibration = Calibration(*stored) if stored else _calibrate(context, job.calibration)
+        calibration = Calibration(stored.thresholds, stored.tuning) if stored else _calibrate(context, job.calibration)
         calibration.warn_of_shortfalls(job.credal, job.conformal)
-    return ChunkScorer(context.model, job.credal, job.conformal, calibration), calibration_id
+    return ChunkScorer(context.model, job.credal, job.conformal, calibration)
 
 
-def _identify(context: JobContext, rows: CalibrationRows) -> str:
+def identify_calibration(context: JobContext) -> str | None:
+    """The `calibration_id`, from everything that a calibration depends on."""
     job, model_id = context.job, context.model.model_id
-    with open_calibration_rows(context, rows) as table:
-        columns = [*context.find_features(table).values(), *table.find([rows.label], "[calibration]").values()]
-        inputs = (model_id, job.credal, job.conformal, table.content_hash(columns), version("batchcredal"))
-    return checksum(repr(inputs).encode())[:16]
+    if job.calibration is None:
+        return None
+    with open_calibration_rows(context, job.calibration) as table:
+        rows = _labelled(context, table, job.calibration.label).fingerprint(is_ordered=False)
+    return short_hash(model_id, job.credal, job.conformal, rows, version("batchcredal"))
 
 
 def _calibrate(context: JobContext, rows: CalibrationRows) -> Calibration:
@@ -57,9 +58,11 @@ def calibrate_on(calibrator: Calibrator, chunks: Iterable[Chunk], threads: int) 
 def labelled_chunks(context: JobContext, table: SourceTable, label: str) -> Generator[Chunk]:
     """Each carries the label as its one column."""
     size = chunk_rows(context.model, context.job.runtime, table.row_count)
-    return table.chunks(
-        context.find_features(table), table.find([label], "[calibration]"), size, context.numeric_features
-    )
+    return _labelled(context, table, label).chunks(size)
+
+
+def _labelled(context: JobContext, table: SourceTable, label: str) -> Selection:
+    return table.select(context.find_features(table), table.find([label], "[calibration]"), context.numeric_features)
 
 
 @contextmanager

@@ -2,26 +2,28 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from batchcredal.errors import explained
 from batchcredal.job.loading import load_job
 from batchcredal.job.settings import Job
 from batchcredal.model.directory import Model, load_model
 from batchcredal.model.given import model_of_columns
 from batchcredal.warehouse.engine import Engine, start_engine
-from batchcredal.warehouse.sources import SourceTable
+from batchcredal.warehouse.source_table import SourceTable
 from batchcredal.warehouse.store import Store
+from batchcredal.warehouse.stores import job_store, work_folder
+from batchcredal.warehouse.workspace import Workspace, sweep_workspaces
 
 
-@dataclass
-class JobContext:
-    job: Job
-    folder: Path
-    engine: Engine
-    partition: str | None = None
+class JobFile:
+    """A job, with its model loaded once and only when needed."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.job, self.folder = load_job(path)
 
     @cached_property
     def model(self) -> Model:
@@ -29,10 +31,49 @@ class JobContext:
             return model_of_columns(members.columns, members.classes, members.per_column)
         return load_model(self.folder / str(self.job.model))
 
+    @contextmanager
+    def opened(self, partition: str | None = None) -> Iterator["JobContext"]:
+        """With its temporary files in the system's folder."""
+        with start_engine(self.job.runtime) as engine:
+            yield JobContext(self, engine, partition)
+
+    @contextmanager
+    def claimed(self, partition_id: str | None) -> Iterator[tuple["JobContext", Workspace]]:
+        """For writing a partition, or with None for the upkeep of them all. It waits for whoever else does so."""
+        work = work_folder(self.job, self.folder, partition_id or "")
+        workspace = Workspace.for_upkeep(work) if partition_id is None else Workspace.of(work, partition_id)
+        try:
+            with (
+                workspace.claimed(self.job.runtime.lock_wait),
+                start_engine(self.job.runtime, workspace.scratch, workspace.copies) as engine,
+            ):
+                sweep_workspaces(work)
+                yield JobContext(self, engine, partition_id or None), workspace
+        except OSError as error:
+            raise explained(error) from error
+
+
+@dataclass(frozen=True)
+class JobContext:
+    file: JobFile
+    engine: Engine
+    partition: str | None = None
+
+    @property
+    def job(self) -> Job:
+        return self.file.job
+
+    @property
+    def folder(self) -> Path:
+        return self.file.folder
+
+    @property
+    def model(self) -> Model:
+        return self.file.model
+
     @property
     def store(self) -> Store:
-        output = self.job.output
-        return Store(self.folder / output.database, output.schema_name, self.job.name, self.engine)
+        return job_store(self.job, self.folder, self.engine)
 
     @property
     def numeric_features(self) -> list[str]:
@@ -42,9 +83,5 @@ class JobContext:
         return table.find([feature.name for feature in self.model.features], "the model")
 
 
-@contextmanager
-def open_job(path: str | os.PathLike[str]) -> Iterator[JobContext]:
-    """For steps that write nothing."""
-    job, folder = load_job(path)
-    with start_engine(job.runtime) as engine:
-        yield JobContext(job, folder, engine)
+def open_job(path: str | os.PathLike[str]) -> AbstractContextManager[JobContext]:
+    return JobFile(path).opened()

@@ -1,67 +1,103 @@
-"""The `coverage` table of a staged run."""
+"""`evaluate`: joining labels that came late, or were corrected, with rows that are already published."""
 
-import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 
-import polars as pl
-import pyarrow as pa
-
-from batchcredal.decide.grid import Floats
-from batchcredal.decide.metrics import measure
-from batchcredal.warehouse.sources import InputMissingError, open_table
+from batchcredal.errors import UsageError, did_you_mean
+from batchcredal.model.classes import Classes
+from batchcredal.warehouse.engine import Connection, Relation
+from batchcredal.warehouse.ledger import Alert, Attempt, Evaluation
 from batchcredal.warehouse.staging import Stage
-from batchcredal.warehouse.tallies import Tallier, bind_labels
-from batchcredal.workflows.context import JobContext
-
-log = logging.getLogger(__name__)
-
-
-def labels_have_arrived(context: JobContext) -> bool:
-    """Also refuses labels that could not be joined, before any time is spent on scoring."""
-    job = context.job
-    if job.labels is None:
-        return False
-    try:
-        with open_table(job.labels, context.folder, context.engine, context.partition) as table:
-            bind_labels(table, job.labels, job.source.key, context.partition)
-    except InputMissingError as error:
-        log.info("There are no labels at %s yet, so coverage is not measured.", error.path)
-        return False
-    return True
+from batchcredal.workflows.alerts import RECENT_RUNS
+from batchcredal.workflows.context import JobContext, JobFile
+from batchcredal.workflows.diagnose import RunFacts, diagnose
+from batchcredal.workflows.labels import due_for_evaluation
 
 
-def measure_coverage(
-    context: JobContext, stage: Stage, key: Mapping[str, str], credits: Floats | None, with_labels: bool
-) -> pa.Table:
-    has_conformal = context.job.calibration is not None
-    tallier = Tallier(stage, context.model.classes, credits, has_conformal)
-    outcomes = pl.DataFrame(_count_outcomes(context, tallier, key, with_labels))
-    if unusable := outcomes.filter("label_is_unusable")["rows"].sum():
-        log.warning("%s rows count as unlabelled: their labels disagree, or name no class of the model.", unusable)
-    elif with_labels and outcomes["class"].is_null().all():
-        log.warning("No label joins any scored row. Check the key and the partition of [labels], if some should.")
-    tally = pl.concat(
-        outcomes.select(
-            "class",
-            "rows",
-            method=pl.lit(method),
-            size=pl.col(f"{method}_size").cast(pl.Int64),
-            covered=pl.col(f"{method}_covered").cast(pl.Boolean),
-            credit=pl.col(f"{method}_credit").cast(pl.Float64),
-            point_right=pl.col("point_covered").cast(pl.Boolean),
-        )
-        for method in ["credal", "point", *(["conformal"] if has_conformal else [])]
-    )
-    by_class = measure(tally.drop_nulls("class"), by=["method", "class"])
-    coverage = pl.concat([measure(tally, by=["method"]), by_class], how="diagonal").to_arrow()
-    return coverage.drop_columns("class").append_column("class", context.model.classes.array.take(coverage["class"]))
+@dataclass(frozen=True)
+class Evaluated(Evaluation):
+    """A partition whose diagnostics were brought up to date. `alerts` are those that had not fired before."""
+
+    partition_id: str
+    run_id: int
+    rows_scored: int
+    conformal_coverage: float | None
+    credal_coverage: float | None
+    alerts: list[Alert]
 
 
-def _count_outcomes(context: JobContext, tallier: Tallier, key: Mapping[str, str], with_labels: bool) -> pa.Table:
-    job = context.job
-    if job.labels is None or not with_labels:
-        with context.engine.connect() as connection:
-            return tallier.without_labels(connection)
-    with open_table(job.labels, context.folder, context.engine, context.partition) as table:
-        bound = bind_labels(table, job.labels, job.source.key, context.partition)
-        return tallier.with_labels(table, bound, key)
+def evaluate_job(path: str | os.PathLike[str], partitions: Sequence[str] | None = None) -> list[Evaluated]:
+    """Update `coverage` and `alerts` wherever labels have arrived or changed, in these partitions or in all."""
+    file = JobFile(path)
+    if file.job.labels is None:
+        raise UsageError(f"{path} has no [labels] section. Add one that locates the true classes.")
+    with file.claimed(None) as (context, _):
+        with context.store.ledger() as ledger:
+            latest = ledger.latest_finished() if ledger else {}
+        current = {name: run for name, run in latest.items() if run.pruned_at is None}
+        if not current:
+            raise context.store.no_results()
+        wanted = dict.fromkeys([partitions] if isinstance(partitions, str) else partitions or current)
+        for name in wanted:
+            if name not in current:
+                raise UsageError(f'{context.store.name} has no partition "{name}".{did_you_mean(name, current)}')
+        return evaluate_runs(context, [current[name] for name in wanted])
+
+
+def evaluate_runs(context: JobContext, runs: Sequence[Attempt]) -> list[Evaluated]:
+    """Those that are due, in one commit."""
+    store, stage = context.store, Stage(context.engine.scratch / "coverage", is_final=True)
+    with store.ledger() as ledger:
+        done = ledger.evaluated_with() if ledger else {}
+    due = due_for_evaluation(context, runs, done)
+    if not due:
+        store.tidy()
+        return []
+    diagnoses = [
+        diagnose(context, facts, partial(_published_rows, context, facts.run), stage) for facts in _facts(context, due)
+    ]
+    with store.writing() as opened:
+        current = {run.run_id for run in opened.ledger.latest_finished().values() if run.pruned_at is None}
+        return [
+            Evaluated(
+                **vars(new.evaluation),
+                partition_id=run.partition_id,
+                run_id=run.run_id,
+                rows_scored=run.rows_scored or 0,
+                conformal_coverage=new.overall.get("conformal"),
+                credal_coverage=new.overall["credal"],
+                alerts=opened.set_diagnosis(run, new),
+            )
+            for run, new in zip(due, diagnoses, strict=True)
+            if run.run_id in current  # it may have been superseded or pruned meanwhile
+        ]
+
+
+def _facts(context: JobContext, runs: Sequence[Attempt]) -> list[RunFacts]:
+    layout = context.store.layout()
+    with context.store.ledger() as ledger:
+        assert layout is not None and ledger is not None
+        layout.check_key_is(context.job.source.key, context.store.name)
+        types = {name.casefold(): kind for name, kind in layout.key.items()}
+        key = {name: types[name.casefold()] for name in context.job.source.key} or layout.key
+        classes = {model_id: Classes(ledger.classes(model_id)) for model_id in {run.model_id for run in runs}}
+        calibrations = {name: ledger.calibration(name) for name in {run.calibration_id for run in runs}}
+        return [
+            RunFacts(
+                run,
+                key,
+                classes[run.model_id],
+                calibrations[run.calibration_id],
+                ledger.recent_volumes(run.run_id, RECENT_RUNS),
+            )
+            for run in runs
+        ]
+
+
+@contextmanager
+def _published_rows(context: JobContext, run: Attempt) -> Iterator[tuple[Connection, Relation, Relation]]:
+    with context.store.reading() as opened:
+        yield opened.connection, opened.rows_of("prediction_history", run), opened.rows_of("calibration_rows", run)

@@ -1,6 +1,7 @@
 """Working on several chunks at once, while the next is being read."""
 
 import math
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,8 +19,13 @@ Result = TypeVar("Result")
 _LEAST_SHARED_ROWS = 4096
 
 
-def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result]:
-    """Like `Executor.map`, but it reads only one item ahead of the threads, so memory follows the chunk."""
+def map_in_order(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int, ended: threading.Event | None = None
+) -> Generator[Result]:
+    """Like `Executor.map`, but it reads only one item ahead of the threads, so memory follows the chunk.
+
+    `ended` is set once no more results are wanted, so that work in hand can give up.
+    """
     pool = ThreadPoolExecutor(threads, thread_name_prefix="batchcredal")
     pending: deque[Future[Result]] = deque()
     try:
@@ -30,6 +36,8 @@ def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], threads:
         while pending:
             yield pending.popleft().result()
     finally:
+        if ended is not None:
+            ended.set()
         pool.shutdown(cancel_futures=True)
 
 

@@ -28,7 +28,7 @@ def location_of(data: str, table: str | None, csv_options: Mapping[str, object])
 def read_table(
     location: Location, exclude: Sequence[str] = (), key: Sequence[str] = (), most_rows: int | None = None
 ) -> pa.Table:
-    """Without the excluded columns, and without the key, which is only checked."""
+    """Without the excluded columns. The key is checked, and comes first."""
     try:
         with start_engine(Runtime.model_validate({})) as engine, open_table(location, Path(), engine) as table:
             key_columns = list(table.find(key, "--key").values())
@@ -39,6 +39,6 @@ def read_table(
             names = [name for name in table.relation.columns if name not in unwanted and not is_pandas_index(name)]
             if not names:
                 raise UsageError(f"Every column of {table.name} is excluded. Leave the features in.")
-            return table.read(list(table.find(names, "this command").values()), most_rows)
+            return table.read([*key_columns, *table.find(names, "this command").values()], most_rows, key_columns)
     except InputMissingError as error:
         raise UsageError(f"There is no file at {error.path}. Check the path.") from error

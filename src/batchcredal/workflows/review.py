@@ -13,7 +13,7 @@ from batchcredal.decide.grid import Indices
 from batchcredal.decide.metrics import measure
 from batchcredal.errors import UsageError
 from batchcredal.scorer.appraisal import compare_rules, tally_answers
-from batchcredal.workflows.calibrate import job_scorer, labelled_chunks, open_calibration_rows
+from batchcredal.workflows.calibrate import identify_calibration, job_scorer, labelled_chunks, open_calibration_rows
 from batchcredal.workflows.context import open_job
 from batchcredal.workflows.parallel import map_in_order
 
@@ -35,7 +35,7 @@ def review_calibration(path: str | os.PathLike[str], *, compare: bool) -> Review
         job, classes = context.job, context.model.classes
         if job.calibration is None:
             raise UsageError(f"{path} has no [calibration] section. Add one that locates labelled, held-out rows.")
-        scorer, calibration_id = job_scorer(context, reuse_stored=False)
+        scorer, calibration_id = job_scorer(context), identify_calibration(context)
         assert scorer.calibration is not None and calibration_id is not None
         # The same rows every time, spread over the whole table.
         row_count = scorer.calibration.tuning["labelled"][0].as_py()

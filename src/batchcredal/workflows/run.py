@@ -1,4 +1,4 @@
-"""`run_job`: calibrate if need be, score, check, and publish."""
+"""`run_job`: unless nothing has changed, calibrate if need be, score, check, and publish."""
 
 import logging
 import os
@@ -6,35 +6,49 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
-from batchcredal.errors import DataError, TryLaterError, UsageError
-from batchcredal.job.loading import load_job
+from batchcredal.errors import TryLaterError, UsageError
 from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.scorer.results import distribution_columns
-from batchcredal.warehouse.engine import start_engine
+from batchcredal.warehouse.engine import Connection, Relation
+from batchcredal.warehouse.fingerprints import FileStamp, short_hash
 from batchcredal.warehouse.keys import check_key
 from batchcredal.warehouse.layout import check_names
-from batchcredal.warehouse.sources import open_table
-from batchcredal.warehouse.staging import Stage, staging_beside
-from batchcredal.warehouse.store import Attempt, Publication, utc_now
-from batchcredal.workflows.calibrate import job_scorer
-from batchcredal.workflows.context import JobContext
-from batchcredal.workflows.evaluate import labels_have_arrived, measure_coverage
-from batchcredal.workflows.score import BoundSource, Progress, score_source
+from batchcredal.warehouse.ledger import Alert, Attempt, StoredCalibration
+from batchcredal.warehouse.locks import this_process
+from batchcredal.warehouse.sources import stamp_files
+from batchcredal.warehouse.staging import Stage
+from batchcredal.warehouse.store import Publication
+from batchcredal.warehouse.workspace import Workspace
+from batchcredal.workflows.attempts import begin, mark_dead, recording_failure
+from batchcredal.workflows.baseline import calibration_baseline, calibration_signatures
+from batchcredal.workflows.calibrate import identify_calibration, job_scorer
+from batchcredal.workflows.context import JobContext, JobFile
+from batchcredal.workflows.diagnose import RunFacts, diagnose
+from batchcredal.workflows.evaluate import evaluate_runs
+from batchcredal.workflows.labels import labels_have_arrived
+from batchcredal.workflows.parts import PartWriter
+from batchcredal.workflows.score import Progress, score_source
+from batchcredal.workflows.source import open_source
 
 log = logging.getLogger(__name__)
 
-_RECORDED_VERSIONS = ("batchcredal", "duckdb", "numpy", "onnxruntime", "pyarrow")
+# A partition is scored when anything has changed, only when its input has, or whatever the case.
+When = Literal["changed", "input_changed", "always"]
+
+_VERSIONS = {name: version(name) for name in ("batchcredal", "duckdb", "numpy", "onnxruntime", "pyarrow")}
 
 
 @dataclass(frozen=True)
 class RunResult:
-    """What a finished run published."""
+    """The partition's current run. Where `skipped`, it is an earlier one. `alerts` are those that fired just now."""
 
     run_id: int
     partition_id: str
@@ -43,91 +57,151 @@ class RunResult:
     rows_scored: int
     rows_rejected: int
     discard: float
-    database: Path
+    database: Path | None
+    directory: Path | None
     schema: str
     seconds: float
+    skipped: bool
+    alerts: list[Alert]
 
 
 def run_job(
-    path: str | os.PathLike[str], partition: str | None = None, *, progress: Progress | None = None
+    path: str | os.PathLike[str], partition: str | None = None, *, force: bool = False, progress: Progress | None = None
 ) -> RunResult:
     """Run a job file. The results appear all at once, or an error is raised and earlier results stay.
 
-    `progress` is called after each chunk with the rows scored so far, and the total or None.
+    `force` scores even if nothing has changed. `progress` is called after each chunk with the rows scored so far,
+    and the total or None.
     """
-    started = time.perf_counter()
-    if partition is not None and not (isinstance(partition, str) and partition):
-        raise UsageError(f'The partition is {partition!r}, but must be text such as "2027-01-31", or None.')
-    job, folder = load_job(path)
-    check_names(job.source.key, job.source.keep)
-    with staging_beside(folder / job.output.database) as stage, start_engine(job.runtime, stage.folder) as engine:
-        context = JobContext(job, folder, engine, partition)
-        attempt = Attempt(
-            partition_id=partition or "",
-            started_at=utc_now(),
-            model_id=context.model.model_id,
-            settings=job.model_dump(mode="json", by_alias=True, exclude_none=True),
-            versions={package: version(package) for package in _RECORDED_VERSIONS},
-        )
-        with _recording_refusal(context, attempt):
-            publication = _prepare(context, attempt, stage, progress)
-            run_id = context.store.publish(publication)
-    assert attempt.rows_scored is not None and attempt.discard is not None
+    return run_partition(JobFile(path), partition, "always" if force else "changed", progress)
+
+
+def run_partition(file: JobFile, partition: str | None, when: When, progress: Progress | None) -> RunResult:
+    started, job = time.perf_counter(), file.job
+    check_partition(partition)
+    check_names(job.source.key, job.source.kept, job.source.segments)
+    attempt = Attempt(partition or "", file.model.model_id, job.recorded(), _VERSIONS, this_process())
+    with file.claimed(attempt.partition_id) as (context, workspace):
+        with recording_failure(context, workspace, attempt):
+            run, alerts = _run(context, workspace, attempt, when, progress)
+        workspace.drop_checkpoint()
+    assert run.rows_scored is not None and run.discard is not None
     return RunResult(
-        run_id=run_id,
-        partition_id=attempt.partition_id,
-        model_id=attempt.model_id,
-        calibration_id=attempt.calibration_id,
-        rows_scored=attempt.rows_scored,
-        rows_rejected=attempt.rows_rejected or 0,
-        discard=attempt.discard,
-        database=context.store.file,
-        schema=context.job.output.schema_name,
+        run_id=run.run_id,
+        partition_id=run.partition_id,
+        model_id=run.model_id,
+        calibration_id=run.calibration_id,
+        rows_scored=run.rows_scored,
+        rows_rejected=run.rows_rejected or 0,
+        discard=run.discard,
+        database=None if job.output.directory else file.folder / job.output.database,
+        directory=file.folder / job.output.directory if job.output.directory else None,
+        schema=job.output.schema_name,
         seconds=time.perf_counter() - started,
+        skipped=run is not attempt,
+        alerts=alerts,
     )
 
 
-def _prepare(context: JobContext, attempt: Attempt, stage: Stage, progress: Progress | None) -> Publication:
-    """Everything but the write. One file is open at a time, since the store may be the source's own."""
-    job, model = context.job, context.model
-    stored_layout = context.store.layout()
-    with_labels = labels_have_arrived(context)
-    scorer, attempt.calibration_id = job_scorer(context, reuse_stored=True)
+def check_partition(partition: object) -> None:
+    if partition is not None and not (isinstance(partition, str) and partition and partition.isprintable()):
+        raise UsageError(f'The partition is {partition!r}, but must be text such as "2027-01-31", or None.')
+
+
+def _run(
+    context: JobContext, workspace: Workspace, attempt: Attempt, when: When, progress: Progress | None
+) -> tuple[Attempt, list[Alert]]:
+    """One DuckDB file is open at a time, since the store may be the source's own."""
+    stamp = stamp_files(context.job.source, context.folder, context.partition)
+    attempt.calibration_id = identify_calibration(context)
+    attempt.recipe_id = _recipe_id(context, attempt)
+    with context.store.ledger() as ledger:
+        earlier = ledger and ledger.latest_finished(attempt.partition_id).get(attempt.partition_id)
+        running, stored = (ledger.running(), ledger.calibration(attempt.calibration_id)) if ledger else ([], None)
+    if earlier and _still_stands(context, earlier, attempt, stamp, when):
+        mark_dead(context, workspace, running)
+        evaluated = evaluate_runs(context, [] if earlier.pruned_at else [earlier])
+        return earlier, [alert for partition in evaluated for alert in partition.alerts]
+    publication = _prepare(context, workspace, attempt, stored, progress)
+    if changed := stamp.changed_file():
+        raise TryLaterError(f"{changed} changed while it was read. Run again once it is written.")
+    attempt.input_stamp = stamp.value
+    context.store.publish(publication)
+    return attempt, publication.diagnosis.alerts
+
+
+def _recipe_id(context: JobContext, attempt: Attempt) -> str:
+    """Of everything but the input that decides which rows are published."""
+    job = context.job
+    source = job.source.model_dump(exclude={"keep", "segments", "partition_query"}), sorted(job.source.kept)
+    settings = (source, job.credal, job.conformal, job.checks, job.output.vertices)
+    return short_hash(attempt.model_id, attempt.calibration_id, settings, _VERSIONS["batchcredal"])
+
+
+def _still_stands(context: JobContext, earlier: Attempt, attempt: Attempt, stamp: FileStamp, when: When) -> bool:
+    if when == "always" or (when == "changed" and (earlier.recipe_id != attempt.recipe_id or earlier.pruned_at)):
+        return False
+    if stamp.proves(earlier.input_stamp):
+        return True
+    with open_source(context) as source:
+        if source.table.row_count not in (None, earlier.rows_read) or source.fingerprint() != earlier.input_fingerprint:
+            return False
+    if when == "input_changed" and stamp.value is not None:  # or a touched partition would be read every night
+        with context.store.writing() as store:
+            store.ledger.restamp(earlier.run_id, stamp.value)
+    return True
+
+
+def _prepare(
+    context: JobContext,
+    workspace: Workspace,
+    attempt: Attempt,
+    calibration: StoredCalibration | None,
+    progress: Progress | None,
+) -> Publication:
+    """Everything but the write."""
+    job, model, store = context.job, context.model, context.store
+    if job.labels is not None and not labels_have_arrived(context):
+        log.info("There are no labels yet. Once they arrive, `batchcredal evaluate` measures coverage.")
+    with open_source(context) as source:
+        layout = source.layout
+    volumes = begin(context, workspace, attempt, layout)
+
+    scorer, signatures = job_scorer(context, calibration), None
     attempt.discard = scorer.discard
-    with open_table(job.source, context.folder, context.engine, context.partition) as table:
-        attempt.input_fingerprint = table.fingerprint
-        source = BoundSource.bind(context, table)
-        if stored_layout is not None:
-            stored_layout.extended_to(source.layout, context.store.name)
-        count = score_source(context, source, scorer, stage, progress)
-        attempt.rows_read, attempt.rows_rejected = count.read, count.rejected
-    if job.source.key:
+    if job.calibration is not None and scorer.calibration is not None:
+        signatures = calibration_signatures(context, job.calibration)
+        calibration = calibration or StoredCalibration(
+            scorer.calibration.thresholds,
+            scorer.calibration.tuning,
+            calibration_baseline(context, job.calibration, scorer),
+        )
+    stage = Stage(workspace.parts, is_final=store.holds_parts)
+    with open_source(context) as source:
+        writer = PartWriter(scorer, source, stage, attempt.partition_id, job.output.vertices, signatures)
+        scored = score_source(context, writer, str(attempt.recipe_id), progress)
+    attempt.rows_read, attempt.rows_rejected = scored.rows_read, scored.rows_rejected
+    attempt.rows_scored, attempt.rows_resumed = scored.rows_read - scored.rows_rejected, scored.rows_resumed
+    attempt.input_fingerprint = scored.fingerprint
+    if job.source.key and not scored.key_is_unique:
         with context.engine.connect() as connection:
-            check_key(connection, stage.keys(connection, job.source.key), job.source.key, table.name)
-    coverage = measure_coverage(context, stage, source.layout.key, scorer.method.credits, with_labels)
-    attempt.status, attempt.rows_scored = "finished", count.read - count.rejected
-    leaves = model.ensemble.distributions
+            check_key(connection, stage.keys(connection, job.source.key), job.source.key, source.table.name)
+
+    facts = RunFacts(attempt, source.layout.key, model.classes, calibration, volumes)
+    leaves = None if stage.is_final else model.ensemble.distributions
     return Publication(
-        chunk_rows=default_chunk_rows(model),
         attempt=attempt,
         layout=source.layout,
         stage=stage,
         classes=pa.table({"position": np.arange(1, len(model.classes) + 1), "class": model.classes.array}),
         distributions=leaves and distribution_columns(leaves.ticks),
-        thresholds=scorer.calibration and scorer.calibration.thresholds,
-        tuning=scorer.calibration and scorer.calibration.tuning,
-        coverage=coverage,
+        calibration=calibration,
+        diagnosis=diagnose(context, facts, partial(_staged_rows, context, stage), stage),
+        chunk_rows=default_chunk_rows(model),
     )
 
 
 @contextmanager
-def _recording_refusal(context: JobContext, attempt: Attempt) -> Iterator[None]:
-    try:
-        yield
-    except DataError as refusal:
-        attempt.status, attempt.message, attempt.rows_scored = "refused", str(refusal), None
-        try:
-            context.store.record_refusal(attempt)
-        except TryLaterError as error:  # the refusal matters more
-            log.warning("The refusal is not recorded in runs. %s", error)
-        raise
+def _staged_rows(context: JobContext, stage: Stage) -> Iterator[tuple[Connection, Relation | None, Relation | None]]:
+    with context.engine.connect() as connection:
+        yield connection, stage.rows(connection, "predictions"), stage.rows(connection, "calibration_rows")

@@ -1,98 +1,114 @@
-"""Streaming the source through the scorer into staged parts."""
+"""Streaming the source through the scorer, from wherever an earlier attempt got to."""
 
-from collections.abc import Callable
+import itertools
+import logging
+import time
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-import numpy as np
-import pyarrow as pa
-
 from batchcredal.errors import DataError
-from batchcredal.scorer.inference import infer
 from batchcredal.scorer.rejects import RejectCount
-from batchcredal.scorer.results import stored_columns
-from batchcredal.scorer.scoring import ChunkScorer
-from batchcredal.warehouse.layout import CLASS_TYPES, ROW_NUMBER, Layout
-from batchcredal.warehouse.sources import Chunk, SourceTable
-from batchcredal.warehouse.staging import Stage
+from batchcredal.warehouse.fingerprints import Fingerprint
+from batchcredal.warehouse.keys import RisingKey
+from batchcredal.warehouse.source_table import Chunk
+from batchcredal.warehouse.staging import Checkpoint
 from batchcredal.workflows.context import JobContext
 from batchcredal.workflows.parallel import chunk_rows, map_in_order
+from batchcredal.workflows.parts import PartWriter
+
+log = logging.getLogger(__name__)
 
 Progress = Callable[[int, int | None], None]  # rows scored so far, and in all where that is known
 
 
 @dataclass(frozen=True)
-class BoundSource:
-    """A source that has every column that the job needs."""
-
-    table: SourceTable
-    features: dict[str, str]
-    key: dict[str, str]
-    kept: dict[str, str]
-    layout: Layout
-
-    @classmethod
-    def bind(cls, context: JobContext, table: SourceTable) -> "BoundSource":
-        source = context.job.source
-        key, kept = table.find(source.key, "the job's key"), table.find(source.keep, "the job's keep")
-        if table.files:
-            table.files.check_stay_exact(key.values())
-        # A column of nothing but NULLs has no type yet, and is NULL in the store without being written.
-        kept = {name: column for name, column in kept.items() if table.types[column].id != "null"}
-        class_type = CLASS_TYPES[context.model.classes.type]
-        layout = Layout(
-            table.stored_types(key) or {ROW_NUMBER: "BIGINT"},
-            table.stored_types(kept),
-            class_type,
-            table.csv is not None,
-        )
-        return cls(table, context.find_features(table), key, kept, layout)
+class Scored:
+    rows_read: int
+    rows_rejected: int
+    rows_resumed: int
+    fingerprint: str
+    key_is_unique: bool  # as far as is known without a check
 
 
-def score_source(
-    context: JobContext, source: BoundSource, scorer: ChunkScorer, stage: Stage, progress: Progress | None
-) -> RejectCount:
-    job, table = context.job, source.table
-
-    def score_chunk(chunk: Chunk) -> tuple[int, pa.Table]:
-        carried = _carried_columns(chunk, job.source.key, table.name)
-        inference = infer(scorer.model, chunk.features, table.name)
-        rejects = inference.rejects
-        if rejects.num_rows:
-            keys = carried.select(list(source.layout.key)).take(rejects["row"])
-            stage.write(chunk.first_row, _beside(keys, rejects.drop_columns("row")), rejects=True)
-            carried = carried.take(inference.accepted)
-        if carried.num_rows:
-            blocks = (stored_columns(block, scorer, job.output.vertices) for block in scorer.decide(inference))
-            stage.write(chunk.first_row, _beside(carried, pa.concat_tables(blocks)))
-        return chunk.features.num_rows, rejects
-
-    count = RejectCount(job.checks.max_rejected, table.name, table.row_count)
-    size = chunk_rows(scorer.model, job.runtime, table.row_count)
-    with (
-        closing(table.chunks(source.features, source.key | source.kept, size, context.numeric_features)) as chunks,
-        closing(map_in_order(score_chunk, chunks, job.runtime.threads)) as scored,
-    ):
-        for rows, rejects in scored:
-            count.add(rows, rejects)
-            if progress is not None:
-                progress(count.read, table.row_count)
-    if not count.read:
-        raise DataError(f"{table.name} has no rows, so earlier results were left as they are. Check what writes it.")
+def score_source(context: JobContext, writer: PartWriter, recipe_id: str, progress: Progress | None) -> Scored:
+    job, source, stage, table = context.job, writer.source, writer.stage, writer.source.table
+    size = chunk_rows(context.model, job.runtime, table.row_count)
+    fingerprint, count = source.empty_fingerprint(), RejectCount(job.checks.max_rejected, table.name, table.row_count)
+    with closing(source.selection.chunks(size)) as chunks:
+        rest: Iterator[Chunk] | None = chunks
+        if checkpoint := stage.resume(recipe_id):
+            rest = _after(checkpoint, chunks, fingerprint)
+            count.read, count.rejected = checkpoint.rows_read, checkpoint.rows_rejected
+            count.example = checkpoint.first_reject
+        if rest is not None:
+            rows_resumed, key = count.read, RisingKey(is_from_the_start=not count.read)
+            rest = _watched(rest, key) if source.key else rest
+            _score_chunks(context, writer, rest, recipe_id, count, fingerprint, progress)
+    if rest is None:
+        log.info("%s has changed since the checkpoint, so the run starts over.", table.name)
+        stage.clear()
+        return score_source(context, writer, recipe_id, progress)
+    if not count.read and not job.checks.allow_empty:
+        raise empty_source(table.name)
     count.finish()
-    return count
+    return Scored(count.read, count.rejected, rows_resumed, str(fingerprint), key.has_risen)
 
 
-def _beside(left: pa.Table, right: pa.Table) -> pa.Table:
-    return pa.table([*left.columns, *right.columns], names=[*left.column_names, *right.column_names])
+def empty_source(where: str) -> DataError:
+    return DataError(
+        f"{where} has no rows, so earlier results are left as they are. Check what writes it, "
+        "or set allow_empty = true under [checks]."
+    )
 
 
-def _carried_columns(chunk: Chunk, key: list[str], where: str) -> pa.Table:
-    columns = dict(zip(chunk.carried.schema.names, chunk.carried.columns, strict=True))
-    for name in key:
-        if columns[name].null_count:
-            row = chunk.first_row + columns[name].is_null().index(True).as_py() + 1
-            raise DataError(f'The key "{name}" is NULL in row {row:,} of {where}. Give every row a key.')
-    if not key:
-        columns[ROW_NUMBER] = pa.array(np.arange(chunk.features.num_rows) + chunk.first_row + 1)
-    return pa.table(columns)
+def _after(checkpoint: Checkpoint, chunks: Iterator[Chunk], fingerprint: Fingerprint) -> Iterator[Chunk] | None:
+    """The rows after a checkpoint, or None unless those before it are the very ones that it scored.
+
+    They are compared in the stream that goes on, since a query may give its rows in another order each time.
+    """
+    for chunk in chunks:
+        scored = checkpoint.rows_read - chunk.first_row
+        fingerprint.add(chunk.hashes[:scored])
+        if fingerprint.rows == checkpoint.rows_read:
+            if str(fingerprint) != checkpoint.fingerprint:
+                return None
+            log.info("Carrying on after row %s, from a checkpoint.", f"{checkpoint.rows_read:,}")
+            return itertools.chain([chunk.after(scored)] if scored < len(chunk.hashes) else [], chunks)
+    return None
+
+
+def _watched(chunks: Iterator[Chunk], key: RisingKey) -> Iterator[Chunk]:
+    for chunk in chunks:
+        key.see(chunk.carried[0])
+        yield chunk
+
+
+def _score_chunks(
+    context: JobContext,
+    writer: PartWriter,
+    chunks: Iterator[Chunk],
+    recipe_id: str,
+    count: RejectCount,
+    fingerprint: Fingerprint,
+    progress: Progress | None,
+) -> None:
+    runtime, saved_at = context.job.runtime, time.monotonic()
+    work = map_in_order(lambda chunk: (chunk.hashes, writer.score(chunk)), chunks, runtime.threads, writer.abandoned)
+    with closing(work) as scored:
+        for hashes, rejects in scored:
+            count.add(len(hashes), rejects)
+            fingerprint.add(hashes)
+            if time.monotonic() - saved_at >= runtime.checkpoint_every:
+                writer.stage.save(
+                    Checkpoint(
+                        recipe_id=recipe_id,
+                        rows_read=count.read,
+                        rows_rejected=count.rejected,
+                        first_reject=count.example,
+                        fingerprint=str(fingerprint),
+                    )
+                )
+                saved_at = time.monotonic()
+            if progress is not None:
+                progress(count.read, writer.source.table.row_count)

@@ -21,7 +21,7 @@ from batchcredal.scorer.inference import infer
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.results import VERTEX_SCHEMA, prediction_columns, prediction_schema, vertex_columns
 from batchcredal.scorer.scoring import ChunkScorer, Decisions
-from batchcredal.warehouse.sources import Chunk
+from batchcredal.warehouse.source_table import Chunk
 from batchcredal.workflows.calibrate import calibrate_on, job_scorer
 from batchcredal.workflows.context import open_job
 from batchcredal.workflows.parallel import chunk_rows, map_in_order
@@ -39,7 +39,7 @@ class Scorer:
     def from_job(cls, path: str | os.PathLike[str]) -> "Scorer":
         """With a job's model, settings and calibration rows. Its source and output are not opened."""
         with open_job(path) as context:
-            return cls(job_scorer(context, reuse_stored=False)[0], context.job.runtime, context.job.checks)
+            return cls(job_scorer(context), context.job.runtime, context.job.checks)
 
     @classmethod
     def from_model(

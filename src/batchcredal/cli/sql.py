@@ -1,9 +1,8 @@
-"""The commands that take a job file. Each imports its work late, so that `--help` is quick."""
+"""The `sql` command."""
 
 import csv
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,37 +10,9 @@ from typing import Any
 import click
 
 from batchcredal.cli.options import job_argument, json_option
-from batchcredal.cli.output import print_json, print_json_rows, print_table, progress_bar
+from batchcredal.cli.output import print_json_rows, print_table
 
 _TABLE_ROWS = 1000
-
-
-@click.command()
-@job_argument
-@click.option(
-    "--partition", "partitions", multiple=True, metavar="ID", help="The partition to score. Repeat for several."
-)
-@json_option
-def run(job: Path, partitions: tuple[str, ...], as_json: bool) -> None:
-    """Score a job's source, and publish the results.
-
-    \b
-    batchcredal run churn/job.toml --partition 2027-01-31
-    """
-    from batchcredal.workflows.run import run_job
-
-    for partition in dict.fromkeys(partitions) or [None]:
-        with progress_bar() as progress:
-            result = run_job(job, partition, progress=progress)
-        if as_json:
-            print_json(asdict(result))
-        else:
-            of_partition = f" of partition {partition}" if partition else ""
-            rejected = f" and rejected {result.rows_rejected:,}" if result.rows_rejected else ""
-            click.echo(
-                f"Run {result.run_id}{of_partition} scored {result.rows_scored:,} rows{rejected} "
-                f"in {result.seconds:.1f} s, with discard {result.discard:g}. The results are in {result.database}."
-            )
 
 
 @click.command()

@@ -1,17 +1,10 @@
--- Made anew by every run, since a job may add kept columns.
-
-CREATE OR REPLACE VIEW runs AS
-SELECT
-    *,
-    status = 'finished' AND run_id = max(run_id) FILTER (status = 'finished') OVER (PARTITION BY partition_id)
-        AS is_current
-FROM _runs;
+-- The rows of a DuckDB store, unpacked. A directory has the same views over its files.
 
 CREATE OR REPLACE VIEW prediction_history AS
 SELECT
     {carried_columns},
     _scored.run_id,
-    _runs.partition_id,
+    _scored.partition_id,
     _runs.model_id,
     prediction,
     credal_set,
@@ -32,23 +25,18 @@ FROM (
         list_transform(_bounds, lambda _packed: ((_packed & 16777215) / 1e7)::FLOAT) AS _upper
     FROM _scored
 ) AS _scored
-JOIN _runs ON _runs.run_id = _scored.run_id;
-
-CREATE OR REPLACE VIEW predictions AS
-SELECT *
-FROM prediction_history
-WHERE run_id IN (SELECT run_id FROM runs WHERE is_current);
+JOIN _runs USING (run_id, partition_id);
 
 CREATE OR REPLACE VIEW vertices AS
 SELECT
     {key_columns},
     _scored.run_id,
-    runs.partition_id,
+    _scored.partition_id,
     0 AS vertex,
     0 AS members,
     coalesce(_reference, probabilities) AS probabilities
 FROM _scored
-JOIN runs ON runs.run_id = _scored.run_id
+JOIN runs USING (run_id, partition_id)
 WHERE runs.is_current AND (runs.settings ->> '$.credal.include_reference') = 'true' AND len(_vertices) > 0
 UNION ALL
 SELECT
@@ -59,13 +47,13 @@ FROM (
     SELECT
         {key_columns},
         _scored.run_id,
-        runs.partition_id,
+        _scored.partition_id,
         generate_subscripts(_vertices, 1)::INTEGER AS vertex,
         runs.model_id,
         unnest(_vertices) AS _vertices,
         unnest(_vertex_values) AS _vertex_values
     FROM _scored
-    JOIN runs ON runs.run_id = _scored.run_id
+    JOIN runs USING (run_id, partition_id)
     WHERE runs.is_current
 ) AS _scored
 LEFT JOIN _distributions
@@ -76,22 +64,11 @@ SELECT {key_columns}, _scored.run_id, _runs.partition_id, column_name, value, re
 FROM _rejects AS _scored
 JOIN _runs ON _runs.run_id = _scored.run_id;
 
-CREATE OR REPLACE VIEW rejects AS
-SELECT *
-FROM reject_history
-WHERE run_id IN (SELECT run_id FROM runs WHERE is_current);
+CREATE OR REPLACE VIEW calibration_rows AS
+SELECT {key_columns}, _scored.run_id, runs.partition_id
+FROM _calibration_rows AS _scored
+JOIN runs ON runs.run_id = _scored.run_id
+WHERE runs.is_current;
 
-CREATE OR REPLACE VIEW coverage AS
-SELECT *
-FROM coverage_history
-WHERE run_id IN (SELECT run_id FROM runs WHERE is_current);
-
-CREATE OR REPLACE VIEW calibration AS
-SELECT *
-FROM calibration_history
-WHERE calibration_id IN (SELECT calibration_id FROM runs WHERE is_current);
-
-CREATE OR REPLACE VIEW tuning AS
-SELECT *
-FROM tuning_history
-WHERE calibration_id IN (SELECT calibration_id FROM runs WHERE is_current);
+CREATE OR REPLACE VIEW coverage_history AS
+SELECT * FROM _coverage;

@@ -1,0 +1,15 @@
+-- Make a run's standing alerts those of _fired. One that still stands keeps the time at which it first fired.
+MERGE INTO alert_history AS known
+USING _fired
+ON known.run_id = $run_id
+    AND known.cleared_at IS NULL
+    AND known.kind = _fired.kind
+    AND known.method IS NOT DISTINCT FROM _fired.method
+    AND known.class::VARCHAR IS NOT DISTINCT FROM _fired.class_name
+WHEN MATCHED THEN UPDATE SET
+    observed = _fired.observed, expected = _fired.expected, p_value = _fired.p_value, message = _fired.message
+WHEN NOT MATCHED BY SOURCE AND known.run_id = $run_id AND known.cleared_at IS NULL THEN UPDATE SET cleared_at = $now
+WHEN NOT MATCHED THEN INSERT VALUES (
+    $run_id, $partition_id, _fired.kind, _fired.method, _fired.class_name,
+    _fired.observed, _fired.expected, _fired.p_value, _fired.message, $now, NULL
+);

@@ -1,0 +1,38 @@
+"""The `evaluate` command."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from batchcredal.cli.options import job_argument, json_option, partitions_option
+from batchcredal.cli.output import Alerted, print_alerts, print_json, print_records
+
+_COUNTS = ["rows_scored", "rows_labelled", "rows_conflicting", "rows_unknown", "rows_in_calibration"]
+_COVERAGES = ["conformal_coverage", "credal_coverage"]
+
+
+@click.command()
+@job_argument
+@partitions_option("A partition to look at, in place of all.")
+@json_option
+def evaluate(job: Path, partitions: tuple[str, ...], as_json: bool) -> None:
+    """Measure coverage wherever labels have arrived or changed.
+
+    \b
+    batchcredal evaluate churn/job.toml
+    """
+    from batchcredal.workflows.evaluate import evaluate_job
+
+    evaluated = evaluate_job(job, partitions)
+    records = [asdict(partition) for partition in evaluated]
+    if as_json:
+        print_json(records)
+    elif records:
+        print_records(records, ["partition_id", *_COUNTS, *_COVERAGES])
+    else:
+        click.echo("No labels have arrived or changed.")
+    for partition in evaluated:
+        print_alerts(partition.alerts, partition.partition_id)
+    if any(partition.alerts for partition in evaluated):
+        raise Alerted

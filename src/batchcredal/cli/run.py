@@ -1,0 +1,86 @@
+"""The `run` command."""
+
+from dataclasses import asdict
+from datetime import date, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from batchcredal.cli.options import job_argument, json_option, partitions_option
+from batchcredal.cli.output import Alerted, print_alerts, print_json, progress_bar
+
+if TYPE_CHECKING:
+    from batchcredal.workflows.run import RunResult, When
+
+_MOST_DAYS = 36_600
+
+
+@click.command()
+@job_argument
+@partitions_option("A partition to score.")
+@click.option("--from", "first", metavar="DATE", help="The first of a range of daily partitions.")
+@click.option("--to", "last", metavar="DATE", help="The last of that range.")
+@click.option("--pending", is_flag=True, help="Score every partition whose input is new or has changed.")
+@click.option("--force", is_flag=True, help="Score even if nothing has changed.")
+@json_option
+def run(
+    job: Path,
+    partitions: tuple[str, ...],
+    first: str | None,
+    last: str | None,
+    pending: bool,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Score a job's source, and publish the results.
+
+    \b
+    batchcredal run churn/job.toml --partition 2027-01-31
+    """
+    if pending and force:
+        raise click.UsageError("Give --pending or --force, not both.")
+    wanted = list(dict.fromkeys([*partitions, *_days(first, last)]))
+    from batchcredal.workflows.backfill import Backfill
+
+    when: When = "input_changed" if pending else "always" if force else "changed"
+    backfill, results = Backfill(job, wanted, when, is_range=first is not None), []
+    for partition in backfill.partitions:
+        with progress_bar() as progress:
+            result = backfill.run(partition, progress)
+        if result is not None:
+            results.append(result)
+            print_json(asdict(result)) if as_json else click.echo(_describe(result))
+            print_alerts(result.alerts, result.partition_id)
+    backfill.raise_failures()
+    if not results:
+        click.echo("No partition is new or has changed.", err=as_json)
+    if any(result.alerts for result in results):
+        raise Alerted
+
+
+def _days(first: str | None, last: str | None) -> list[str]:
+    """Both ends included, and written as `first` is: with dashes or without."""
+    if first is None and last is None:
+        return []
+    if first is None or last is None:
+        raise click.UsageError("Give both --from and --to. A partition never comes from the clock.")
+    try:
+        start, end = date.fromisoformat(first), date.fromisoformat(last)
+    except ValueError as error:
+        raise click.UsageError(f"--from and --to take dates such as 2027-01-31: {error}.") from error
+    if not 0 <= (end - start).days < _MOST_DAYS:
+        raise click.UsageError(f"--to must be from 0 to {_MOST_DAYS:,} days after --from.")
+    days = ((start + timedelta(days)).isoformat() for days in range((end - start).days + 1))
+    return [day if "-" in first else day.replace("-", "") for day in days]
+
+
+def _describe(result: "RunResult") -> str:
+    which = f"Run {result.run_id}" + (f" of partition {result.partition_id}" if result.partition_id else "")
+    if result.skipped:
+        return f"{which} still stands: nothing has changed since it scored {result.rows_scored:,} rows."
+    rejected = f" and rejected {result.rows_rejected:,}" if result.rows_rejected else ""
+    return (
+        f"{which} scored {result.rows_scored:,} rows{rejected} in {result.seconds:.1f} s, "
+        f"with discard {result.discard:g}. The results are in {result.database or result.directory}."
+    )

@@ -1,0 +1,99 @@
+"""The DuckDB file of results. It is locked against readers only while a transaction is being written."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from batchcredal.choices import RowTable
+from batchcredal.job.settings import Job
+from batchcredal.warehouse.engine import Connection, Engine
+from batchcredal.warehouse.fingerprints import short_hash
+from batchcredal.warehouse.layout import Layout
+from batchcredal.warehouse.ledger import Attempt
+from batchcredal.warehouse.locks import Lock
+from batchcredal.warehouse.schema import ResultsSchema
+from batchcredal.warehouse.staging import read_parts
+from batchcredal.warehouse.store import OpenStore, Store
+
+_TABLES = {
+    "predictions": "_scored",
+    "rejects": "_rejects",
+    "calibration_rows": "_calibration_rows",
+    "coverage": "_coverage",
+}
+
+
+class _TableRows:
+    """Vertices are columns of `_scored`, and come with the predictions."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def add(self, table: RowTable, run: Attempt, parts: Sequence[Path], layout: Layout | None = None) -> None:
+        self._connection.register("_staged", read_parts(self._connection, parts))
+        ids = {"run_id": run.run_id} | ({"partition_id": run.partition_id} if table == "predictions" else {})
+        values = ", ".join(f"${name} AS {name}" for name in ids)
+        self._connection.execute(f"INSERT INTO {_TABLES[table]} BY NAME SELECT {values}, * FROM _staged", ids)
+
+    def remove(self, table: RowTable, run_ids: Sequence[int]) -> None:
+        for run_id in run_ids:  # one at a time, so that the other runs' row groups are skipped
+            if table == "vertices":
+                query = "UPDATE _scored SET _vertices = NULL, _vertex_values = NULL WHERE run_id = ?"
+            else:
+                query = f"DELETE FROM {_TABLES[table]} WHERE run_id = ?"
+            self._connection.execute(query, [run_id])
+        if table == "predictions":
+            self._connection.execute(
+                "DELETE FROM _distributions WHERE model_id NOT IN "
+                "(SELECT model_id FROM _runs WHERE status = 'finished' AND vertices_pruned_at IS NULL)"
+            )
+
+    def show(self) -> None:
+        """They always do."""
+
+
+class DatabaseStore(Store):
+    holds_parts = False
+
+    def __init__(self, place: Path, job: Job, engine: Engine) -> None:
+        super().__init__(place, job, engine)
+        self.name = f'Schema "{job.output.schema_name}" of {place.name}'
+
+    @classmethod
+    def work_folder(cls, place: Path, job: Job, partition_id: str = "") -> Path:
+        file = place.resolve()
+        return file.with_name(f".{file.name}.work") / short_hash(job.output.schema_name.casefold())
+
+    def tidy(self) -> None:
+        """DuckDB does it."""
+
+    def _exists(self) -> bool:
+        return self.place.exists()
+
+    @contextmanager
+    def _read(self) -> Iterator[OpenStore]:
+        with self._engine.connect(self.place) as connection:
+            yield self._opened(connection)
+
+    @contextmanager
+    def _transact(self, chunk_rows: int) -> Iterator[OpenStore]:
+        if not self._exists():
+            self._create()
+        with self._engine.connect(self.place, write=True, group_rows=chunk_rows) as connection:
+            connection.begin()
+            yield self._opened(connection)
+            connection.commit()
+
+    def _create(self) -> None:
+        """Aside, since half a header would stop every later run."""
+        work = self.work_folder(self.place, self._job).parent
+        with Lock(work / "new.lock", str(self.place)).held(self._engine.lock_wait):
+            if not self._exists():
+                (work / "new.duckdb").unlink(missing_ok=True)
+                with self._engine.connect(work / "new.duckdb", write=True):
+                    pass
+                (work / "new.duckdb").replace(self.place.resolve())
+
+    def _opened(self, connection: Connection) -> OpenStore:
+        schema = ResultsSchema(connection, self._job.output.schema_name, self._job.name, self.name)
+        return OpenStore(connection, schema, _TableRows(connection))

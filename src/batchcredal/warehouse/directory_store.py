@@ -1,0 +1,184 @@
+"""The Parquet directory of results, which no reader can block.
+
+A transaction loads the small tables into a new DuckDB database, changes them there, and commits a manifest. That
+database then gets views of the files, and becomes the catalog through which readers come in.
+"""
+
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+import duckdb
+
+from batchcredal.choices import FILE_TABLES, SMALL_TABLES, RowTable
+from batchcredal.errors import UsageError, did_you_mean, listed
+from batchcredal.job.settings import Job
+from batchcredal.warehouse.disk import flush, replace_text
+from batchcredal.warehouse.engine import Connection, Engine, first_line, literal_paths, one_value
+from batchcredal.warehouse.file_rows import FileRows, check_none_is_missing, partition_folder
+from batchcredal.warehouse.locks import Lock
+from batchcredal.warehouse.manifests import PRIVATE_FOLDER, Manifest, Manifests, Snapshot, unique_name
+from batchcredal.warehouse.schema import FORMAT_VERSION, ResultsSchema, check_owner
+from batchcredal.warehouse.store import OpenStore, Store
+
+CATALOG_FILE = "catalog.duckdb"
+
+_LEDGER = ("_runs", "classes", "calibration_history", "tuning_history", "_baselines", "_evaluations", "alert_history")
+_NO_ROWS = "0-0"
+
+
+class CurrentFile(NamedTuple):
+    table: str
+    partition_id: str | None  # None for a table that is one file
+    run_id: int | None
+    path: Path
+
+
+class DirectoryStore(Store):
+    holds_parts = True
+
+    def __init__(self, place: Path, job: Job, engine: Engine) -> None:
+        super().__init__(place, job, engine)
+        self.name, self._root = str(place), place.resolve()
+        self._manifests, self._private = Manifests(self._root), self._root / PRIVATE_FOLDER
+        self._catalog_note = self._private / "catalog.txt"
+
+    @classmethod
+    def work_folder(cls, place: Path, job: Job, partition_id: str = "") -> Path:
+        partition_folder(partition_id)
+        if place.is_file():
+            raise UsageError(f"{place} is a file. Give a folder as the directory under [output].")
+        taken = [name for name in (CATALOG_FILE, *FILE_TABLES) if (place / name).exists()]
+        if taken and not (place / PRIVATE_FOLDER / "manifests").exists():
+            raise UsageError(
+                f"{place} already has {listed(taken)}, which batchcredal did not create and will not touch. "
+                "Give this job a directory of its own under [output]."
+            )
+        return place.resolve() / PRIVATE_FOLDER / "work"
+
+    def current_files(self, partitions: Collection[str] = ()) -> list[CurrentFile]:
+        """From one manifest, of these partitions or of all."""
+        if (manifest := self._manifests.latest()) is None:
+            raise self.no_results()
+        with self._engine.connect_in_memory("catalog") as connection:
+            _, rows = self._restore(connection, manifest)
+            runs = [files for table in get_args(RowTable) for files in rows.current(table)]
+        known = {files.partition_id for files in runs}
+        for name in set(partitions) - known:
+            raise UsageError(f'{self.name} has no partition "{name}".{did_you_mean(name, known)}')
+        runs = [files for files in runs if not partitions or files.partition_id in partitions]
+        check_none_is_missing(self._root, runs)
+        found = [CurrentFile(f.table, f.partition_id, f.run_id, self._root / path) for f in runs for path in f.paths]
+        return found + [
+            CurrentFile(name, None, None, self._root / manifest.snapshots[name].path) for name in SMALL_TABLES
+        ]
+
+    def tidy(self) -> None:
+        if (manifest := self._manifests.latest()) is None:
+            return
+        check_none_is_missing(self._root, manifest.rows)
+        is_shown = (self._root / CATALOG_FILE).exists() and self._catalog_note.exists()
+        if not is_shown or self._catalog_note.read_text(encoding="utf-8") != self._describe_catalog(manifest):
+            with self.writing():
+                pass
+        else:
+            with self._locked():
+                self._manifests.remove_expired(self._job.runtime.reader_grace)
+
+    def _exists(self) -> bool:
+        return bool(self._manifests.numbers())
+
+    @contextmanager
+    def _read(self) -> Iterator[OpenStore]:
+        with self._engine.connect_in_memory("catalog") as connection:
+            yield OpenStore(connection, *self._restore(connection, self._manifests.latest()))
+
+    @contextmanager
+    def _transact(self, chunk_rows: int) -> Iterator[OpenStore]:
+        with self._locked() as scratch:
+            before, catalog = self._manifests.latest(), scratch / CATALOG_FILE
+            with self._engine.connect(catalog, write=True) as connection:
+                connection.begin()
+                schema, rows = self._restore(connection, before)
+                yield OpenStore(connection, schema, rows)
+                after = self._commit(connection, schema, rows, before, scratch)
+                rows.show()
+                connection.commit()
+                connection.execute("CHECKPOINT")
+            self._swap_catalog(catalog, after)
+            self._manifests.remove_expired(self._job.runtime.reader_grace)
+
+    @contextmanager
+    def _locked(self) -> Iterator[Path]:
+        """Against other writers, with a folder on the store's disk."""
+        self._private.mkdir(parents=True, exist_ok=True)
+        with Lock(self._private / "commit.lock", self.name).held(self._engine.lock_wait):
+            self._manifests.remove_drafts()
+            scratch = self._private / "commit"
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            try:
+                yield scratch
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+    def _restore(self, connection: Connection, manifest: Manifest | None) -> tuple[ResultsSchema, FileRows]:
+        schema = ResultsSchema(connection, self._job.output.schema_name, self._job.name, self.name)
+        if manifest is not None:
+            check_owner(manifest.job, self._job.name, self.name)
+            schema.migrate(manifest.layout, up_to=manifest.format_version)
+            for table in _LEDGER:
+                if manifest.snapshots[table].checksum != _NO_ROWS:
+                    self._load(connection, table, self._root / manifest.snapshots[table].path)
+            schema.migrate()
+            schema.make_views()
+        return schema, FileRows(connection, schema, self._root, manifest.rows if manifest else [])
+
+    def _load(self, connection: Connection, table: str, file: Path) -> None:
+        try:
+            query = f"INSERT INTO {table} BY NAME FROM read_parquet(?, hive_partitioning = false)"
+            connection.execute(query, literal_paths([file]))
+        except duckdb.Error as error:
+            raise UsageError(f"{self.name} is damaged: {first_line(error)} Restore that file.") from error
+
+    def _commit(
+        self, connection: Connection, schema: ResultsSchema, rows: FileRows, before: Manifest | None, scratch: Path
+    ) -> Manifest:
+        """Unless nothing has changed."""
+        assert schema.layout is not None
+        rows.check()
+        snapshots = dict(before.snapshots) if before and before.layout == schema.layout else {}
+        new_files = dict(rows.new_files)
+        for table in dict.fromkeys([*_LEDGER, *SMALL_TABLES]):
+            query = f"SELECT count(*) || '-' || coalesce(sum(hash(_row::VARCHAR)), 0) FROM {table} AS _row"
+            checksum = one_value(connection, query)
+            if table not in snapshots or snapshots[table].checksum != checksum:
+                folder = table if table in SMALL_TABLES else f"{PRIVATE_FOLDER}/{table.lstrip('_')}"
+                snapshots[table] = Snapshot(path=f"{folder}/{unique_name()}.parquet", checksum=checksum)
+                new_files[snapshots[table].path] = scratch / f"{table}.parquet"
+                connection.sql(f"FROM {table}").write_parquet(str(scratch / f"{table}.parquet"))
+        if before is not None and not new_files and rows.runs == before.rows:
+            return before
+        after = Manifest(
+            format_version=FORMAT_VERSION,
+            number=before.number + 1 if before else 1,
+            job=self._job.name,
+            layout=schema.layout,
+            snapshots=snapshots,
+            rows=rows.runs,
+        )
+        self._manifests.commit(after, new_files)
+        return after
+
+    def _swap_catalog(self, catalog: Path, manifest: Manifest) -> None:
+        """Open readers keep the old file. It is read-only, since a client that wrote to it would lose its work."""
+        flush(catalog)
+        catalog.chmod(catalog.stat().st_mode & ~0o222)
+        catalog.replace(self._root / CATALOG_FILE)
+        flush(self._root)
+        replace_text(self._catalog_note, self._describe_catalog(manifest))
+
+    def _describe_catalog(self, manifest: Manifest) -> str:
+        return f"{CATALOG_FILE} shows manifest {manifest.number} of {self._root}, as {self._job.output.schema_name}.\n"

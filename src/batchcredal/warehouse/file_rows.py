@@ -1,0 +1,120 @@
+"""The rows of a directory store: where each run's Parquet files go, and the views that read them."""
+
+import glob
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from batchcredal.choices import RowTable
+from batchcredal.errors import UsageError, listed
+from batchcredal.warehouse.engine import Connection
+from batchcredal.warehouse.layout import Layout
+from batchcredal.warehouse.ledger import Attempt
+from batchcredal.warehouse.manifests import RunFiles, unique_name
+from batchcredal.warehouse.schema import ResultsSchema
+from batchcredal.warehouse.sql_text import literal, quoted, script
+
+# The view that shows each table's files. Those named for history show superseded runs too.
+_VIEWS: dict[RowTable, str] = {
+    "predictions": "prediction_history",
+    "vertices": "vertices",
+    "rejects": "reject_history",
+    "calibration_rows": "calibration_rows",
+    "coverage": "coverage_history",
+}
+_LONGEST_FOLDER = 255
+
+
+def partition_folder(partition_id: str) -> str:
+    """With its slash, or nothing without a partition. The files hold `partition_id`, so the folder has another key."""
+    value = quote(partition_id, safe="")
+    if value.upper() in ("NULL", "__HIVE_DEFAULT_PARTITION__"):
+        value = f"%{ord(value[0]):X}{value[1:]}"
+    folder = f"partition_key={value}"
+    if len(folder) > _LONGEST_FOLDER:
+        raise UsageError(f'The partition "{partition_id}" is too long to name a folder. Use a shorter one.')
+    return f"{folder}/" if partition_id else ""
+
+
+def check_none_is_missing(root: Path, runs: Sequence[RunFiles]) -> None:
+    """By each run's first file, which finds a folder that someone removed."""
+    for files in runs:
+        if not (first := root / f"{files.prefix}0.parquet").exists():
+            raise UsageError(
+                f"{first} is gone, but the manifest names it. Restore it, or give up its partition with "
+                f"`batchcredal prune JOB --partition {shlex.quote(files.partition_id)}`."
+            )
+
+
+class FileRows:
+    def __init__(self, connection: Connection, schema: ResultsSchema, root: Path, runs: Sequence[RunFiles]) -> None:
+        self._connection, self._schema, self._root = connection, schema, root
+        self.runs = list(runs)
+        self.new_files: dict[str, Path] = {}
+
+    def add(self, table: RowTable, run: Attempt, parts: Sequence[Path], layout: Layout | None = None) -> None:
+        files = RunFiles(
+            table=table,
+            run_id=run.run_id,
+            partition_id=run.partition_id,
+            # A resumed run has parts from an attempt with another id, so only their folder can hold it.
+            prefix=f"{table}/{partition_folder(run.partition_id)}run_id={run.run_id}/{unique_name()}-",
+            count=len(parts),
+            carried={} if layout is None else layout.carried if table == "predictions" else layout.key,
+        )
+        self.runs.append(files)
+        self.new_files |= dict(zip(files.paths, parts, strict=True))
+
+    def remove(self, table: RowTable, run_ids: Sequence[int]) -> None:
+        unwanted = set(run_ids)
+        self.runs = [files for files in self.runs if files.table != table or files.run_id not in unwanted]
+
+    def current(self, table: RowTable) -> list[RunFiles]:
+        run_ids = {run_id for (run_id,) in self._connection.execute("SELECT run_id FROM _current").fetchall()}
+        return [files for files in self.runs if files.table == table and files.run_id in run_ids]
+
+    def show(self) -> None:
+        """The views of a DuckDB store give way to ones with the same columns."""
+        check_none_is_missing(self._root, self.runs)
+        for table, view in _VIEWS.items():
+            shown = [files for files in self.runs if files.table == table] if "history" in view else self.current(table)
+            groups = defaultdict(list)
+            for files in shown:
+                groups[bool(files.partition_id), *files.carried.items()].append(files)
+            shape = self._connection.sql(f"FROM {view}")
+            columns = dict(zip(shape.columns, map(str, shape.types), strict=True))
+            nothing = ", ".join(f"NULL::{kind} AS {quoted(name)}" for name, kind in columns.items())
+            selects = [self._select(group, columns) for group in groups.values()] or [f"SELECT {nothing} WHERE false"]
+            self._connection.execute(f"CREATE OR REPLACE VIEW {view} AS {' UNION ALL '.join(selects)}")
+
+    def check(self) -> None:
+        """That `show` will work once the new files are in place."""
+        check_none_is_missing(self._root, [files for files in self.runs if files.paths[0] not in self.new_files])
+        if folders := [part for part in self._root.parts if "=" in part]:
+            views = (self._connection.sql(f"FROM {view}") for view in _VIEWS.values())
+            names = {name.casefold() for view in views for name in [*view.columns, "partition_key"]}
+            if hiding := [part for part in folders if part.split("=")[0].casefold() in names]:
+                raise UsageError(
+                    f"Readers would take the folder {listed(hiding)} above the results for a column of theirs. "
+                    "Give another directory under [output]."
+                )
+
+    def _select(self, group: list[RunFiles], columns: dict[str, str]) -> str:
+        """Folders give the run and the partition, so that a filter on either opens no other file."""
+        assert self._schema.layout is not None
+        present = {name.casefold() for name in group[0].carried}
+        kept = self._schema.layout.kept if group[0].table == "predictions" else {}
+        values = {name: "NULL" for name in kept if name.casefold() not in present}
+        values["partition_id"] = "partition_key" if group[0].partition_id else "''"
+        return script(
+            "views/files.sql",
+            columns=", ".join(
+                f"CAST({values.get(name, quoted('_files', name))} AS {kind}) AS {quoted(name)}"
+                for name, kind in columns.items()
+            ),
+            root=literal(glob.escape(str(self._root))),
+            runs=", ".join(f"({literal(files.prefix)}, {files.count})" for files in group),
+            partition_type="'partition_key': 'VARCHAR', " if group[0].partition_id else "",
+        )

@@ -1,0 +1,84 @@
+"""Two proofs that an input is unchanged: its files' stamp, which is quick, and a fingerprint of its values."""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from duckdb.sqltypes import DuckDBPyType
+from numpy.typing import NDArray
+
+Hashes = NDArray[np.uint64]
+
+_HASHED_EXACTLY = re.compile(
+    r"U?(TINYINT|SMALLINT|INTEGER|BIGINT)|BOOLEAN|FLOAT|DOUBLE|DECIMAL\(.*\)|DATE|BLOB|TIME[A-Z_ ]*"
+)
+_SECOND = 10**9
+
+
+def short_hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def row_hash(columns: Iterable[tuple[str, DuckDBPyType]]) -> str:
+    """SQL for a hash of each row. DuckDB's own would take "a" for "A" under a collation, and [1] for [0, 1]."""
+    terms = []
+    for value, kind in columns:
+        element, bracket, _ = str(kind).partition("[")
+        if not _HASHED_EXACTLY.fullmatch(element):
+            terms.append(f"encode({value}::VARCHAR)")
+        else:
+            terms += [value, f"len({value})"] if bracket else [value]
+    return f"hash(hash({', '.join(terms)}))"
+
+
+@dataclass
+class Fingerprint:
+    """Of the rows so far, however they were cut into chunks. Their order counts only where it numbers them."""
+
+    types: str
+    is_ordered: bool
+    rows: int = 0
+    total: int = 0
+
+    def add(self, hashes: Hashes) -> None:
+        if self.is_ordered:
+            hashes = hashes * (2 * np.arange(self.rows, self.rows + len(hashes), dtype=np.uint64) + 1)
+        self.rows, self.total = self.rows + len(hashes), (self.total + int(hashes.sum())) % 2**64
+
+    def __str__(self) -> str:
+        return short_hash(self.types, self.rows, self.total)
+
+
+class FileStamp:
+    """Names, sizes and times. A program can set a file's modification time back, but not its change time."""
+
+    def __init__(self, files: Iterable[Path], folder: Path) -> None:
+        now = time.time_ns()
+        self._facts = {file: _facts(file) for file in files}
+        # Within one tick of the file system's clock, a second write would leave the same times.
+        is_settled = all(
+            facts is not None and now - facts[2] > (_SECOND // 20 if facts[2] % _SECOND else 2 * _SECOND)
+            for facts in self._facts.values()
+        )
+        named = [(os.path.relpath(file, folder), facts) for file, facts in self._facts.items()]
+        self.value = short_hash(named) if named and is_settled else None
+
+    def proves(self, earlier: str | None) -> bool:
+        return self.value is not None and self.value == earlier
+
+    def changed_file(self) -> Path | None:
+        """One that has changed since the stamp was taken."""
+        return next((file for file, facts in self._facts.items() if _facts(file) != facts), None)
+
+
+def _facts(file: Path) -> tuple[int, int, int] | None:
+    try:
+        status = file.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

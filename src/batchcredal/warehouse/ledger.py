@@ -1,0 +1,220 @@
+"""A store's small tables: attempts, models, calibrations, evaluations and alerts. Times are in UTC."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
+
+import pyarrow as pa
+
+from batchcredal.warehouse.engine import Connection, one_value, records
+from batchcredal.warehouse.sql_text import quoted, script
+
+Status = Literal["running", "finished", "refused", "failed", "stopped", "crashed"]
+AlertKind = Literal["coverage", "set_size", "empty_sets", "class_share", "volume"]
+
+
+def utc_now() -> datetime:
+    """Without a zone, which some DuckDB clients need an extra package to read."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Ending(NamedTuple):
+    status: Status
+    message: str
+
+
+@dataclass
+class Attempt:
+    """A row of `_runs`, filled in as the run goes on."""
+
+    partition_id: str
+    model_id: str
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    process: str | None
+    started_at: datetime = field(default_factory=utc_now)
+    run_id: int = 0  # until it is recorded
+    status: Status = "running"
+    message: str | None = None
+    finished_at: datetime | None = None
+    calibration_id: str | None = None
+    recipe_id: str | None = None
+    discard: float | None = None
+    input_fingerprint: str | None = None
+    input_stamp: str | None = None
+    rows_read: int | None = None
+    rows_scored: int | None = None
+    rows_rejected: int | None = None
+    rows_resumed: int | None = None
+    pruned_at: datetime | None = None
+    vertices_pruned_at: datetime | None = None
+
+
+class StoredCalibration(NamedTuple):
+    thresholds: pa.Table
+    tuning: pa.Table
+    baseline: pa.Table  # of no rows, for a calibration from format 1
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A row of `_evaluations`."""
+
+    rows_labelled: int
+    rows_conflicting: int
+    rows_unknown: int
+    rows_in_calibration: int
+    conflicting_keys: list[str]
+    unknown_labels: list[str]
+
+
+class EvaluatedWith(NamedTuple):
+    """While these stay the same, so does an evaluation."""
+
+    settings_id: str
+    labels_fingerprint: str | None  # None without labels
+    labels_stamp: str | None
+
+
+@dataclass(frozen=True)
+class Alert:
+    kind: AlertKind
+    method: str | None
+    class_name: str | None
+    observed: float
+    expected: float
+    p_value: float
+    message: str
+
+
+_CALIBRATION_TABLES = ("calibration_history", "tuning_history", "_baselines")
+_JSON_COLUMNS = ("settings", "versions")
+
+
+class Ledger:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def latest_finished(self, partition_id: str | None = None) -> dict[str, Attempt]:
+        """Of one partition or all, oldest first. It is the current run, unless it was pruned."""
+        return {
+            run.partition_id: run
+            for run in self._attempts(
+                "status = 'finished' AND partition_id = coalesce(?, partition_id) "
+                "QUALIFY run_id = max(run_id) OVER (PARTITION BY partition_id) ORDER BY partition_time, run_id",
+                partition_id,
+            )
+        }
+
+    def finished(self) -> list[Attempt]:
+        return self._attempts("status = 'finished' ORDER BY run_id")
+
+    def unfinished(self) -> list[Attempt]:
+        """Each partition's last attempt, where it has not finished."""
+        last = "run_id = max(run_id) OVER (PARTITION BY partition_id)"
+        return self._attempts(f"true QUALIFY {last} AND status <> 'finished' ORDER BY run_id")
+
+    def alerted_partitions(self) -> list[str]:
+        query = "SELECT DISTINCT partition_id FROM alerts ORDER BY 1"
+        return [name for (name,) in self._connection.execute(query).fetchall()]
+
+    def partition_times(self) -> dict[int, datetime]:
+        """By run."""
+        return dict(self._connection.execute("SELECT run_id, partition_time FROM runs").fetchall())
+
+    def running(self) -> list[Attempt]:
+        return self._attempts("status = 'running' ORDER BY run_id")
+
+    def add(self, attempt: Attempt) -> int:
+        """Returns its `run_id`."""
+        run_id = int(one_value(self._connection, "SELECT coalesce(max(run_id), 0) + 1 FROM _runs"))
+        self._insert("_runs", _as_row(attempt) | {"run_id": run_id})
+        return run_id
+
+    def end(self, attempt: Attempt) -> bool:
+        """False if the attempt has ended already."""
+        row = _as_row(attempt)
+        changes = ", ".join(f"{quoted(name)} = ${name}" for name in row)
+        query = f"UPDATE _runs SET {changes} WHERE run_id = $run_id AND status = 'running'"
+        return bool(self._connection.execute(query, row).fetchall()[0][0])
+
+    def restamp(self, run_id: int, stamp: str) -> None:
+        self._connection.execute("UPDATE _runs SET input_stamp = ? WHERE run_id = ?", [stamp, run_id])
+
+    def mark_pruned(self, run_ids: Sequence[int], *, only_vertices: bool) -> None:
+        for column in ["vertices_pruned_at", *([] if only_vertices else ["pruned_at"])]:
+            query = f"UPDATE _runs SET {column} = coalesce({column}, ?) WHERE list_contains(?::INTEGER[], run_id)"
+            self._connection.execute(query, [utc_now(), run_ids])
+
+    def recent_volumes(self, run_id: int, count: int) -> list[int]:
+        found = self._connection.execute(script("checks/recent_volumes.sql"), {"run_id": run_id, "count": count})
+        return [rows for (rows,) in found.fetchall()]
+
+    def classes(self, model_id: str) -> list[Any]:
+        query = "SELECT list(class ORDER BY position) FROM classes WHERE model_id = ?"
+        return list(one_value(self._connection, query, model_id))
+
+    def calibration(self, calibration_id: str | None) -> StoredCalibration | None:
+        query = "SELECT * EXCLUDE (calibration_id) FROM {} WHERE calibration_id = ? ORDER BY 1"
+        found = (self._connection.sql(query.format(table), params=[calibration_id]) for table in _CALIBRATION_TABLES)
+        calibration = StoredCalibration(*(rows.to_arrow_table() for rows in found))
+        return calibration if calibration.thresholds.num_rows else None
+
+    def add_calibration(self, calibration_id: str, calibration: StoredCalibration) -> None:
+        for table, rows in zip(_CALIBRATION_TABLES, calibration, strict=True):
+            self.add_once(table, rows, "calibration_id", calibration_id)
+
+    def add_once(self, table: str, rows: pa.Table, id_column: str, value: str) -> None:
+        """Add rows under an id, unless the table already has rows under it."""
+        table, id_column = quoted(table), quoted(id_column)
+        if not self._connection.execute(f"SELECT 1 FROM {table} WHERE {id_column} = ? LIMIT 1", [value]).fetchall():
+            self._connection.register("_incoming", rows)
+            self._connection.execute(f"INSERT INTO {table} BY NAME SELECT ? AS {id_column}, * FROM _incoming", [value])
+
+    def evaluated_with(self) -> dict[int, EvaluatedWith]:
+        query = "SELECT run_id, settings_id, labels_fingerprint, labels_stamp FROM _evaluations"
+        return {run_id: EvaluatedWith(*rest) for run_id, *rest in self._connection.execute(query).fetchall()}
+
+    def set_evaluation(self, run: Attempt, evaluation: Evaluation, inputs: EvaluatedWith) -> None:
+        self._connection.execute("DELETE FROM _evaluations WHERE run_id = ?", [run.run_id])
+        where = {"run_id": run.run_id, "partition_id": run.partition_id, "evaluated_at": utc_now()}
+        self._insert("_evaluations", where | asdict(evaluation) | inputs._asdict())
+
+    def alerts(self, run_id: int) -> list[Alert]:
+        """Those that stand."""
+        query = (
+            "SELECT kind, method, class::VARCHAR, observed, expected, p_value, message FROM alert_history "
+            "WHERE run_id = ? AND cleared_at IS NULL ORDER BY kind, method, class"
+        )
+        return [Alert(*row) for row in self._connection.execute(query, [run_id]).fetchall()]
+
+    def set_alerts(self, run: Attempt, alerts: Sequence[Alert]) -> list[Alert]:
+        """Standing alerts are brought up to date or cleared. Returns those that are new."""
+        standing = {_subject(alert) for alert in self.alerts(run.run_id)}
+        if standing or alerts:
+            kinds = {item.name: pa.float64() if item.type is float else pa.string() for item in fields(Alert)}
+            self._connection.register("_fired", pa.Table.from_pylist(list(map(asdict, alerts)), pa.schema(kinds)))
+            where = {"run_id": run.run_id, "partition_id": run.partition_id, "now": utc_now()}
+            self._connection.execute(script("checks/set_alerts.sql"), where)
+        return [alert for alert in alerts if _subject(alert) not in standing]
+
+    def _attempts(self, condition: str, *values: object) -> list[Attempt]:
+        query = (
+            f"SELECT _runs.* FROM _runs JOIN (SELECT run_id, partition_time FROM runs) USING (run_id) WHERE {condition}"
+        )
+        rows = records(self._connection, query, *values)
+        return [Attempt(**row | {name: json.loads(row[name]) for name in _JSON_COLUMNS}) for row in rows]
+
+    def _insert(self, table: str, row: Mapping[str, object]) -> None:
+        values = ", ".join(f"${name} AS {quoted(name)}" for name in row)
+        self._connection.execute(f"INSERT INTO {quoted(table)} BY NAME SELECT {values}", row)
+
+
+def _as_row(attempt: Attempt) -> dict[str, Any]:
+    return vars(attempt) | {name: json.dumps(getattr(attempt, name)) for name in _JSON_COLUMNS}
+
+
+def _subject(alert: Alert) -> tuple[str, str | None, str | None]:
+    return alert.kind, alert.method, alert.class_name

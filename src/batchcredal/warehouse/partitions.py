@@ -1,0 +1,48 @@
+"""Which partitions a source has."""
+
+import glob
+import re
+from pathlib import Path
+
+from batchcredal.errors import UsageError
+from batchcredal.job.settings import Location, Source
+from batchcredal.warehouse.engine import Engine
+from batchcredal.warehouse.files import PARTITION_MARK, is_hidden, list_files
+from batchcredal.warehouse.sources import open_table
+
+
+def find_partitions(source: Source, folder: Path, engine: Engine) -> list[str]:
+    """Sorted."""
+    if source.partition_query is not None:
+        with open_table(Location(database=source.database, query=source.partition_query), folder, engine) as table:
+            if len(table.relation.columns) != 1:
+                raise UsageError("partition_query under [source] must select one column: the partition.")
+            with table.reading():
+                found = table.relation.project("COLUMNS(*)::VARCHAR").distinct().fetchall()
+        return sorted(partition for (partition,) in found if partition)
+    path = str(source.path or source.database)
+    if PARTITION_MARK not in path:
+        raise UsageError(
+            f"The source's partitions cannot be listed. Put {PARTITION_MARK} in its path, or give a query that uses "
+            "$partition a partition_query."
+        )
+    return sorted(partition for partition in _candidates(path, folder) if list_files(path, folder, partition))
+
+
+def _candidates(path: str, folder: Path) -> set[str]:
+    """From the names that match the first part of the path that has the mark."""
+    parts = Path(path).parts
+    depth = next(number for number, part in enumerate(parts) if PARTITION_MARK in part)
+    before, after = parts[depth].split(PARTITION_MARK, 1)
+    # In "{partition}-*.parquet" a date's own dashes belong to it, so the partition takes all that it can.
+    name = re.compile(f"{_as_regex(before)}(?P<partition>.+){_as_regex(after)}")
+    pattern = str(Path(*parts[: depth + 1])).replace(PARTITION_MARK, "*")
+    names = {Path(match).name for match in glob.glob(pattern, root_dir=folder, recursive=True)}  # noqa: PTH207
+    visible = (found for found in names if is_hidden(before) or not is_hidden(found))
+    return {match["partition"] for found in visible if (match := name.fullmatch(found))}
+
+
+def _as_regex(pattern: str) -> str:
+    wildcards = {"*": ".*?", "?": ".", PARTITION_MARK: "(?P=partition)"}
+    pieces = re.split(rf"(\*|\?|\[[^]]+\]|{re.escape(PARTITION_MARK)})", pattern)
+    return "".join(wildcards.get(piece, ".") if number % 2 else re.escape(piece) for number, piece in enumerate(pieces))

@@ -1,0 +1,153 @@
+"""A user's table, once it is open: its columns, and its rows in Arrow chunks."""
+
+from collections import Counter
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
+
+from batchcredal.columns import find_columns
+from batchcredal.errors import DataError, TryLaterError, listed
+from batchcredal.warehouse.column_types import stored_type, travels_as_text
+from batchcredal.warehouse.csv_faults import layout_advice
+from batchcredal.warehouse.csv_values import CsvValues
+from batchcredal.warehouse.engine import Connection, Relation, first_line, is_disk_full
+from batchcredal.warehouse.fingerprints import Fingerprint, Hashes, row_hash
+from batchcredal.warehouse.parquet import ParquetFiles
+from batchcredal.warehouse.sql_text import quoted
+
+_HASHED_AT_ONCE = 2**17
+
+
+@dataclass(frozen=True)
+class Chunk:
+    first_row: int  # how many rows came before
+    features: pa.RecordBatch | pa.Table
+    carried: pa.RecordBatch | pa.Table  # columns that pass through unchanged
+    hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))  # of each row of a file or database
+
+    def after(self, rows: int) -> "Chunk":
+        return Chunk(self.first_row + rows, self.features.slice(rows), self.carried.slice(rows), self.hashes[rows:])
+
+
+@dataclass(frozen=True)
+class SourceTable:
+    name: str  # for messages
+    connection: Connection
+    relation: Relation
+    files: ParquetFiles | None = None
+    csv: CsvValues | None = None
+
+    @property
+    def row_count(self) -> int | None:
+        return self.files.row_count if self.files else None
+
+    def find(self, wanted: Sequence[str], needed_by: str) -> dict[str, str]:
+        """Each wanted column, with the table's spelling of it."""
+        try:
+            found = find_columns(wanted, self.relation.columns, self.name, needed_by)
+        except DataError as error:
+            if self.csv and (advice := layout_advice(self.csv.files[0])):
+                raise DataError(f"{error}{advice}") from error
+            raise
+        self._check_have_no_twins(found)
+        if self.files:
+            self.files.check_all_have(found)
+        return dict(zip(wanted, found, strict=True))
+
+    @cached_property
+    def types(self) -> dict[str, DuckDBPyType]:
+        return dict(zip(self.relation.columns, self.relation.types, strict=True))
+
+    def stored_types(self, columns: Mapping[str, str]) -> dict[str, str]:
+        return {name: stored_type(self.types[column], column) for name, column in columns.items()}
+
+    def exportable(self, column: str) -> str:
+        """SQL for the column in a type that Arrow and Parquet hold exactly."""
+        return quoted(column) + ("::VARCHAR" if travels_as_text(self.types[column]) else "")
+
+    def select(self, features: Mapping[str, str], carried: Mapping[str, str], numeric: Collection[str]) -> "Selection":
+        """Both mappings are as `find` gives them. `numeric` names the features that the model takes as numbers."""
+        with self.reading():
+            if self.csv:
+                self.csv.check_decimal_mark([column for name, column in features.items() if name in numeric])
+                values = [self.csv.feature(column, name in numeric) for name, column in features.items()]
+            else:
+                values = list(map(quoted, features.values()))
+            values += map(self.exportable, carried.values())
+            # Numbered, because a feature may be carried too.
+            relation = self.relation.project(", ".join(f'{value} AS "#{n}"' for n, value in enumerate(values)))
+        types = [(name, str(self.types[column])) for name, column in [*features.items(), *carried.items()]]
+        return Selection(self, relation, list(features), list(carried), repr(types))
+
+    def read(self, columns: Sequence[str], most_rows: int | None, key: Collection[str] = ()) -> pa.Table:
+        """Into memory. The columns of `key` come as a job would carry them."""
+        with self.reading():
+            typed = self.csv.typed if self.csv else quoted
+            values = (self.exportable(column) if column in key else typed(column) for column in columns)
+            named = (f"{value} AS {quoted(column)}" for value, column in zip(values, columns, strict=True))
+            relation = self.relation.project(", ".join(named))
+            return (relation if most_rows is None else relation.limit(most_rows)).to_arrow_table()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.OutOfMemoryException:
+            raise
+        except (duckdb.Error, OSError, pa.ArrowException) as error:  # in mid-stream, DuckDB's arrive as the others
+            if is_disk_full(error):  # DuckDB was spilling
+                raise TryLaterError(f"{first_line(error)} Free some space, and run again.") from error
+            raise DataError(f"Cannot read {self.name}: {first_line(error)} Repair it, and run again.") from error
+
+    def _check_have_no_twins(self, columns: Sequence[str]) -> None:
+        """DuckDB cannot tell "A" from "a", and would give one for the other."""
+        folded = {column.casefold() for column in columns}
+        for names in self.files.spellings if self.files else [self.relation.columns]:
+            for name, count in Counter(name.casefold() for name in names).items():
+                if count > 1 and name in folded:
+                    twins = listed(other for other in names if other.casefold() == name)
+                    raise DataError(f"{self.name} has the columns {twins}, which SQL cannot tell apart. Rename one.")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns of a table that a step reads."""
+
+    table: SourceTable
+    relation: Relation
+    features: list[str]
+    carried: list[str]
+    types: str
+
+    def chunks(self, rows: int) -> Generator[Chunk]:
+        first_row, table = 0, self.table
+        with table.reading(), self.relation.project(f"*, {self._row_hash}").to_arrow_reader(rows) as reader:
+            for batch in reader:
+                *arrays, hashes = batch.columns
+                yield Chunk(
+                    first_row,
+                    pa.record_batch(arrays[: len(self.features)], names=self.features),
+                    pa.record_batch(arrays[len(self.features) :], names=self.carried),
+                    hashes.to_numpy().copy(),  # a view would keep the whole batch alive
+                )
+                first_row += batch.num_rows
+        if table.row_count not in (None, first_row):
+            raise DataError(f"{table.name} changed while it was read. Run again once it is written.")
+
+    def fingerprint(self, *, is_ordered: bool) -> str:
+        """The same as the hashes of `chunks` add up to."""
+        fingerprint = Fingerprint(self.types, is_ordered)
+        with self.table.reading(), self.relation.project(self._row_hash).to_arrow_reader(_HASHED_AT_ONCE) as reader:
+            for batch in reader:
+                fingerprint.add(batch[0].to_numpy())
+        return str(fingerprint)
+
+    @property
+    def _row_hash(self) -> str:
+        return row_hash(zip(map(quoted, self.relation.columns), self.relation.types, strict=True))

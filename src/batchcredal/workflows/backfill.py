@@ -1,0 +1,63 @@
+"""Several partitions in turn, each with its own commit. One bad or late partition does not hold up the others."""
+
+import logging
+import os
+from collections.abc import Sequence
+
+from batchcredal.errors import DataError, TryLaterError, UsageError, listed
+from batchcredal.stopping import stop_requested
+from batchcredal.warehouse.partitions import find_partitions
+from batchcredal.warehouse.sources import InputMissingError, picks_partition, stamp_files
+from batchcredal.workflows.context import JobFile
+from batchcredal.workflows.run import RunResult, When, check_partition, run_partition
+from batchcredal.workflows.score import Progress
+
+log = logging.getLogger(__name__)
+
+
+class Backfill:
+    def __init__(self, path: str | os.PathLike[str], wanted: Sequence[str], when: When, *, is_range: bool) -> None:
+        self._file, self._when = JobFile(path), when
+        self._failures: dict[str | None, DataError | InputMissingError] = {}
+        for partition in wanted:
+            check_partition(partition)
+        if (is_range or when == "input_changed") and not picks_partition(self._file.job.source):
+            raise UsageError(
+                "The source has no {partition} or $partition, so every partition would get the same rows. "
+                "Add one, or name tonight's snapshot with --partition."
+            )
+        self.partitions: Sequence[str | None] = self._pending(wanted) if when == "input_changed" else wanted or [None]
+
+    def run(self, partition: str | None, progress: Progress | None) -> RunResult | None:
+        """None where the partition failed, and others may still succeed."""
+        try:
+            return run_partition(self._file, partition, self._when, progress)
+        except (DataError, InputMissingError) as error:
+            if len(self.partitions) == 1 or stop_requested.is_set():
+                raise
+            log.warning("Partition %s was not published. %s", partition, error)
+            self._failures[partition] = error
+            return None
+
+    def raise_failures(self) -> None:
+        """A refusal outweighs a late input, since no retry will mend it."""
+        if self._failures:
+            is_refused = any(isinstance(error, DataError) for error in self._failures.values())
+            raise (DataError if is_refused else TryLaterError)(
+                f"{len(self._failures)} of {len(self.partitions)} partitions were not published: "
+                f"{listed(self._failures)}. The reasons are above. The same command will skip the others."
+            )
+
+    def _pending(self, among: Sequence[str]) -> list[str]:
+        """The source's partitions that are new, or whose files' stamp does not prove them unchanged."""
+        source, folder = self._file.job.source, self._file.folder
+        with self._file.opened() as context:
+            is_listed = source.query is None or source.partition_query is not None or not among
+            found = find_partitions(source, folder, context.engine) if is_listed else among
+            with context.store.ledger() as ledger:
+                scored = ledger.latest_finished() if ledger else {}
+                interrupted = {attempt.partition_id for attempt in ledger.running()} if ledger else set()
+            context.store.tidy()
+        proven = {name for name in found if name in scored and name not in interrupted}
+        proven = {name for name in proven if stamp_files(source, folder, name).proves(scored[name].input_stamp)}
+        return [name for name in found if name not in proven and (not among or name in among)]

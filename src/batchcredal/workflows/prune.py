@@ -1,0 +1,77 @@
+"""`prune`: removing superseded runs, old vertices and old partitions. `runs` and the diagnostics stay."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from batchcredal.errors import UsageError, did_you_mean
+from batchcredal.warehouse.ledger import Ledger, utc_now
+from batchcredal.warehouse.store import SCORED_TABLES
+from batchcredal.workflows.context import JobFile
+
+
+@dataclass(frozen=True)
+class Retention:
+    vertices: timedelta | None = None
+    partitions: timedelta | None = None
+    given_up: Collection[str] = ()  # partitions to remove whatever their age
+
+
+@dataclass(frozen=True)
+class Removal:
+    run_id: int
+    partition_id: str
+    removes: Literal["vertices", "rows"]
+    reason: Literal["superseded", "old", "named"]
+    rows_scored: int
+
+
+def prune_job(path: str | os.PathLike[str], retention: Retention, *, dry_run: bool) -> list[Removal]:
+    """In one commit."""
+    file = JobFile(path)
+    with file.opened() as context, context.store.ledger() as ledger:
+        if ledger is None:
+            raise context.store.no_results()
+        removals = _plan(ledger, retention)
+    if dry_run:
+        return removals
+    with file.claimed(None) as (context, _):
+        if not removals:
+            context.store.tidy()
+            return []
+        with context.store.writing() as store:
+            removals = _plan(store.ledger, retention)  # a run may have come in between
+            whole = [removal.run_id for removal in removals if removal.removes == "rows"]
+            store.ledger.mark_pruned([removal.run_id for removal in removals], only_vertices=True)
+            store.ledger.mark_pruned(whole, only_vertices=False)
+            for table in SCORED_TABLES:  # predictions come first, so no time goes into their vertices
+                run_ids = [removal.run_id for removal in removals] if table == "vertices" else whole
+                store.rows.remove(table, run_ids)
+    return removals
+
+
+def _plan(ledger: Ledger, retention: Retention) -> list[Removal]:
+    """The newest partition is never old, so a job that has stalled keeps its last results."""
+    latest, times, now = ledger.latest_finished(), ledger.partition_times(), utc_now()
+    for name in retention.given_up:
+        if name not in latest:
+            raise UsageError(f'There is no partition "{name}" to prune.{did_you_mean(name, latest)}')
+    kept = [run for name, run in latest.items() if run.pruned_at is None and name not in retention.given_up]
+    removals = []
+    for run in ledger.finished():
+        age = timedelta.min if kept and run.run_id == kept[-1].run_id else now - times[run.run_id]
+        where, rows = (run.run_id, run.partition_id), run.rows_scored or 0
+        has_vertices = run.vertices_pruned_at is None and run.settings["output"]["vertices"] != "none"
+        if run.pruned_at is not None:
+            continue
+        if run.partition_id in retention.given_up:
+            removals.append(Removal(*where, "rows", "named", rows))
+        elif run.run_id != latest[run.partition_id].run_id:
+            removals.append(Removal(*where, "rows", "superseded", rows))
+        elif retention.partitions is not None and age > retention.partitions:
+            removals.append(Removal(*where, "rows", "old", rows))
+        elif retention.vertices is not None and age > retention.vertices and has_vertices:
+            removals.append(Removal(*where, "vertices", "old", rows))
+    return removals

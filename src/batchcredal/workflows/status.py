@@ -1,0 +1,63 @@
+"""`status`: how fresh the results are, and what went wrong lately."""
+
+import os
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from batchcredal.warehouse.ledger import Alert, Attempt, utc_now
+from batchcredal.warehouse.stores import work_folder
+from batchcredal.warehouse.workspace import Workspace
+from batchcredal.workflows.context import open_job
+
+
+@dataclass(frozen=True)
+class AttemptSummary:
+    run_id: int
+    partition_id: str
+    status: str
+    message: str | None
+    process: str | None
+    started_at: datetime
+    finished_at: datetime | None
+    rows_scored: int | None
+    rows_rejected: int | None
+
+
+@dataclass
+class Status:
+    job: str
+    output: Path
+    partitions: int = 0
+    newest: AttemptSummary | None = None  # the current run of the newest partition
+    age_seconds: float | None = None
+    is_stale: bool = False
+    alerts: list[Alert] = field(default_factory=list)  # of the newest partition
+    partitions_with_alerts: list[str] = field(default_factory=list)
+    running: list[AttemptSummary] = field(default_factory=list)
+    failing: list[AttemptSummary] = field(default_factory=list)  # a partition's last attempt, where it did not finish
+
+
+def job_status(path: str | os.PathLike[str], max_age: timedelta | None) -> Status:
+    """The age is that of the newest partition's run, so a backfill does not make a stalled job look fresh."""
+    with open_job(path) as context, context.store.ledger() as ledger:
+        status, work = Status(context.job.name, context.store.place), work_folder(context.job, context.folder)
+        current = [run for run in ledger.latest_finished().values() if run.pruned_at is None] if ledger else []
+        if ledger and current:
+            newest = current[-1]
+            assert newest.finished_at is not None
+            status.partitions, status.newest = len(current), _summary(newest)
+            status.age_seconds = (utc_now() - newest.finished_at).total_seconds()
+            status.alerts, status.partitions_with_alerts = ledger.alerts(newest.run_id), ledger.alerted_partitions()
+        for attempt in ledger.unfinished() if ledger else []:
+            workspace = Workspace.of(work, attempt.partition_id)
+            if attempt.status == "running" and not workspace.lock.is_held():
+                attempt.status, attempt.message = workspace.ending_of(attempt.run_id)
+            (status.running if attempt.status == "running" else status.failing).append(_summary(attempt))
+    if max_age is not None:
+        status.is_stale = status.age_seconds is None or status.age_seconds > max_age.total_seconds()
+    return status
+
+
+def _summary(attempt: Attempt) -> AttemptSummary:
+    return AttemptSummary(**{name: getattr(attempt, name) for name in AttemptSummary.__annotations__})
