@@ -76,8 +76,8 @@ def prepare(workload: Workload, folder: Path, row_count: int, min_samples_leaf: 
     forest = RandomForestClassifier(min_samples_leaf=min_samples_leaf, random_state=0, n_jobs=-1)
     joblib.dump(forest.fit(*workload.training), folder / "forest.joblib")
     rows, labels = workload.calibration
-    batchcredal.export_model(forest, _table(rows), folder / "model")
-    pq.write_table(_table(rows).append_column("label", pa.array(labels)), folder / "calibration.parquet")
+    batchcredal.export_model(forest, as_table(rows), folder / "model")
+    pq.write_table(as_table(rows).append_column("label", pa.array(labels)), folder / "calibration.parquet")
     write_source(workload, folder, np.arange(row_count))
     write_job(folder)
 
@@ -85,7 +85,7 @@ def prepare(workload: Workload, folder: Path, row_count: int, min_samples_leaf: 
 def write_source(workload: Workload, folder: Path, keys: NDArray[np.generic] | pa.Array) -> None:
     def part(start: int) -> pa.Table:
         own_keys = pa.array(keys[start : start + _WRITTEN_AT_ONCE])
-        return _table(workload.draw(len(own_keys))).add_column(0, "id", own_keys)
+        return as_table(workload.draw(len(own_keys))).add_column(0, "id", own_keys)
 
     with pq.ParquetWriter(folder / "source.parquet", part(0).schema, use_dictionary=False) as writer:
         for start in range(0, len(keys), _WRITTEN_AT_ONCE):
@@ -104,5 +104,5 @@ def write_job(folder: Path, **credal: object) -> None:
     (folder / "job.toml").write_text(tomli_w.dumps(job))
 
 
-def _table(rows: Rows) -> pa.Table:
+def as_table(rows: Rows) -> pa.Table:
     return pa.table({f"x{number}": column for number, column in enumerate(rows.T)})
