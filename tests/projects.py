@@ -52,8 +52,8 @@ def customers(rows):
     )
 
 
-def command(*arguments):
-    return CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False)
+def command(*arguments, stdin=None):
+    return CliRunner().invoke(cli, [str(argument) for argument in arguments], stdin, catch_exceptions=False)
 
 
 def answer(*arguments):

@@ -30,7 +30,7 @@ def test_the_wheel_holds_every_file_and_runs_the_demo_away_from_the_checkout(tmp
         wheel.extractall(tmp_path / "installed")
         shipped = set(wheel.namelist())
     modules = {path.relative_to(ROOT / "src").as_posix() for path in ROOT.glob("src/**/*.py")}
-    data = [*ROOT.glob("sql/**/*.sql"), *ROOT.glob("schemas/*.json")]
+    data = [*ROOT.glob("sql/**/*.sql"), ROOT / "sql/tables.toml", *ROOT.glob("schemas/*.json")]
     assert modules | {f"batchcredal/{path.relative_to(ROOT).as_posix()}" for path in data} <= shipped
     # -S keeps the editable install of the checkout out of sight.
     paths = os.pathsep.join([str(tmp_path / "installed"), sysconfig.get_path("purelib")])
@@ -84,6 +84,7 @@ def test_the_docs_name_every_command_option_setting_and_column(project):
     ]
     names = {field.alias or name for section in sections for name, field in section.model_fields.items()}
     assert not [name for name in names if not re.search(rf"`\[?{name}\]?`", job_file)]
+    tables += (ROOT / "docs/analysis.md").read_text()
     project.run()
     public = (
         "SELECT table_name, column_name FROM information_schema.columns WHERE table_name NOT LIKE '\\_%' ESCAPE '\\'"

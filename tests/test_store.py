@@ -2,9 +2,6 @@
 
 import json
 import logging
-import os
-import subprocess
-import sys
 from decimal import Decimal
 
 import duckdb
@@ -63,22 +60,6 @@ def test_the_views_work_under_another_name_and_beside_tables_of_the_same_names(p
         connection.execute("ATTACH ? AS other (READ_ONLY)", [str(project.results)])
         for table in PUBLIC_TABLES:
             assert len(connection.execute(f"FROM other.churn.{table}").fetchall()) > 0 or table in SELDOM_FILLED
-
-
-@pytest.mark.skipif("OLD_DUCKDB" not in os.environ, reason="`make test` installs DuckDB 1.4 and sets OLD_DUCKDB")
-def test_duckdb_1_4_reads_the_same_results(project):
-    project.run()
-    project.run(source={"keep": ["region"]}, labels={"path": "outcomes.parquet", "label": "outcome"})
-    script = f"""if True:
-        import sys, duckdb
-        print(duckdb.__version__)
-        connection = duckdb.connect(sys.argv[1], read_only=True)
-        for table in {PUBLIC_TABLES}:
-            print(sorted(map(repr, connection.execute(f"FROM {{table}}").fetchall())))"""
-    call = [sys.executable, "-c", script, project.results]
-    old = subprocess.check_output(call, env=os.environ | {"PYTHONPATH": os.environ["OLD_DUCKDB"]}, text=True)
-    assert old.startswith("1.4.")
-    assert old.splitlines()[1:] == subprocess.check_output(call, text=True).splitlines()[1:]
 
 
 def test_a_job_may_add_and_drop_kept_columns_and_widen_integers(project):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from batchcredal.export.exporting import export_model, export_onnx
     from batchcredal.workflows.evaluate import evaluate_job
     from batchcredal.workflows.run import RunResult, run_job
+    from batchcredal.workflows.sql_function import register_scorer
     from batchcredal.workflows.table_scorer import Scorer
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "label_sets",
     "label_thresholds",
     "reference_points",
+    "register_scorer",
     "run_job",
 ]
 
@@ -49,6 +51,7 @@ _HOMES = {
     "label_sets": "decide.arrays",
     "label_thresholds": "decide.arrays",
     "reference_points": "decide.arrays",
+    "register_scorer": "workflows.sql_function",
     "run_job": "workflows.run",
 }
 

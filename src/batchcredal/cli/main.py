@@ -14,6 +14,7 @@ from batchcredal.cli.calibrate import calibrate
 from batchcredal.cli.check import check
 from batchcredal.cli.demo import demo
 from batchcredal.cli.evaluate import evaluate
+from batchcredal.cli.explain import explain
 from batchcredal.cli.export import export
 from batchcredal.cli.files import files
 from batchcredal.cli.output import Alerted
@@ -63,7 +64,7 @@ class _LogToStderr(logging.Handler):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, train, export, calibrate, check, run, evaluate, status, sql, files, prune],
+    commands=[demo, train, export, calibrate, check, run, evaluate, status, sql, explain, files, prune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="batchcredal")

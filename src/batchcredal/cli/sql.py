@@ -28,6 +28,7 @@ def sql(job: Path, query: str, as_json: bool, as_csv: bool) -> None:
     """
     if as_json and as_csv:
         raise click.UsageError("Give --json or --csv, not both.")
+    query = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if query == "-" else query
     print_query(job, query, "json" if as_json else "csv" if as_csv else "table")
 
 

@@ -10,11 +10,13 @@ from batchcredal.errors import DataError
 log = logging.getLogger(__name__)
 
 
-def describe_first(rejects: pa.Table, rows_before: int = 0) -> str:
+def describe_first(rejects: pa.Table, rows_before: int | None = 0) -> str:
+    """`rows_before` is None where the row has no number."""
     first = rejects.sort_by("row").slice(0, 1).to_pylist()[0]
     subject = "The result" if first["column_name"] is None else f'Column "{first["column_name"]}"'
     value = "NULL" if first["value"] is None else f'"{first["value"]}"'
-    return f"{subject} is {value} in row {rows_before + first['row'] + 1:,} ({first['reason']})."
+    where = "" if rows_before is None else f" in row {rows_before + first['row'] + 1:,}"
+    return f"{subject} is {value}{where} ({first['reason']})."
 
 
 class RejectCount:

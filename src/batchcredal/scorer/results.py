@@ -32,6 +32,14 @@ def prediction_schema(classes: pa.Array) -> pa.Schema:
     )
 
 
+def with_nulls_for_rejects(results: pa.Table, rejected: Indices) -> pa.Table:
+    """The results of the accepted rows, with a row of nulls at each of the other places."""
+    if not len(rejected):
+        return results
+    is_rejected = np.isin(np.arange(results.num_rows + len(rejected)), rejected)
+    return results.take(pa.array(np.cumsum(~is_rejected) - 1, mask=is_rejected))
+
+
 VERTEX_SCHEMA = pa.schema(
     {"row_number": pa.int64(), "vertex": pa.int32(), "members": pa.int32(), "probabilities": pa.list_(pa.float32())}
 )

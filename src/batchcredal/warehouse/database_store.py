@@ -81,7 +81,9 @@ class DatabaseStore(Store):
             self._create()
         with self._engine.connect(self.place, write=True, group_rows=chunk_rows) as connection:
             connection.begin()
-            yield self._opened(connection)
+            store = self._opened(connection)
+            yield store
+            store.schema.finish_views()
             connection.commit()
 
     def _create(self) -> None:

@@ -21,6 +21,7 @@ from batchcredal.warehouse.file_rows import FileRows, check_none_is_missing, par
 from batchcredal.warehouse.locks import Lock
 from batchcredal.warehouse.manifests import PRIVATE_FOLDER, Manifest, Manifests, Snapshot, unique_name
 from batchcredal.warehouse.schema import FORMAT_VERSION, ResultsSchema, check_owner
+from batchcredal.warehouse.schema_text import views_checksum
 from batchcredal.warehouse.store import OpenStore, Store
 
 CATALOG_FILE = "catalog.duckdb"
@@ -105,6 +106,7 @@ class DirectoryStore(Store):
                 yield OpenStore(connection, schema, rows)
                 after = self._commit(connection, schema, rows, before, scratch)
                 rows.show()
+                schema.finish_views()
                 connection.commit()
                 connection.execute("CHECKPOINT")
             self._swap_catalog(catalog, after)
@@ -181,4 +183,5 @@ class DirectoryStore(Store):
         replace_text(self._catalog_note, self._describe_catalog(manifest))
 
     def _describe_catalog(self, manifest: Manifest) -> str:
-        return f"{CATALOG_FILE} shows manifest {manifest.number} of {self._root}, as {self._job.output.schema_name}.\n"
+        views = f"views {views_checksum(manifest.layout)} in the schema {self._job.output.schema_name}"
+        return f"{CATALOG_FILE} shows manifest {manifest.number} of {self._root}, with {views}.\n"

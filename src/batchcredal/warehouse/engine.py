@@ -39,6 +39,7 @@ class Engine:
         self.scratch = Path(spill)  # removed with the engine
         self.copies = copies or self.scratch  # for the Parquet copies of CSV files
         self.lock_wait = runtime.lock_wait
+        self.lender: Connection | None = None  # a caller's connection, through which the files that it holds are read
         self._instance = duckdb.connect(
             config={
                 "threads": runtime.threads,
@@ -61,6 +62,12 @@ class Engine:
         self, file: Path | None = None, *, write: bool = False, group_rows: int = ROW_GROUP_ROWS
     ) -> Iterator[Connection]:
         """A connection to one file, or to none. Leaving it rolls back whatever was not committed."""
+        if file is not None and not write and (database := self._lent(file)):
+            assert self.lender is not None
+            with self.lender.cursor() as connection:
+                connection.execute(f"USE {quoted(database, 'main')}")
+                yield connection
+            return
         with self._using(None if file is None else self._attach(file, write, group_rows)) as connection:
             yield connection
 
@@ -91,6 +98,14 @@ class Engine:
         finally:
             if database is not None:
                 self._detach(database)
+
+    def _lent(self, file: Path) -> str | None:
+        """The name under which the lender has a file attached."""
+        if self.lender is None:
+            return None
+        with self.lender.cursor() as connection:
+            attached = connection.execute("SELECT database_name, path FROM duckdb_databases()").fetchall()
+        return next((name for name, path in attached if path and Path(path).resolve() == file.resolve()), None)
 
     def _attach(self, file: Path, write: bool, group_rows: int) -> str:
         """The file keeps its usual name, by which its own views may refer to it, and that name is returned."""

@@ -108,6 +108,10 @@ class Ledger:
             )
         }
 
+    def current(self) -> list[Attempt]:
+        """Oldest partition first."""
+        return [run for run in self.latest_finished().values() if run.pruned_at is None]
+
     def finished(self) -> list[Attempt]:
         return self._attempts("status = 'finished' ORDER BY run_id")
 

@@ -16,7 +16,7 @@ _BATCH_ROWS = 8192
 @contextmanager
 def query_results(store: Store, query: str, *, as_text: bool) -> Iterator[pa.RecordBatchReader]:
     """The answer in batches. `as_text` gives every value as DuckDB prints it."""
-    with store.reading() as opened:
+    with store.reading(for_analysis=True) as opened:
         try:
             relation = opened.connection.sql(single_select(opened.connection, query)[0])
             relation = relation.project("COLUMNS(*)::VARCHAR" if as_text else "COLUMNS(*)")  # no two names alike

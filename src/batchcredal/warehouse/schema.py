@@ -1,20 +1,21 @@
 """A job's schema in a DuckDB database: who owns it, its format, and bringing it up to date."""
 
 import logging
-import re
+
+import duckdb
 
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.warehouse.column_types import is_integer_beside_float
+from batchcredal.warehouse.contract import comments, macros, public_tables
 from batchcredal.warehouse.engine import Connection, Relation, one_value, records
-from batchcredal.warehouse.fingerprints import short_hash
 from batchcredal.warehouse.layout import RESULT_COLUMNS, Layout
-from batchcredal.warehouse.sql_text import migration_paths, quoted, scored_columns, script
+from batchcredal.warehouse.schema_text import analysis_views, migrations, names_made_by, result_views, views_checksum
+from batchcredal.warehouse.sql_text import migration_paths, quoted, script
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = len(migration_paths())
 
-_VIEW_PATHS = ("views/runs.sql", "views/database.sql", "views/current.sql")
 _KEYED_TABLES = ("_scored", "_rejects", "_calibration_rows")
 
 
@@ -43,6 +44,7 @@ class ResultsSchema:
         self._found = self._objects()
         self._own: set[str] = set()
         self._views_checksum: str | None = None
+        self._are_finished = True
         self.format_version = 0
         self.layout: Layout | None = None
         if "_batchcredal" in self._found:
@@ -50,13 +52,20 @@ class ResultsSchema:
             self._read_marker()
         else:
             blank = Layout({}, {}, "")
-            self._check_are_free(_names("".join(_migrations(blank)) + _views(blank)))
+            self._check_are_free("".join([*migrations(blank), result_views(blank), analysis_views(blank)]))
 
     @property
     def is_bound(self) -> bool:
         """Until a run has finished, the layout is only a guess."""
         query = "SELECT count(*) FROM _runs WHERE status = 'finished'"
         return self.layout is not None and bool(one_value(self._connection, query))
+
+    @property
+    def is_up_to_date(self) -> bool:
+        if self.layout is None or self.format_version < FORMAT_VERSION:
+            return False
+        is_whole = not self._are_finished or public_tables().keys() <= self._found.keys()
+        return is_whole and self._views_checksum == views_checksum(self.layout)
 
     def migrate(self, guess: Layout | None = None, up_to: int = FORMAT_VERSION) -> None:
         """A schema that does not exist yet is created with the layout `guess`."""
@@ -66,7 +75,7 @@ class ResultsSchema:
             return
         execute(f"CREATE SCHEMA IF NOT EXISTS {self._qualified_name}")
         execute(f"USE {self._qualified_name}")
-        for migration in _migrations(layout)[self.format_version : up_to]:
+        for migration in migrations(layout)[self.format_version : up_to]:
             self._claim(migration)
             execute(migration)
         if self.layout is None:
@@ -94,16 +103,30 @@ class ResultsSchema:
         self._reshape(wanted)
 
     def make_views(self) -> None:
-        """Unless they stand as this release would make them."""
+        """Unless they stand as this release would make them. `finish_views` must follow before the commit."""
         assert self.layout is not None
-        views = _views(self.layout)
-        checksum = short_hash(views, self.layout)
-        if checksum != self._views_checksum or not _names(views) <= self._objects().keys():
-            self._claim(views)
-            self._connection.execute(views)
-            marker = "UPDATE _batchcredal SET views_checksum = ?, own_names = ?"
-            self._connection.execute(marker, [checksum, sorted(self._own)])
-            self._views_checksum = checksum
+        if not self.is_up_to_date:
+            self._claim(result_views(self.layout) + analysis_views(self.layout))
+            self._connection.execute(result_views(self.layout))
+            self._views_checksum, self._are_finished = views_checksum(self.layout), False
+
+    def finish_views(self) -> None:
+        """Add the analysts' views, the macros and the comments, which the job itself does without."""
+        if self._are_finished or self.layout is None:
+            return
+        execute = self._connection.execute
+        for name in self._own.intersection(macros()):
+            execute(f"DROP MACRO IF EXISTS {self._qualified_name}.{name}")
+        try:
+            execute(analysis_views(self.layout))
+        except duckdb.CatalogException as error:  # listing the macros beforehand would take longer than all the rest
+            if taken := [name for name in macros() if f'"{name}" already exists' in str(error)]:
+                raise self._taken(taken) from error
+            raise
+        execute("".join(comments(self.layout, self._objects())))
+        self._own.update(macros())
+        execute("UPDATE _batchcredal SET views_checksum = ?, own_names = ?", [self._views_checksum, sorted(self._own)])
+        self._are_finished = True
 
     def _reshape(self, wanted: Layout) -> None:
         assert self.layout is not None
@@ -156,26 +179,15 @@ class ResultsSchema:
         return dict(self._connection.execute(script("checks/objects.sql"), {"schema": self._name}).fetchall())
 
     def _claim(self, statements: str) -> None:
-        self._check_are_free(_names(statements))
-        self._own |= _names(statements)
+        self._check_are_free(statements)
+        self._own |= names_made_by(statements)
 
-    def _check_are_free(self, names: set[str]) -> None:
-        if taken := sorted(names.intersection(self._found) - self._own):
-            raise UsageError(
-                f"{self._where} already has {listed(taken)}, which batchcredal did not create and will not touch. "
-                "Rename it, or give this job a schema of its own under [output]."
-            )
+    def _check_are_free(self, statements: str) -> None:
+        if taken := sorted(names_made_by(statements).intersection(self._found) - self._own):
+            raise self._taken(taken)
 
-
-def _migrations(layout: Layout) -> list[str]:
-    key_definitions = ", ".join(f"{quoted(name)} {kind}" for name, kind in layout.key.items())
-    return [script(path, key_definitions=key_definitions, class_type=layout.class_type) for path in migration_paths()]
-
-
-def _views(layout: Layout) -> str:
-    columns = {"key_columns": scored_columns(layout.key), "carried_columns": scored_columns(layout.carried)}
-    return "".join(script(path, **columns) for path in _VIEW_PATHS)
-
-
-def _names(statements: str) -> set[str]:
-    return set(re.findall(r"^CREATE (?:TABLE|OR REPLACE VIEW) (\w+)", statements, re.MULTILINE))
+    def _taken(self, names: list[str]) -> UsageError:
+        return UsageError(
+            f"{self._where} already has {listed(names)}, which batchcredal did not create and will not touch. "
+            "Rename it, or give this job a schema of its own under [output]."
+        )

@@ -1,6 +1,7 @@
 """The one place where names enter SQL. Values are bound, except in a view, which cannot take parameters."""
 
 from collections.abc import Iterable
+from functools import cache
 from importlib.resources import files
 
 
@@ -18,9 +19,14 @@ def scored_columns(names: Iterable[str]) -> str:
     return ", ".join(quoted("_scored", name) for name in names)
 
 
+@cache
+def sql_file(path: str) -> str:
+    return files("batchcredal.sql").joinpath(path).read_text(encoding="utf-8")
+
+
 def script(path: str, **parts: str) -> str:
     """A file of sql/, with its `{parts}` filled in."""
-    return files("batchcredal.sql").joinpath(path).read_text(encoding="utf-8").format(**parts)
+    return sql_file(path).format(**parts)
 
 
 def migration_paths() -> list[str]:

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchcredal.choices import RowTable
-from batchcredal.errors import TryLaterError, UsageError
+from batchcredal.errors import TryLaterError, UsageError, did_you_mean
 from batchcredal.job.settings import Job
 from batchcredal.warehouse.engine import ROW_GROUP_ROWS, Connection, Engine, Relation, first_line
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.ledger import Alert, Attempt, EvaluatedWith, Evaluation, Ledger, StoredCalibration, utc_now
-from batchcredal.warehouse.schema import FORMAT_VERSION, ResultsSchema
+from batchcredal.warehouse.schema import ResultsSchema
 from batchcredal.warehouse.sql_text import quoted
 from batchcredal.warehouse.staging import Stage
 
@@ -114,11 +114,11 @@ class Store(ABC):
 
     @contextmanager
     def ledger(self) -> Iterator[Ledger | None]:
-        """To read. None before the first attempt. A store of an older format is migrated first."""
+        """To read. None before the first attempt. A store from an older release is migrated first."""
         if self._exists():
             with self._read() as store:
-                if store.schema.format_version in (0, FORMAT_VERSION):
-                    yield store.ledger if store.schema.format_version else None
+                if store.schema.layout is None or store.schema.is_up_to_date:
+                    yield store.ledger if store.schema.layout else None
                     return
             with self.writing():
                 pass
@@ -127,12 +127,26 @@ class Store(ABC):
         else:
             yield None
 
+    def current_runs(self, partitions: Sequence[str] = ()) -> list[Attempt]:
+        """Of these partitions, or of all from the oldest to the latest. Refuses a store with none."""
+        with self.ledger() as ledger:
+            current = {run.partition_id: run for run in ledger.current()} if ledger else {}
+        if not current:
+            raise self.no_results()
+        for name in partitions:
+            if name not in current:
+                raise UsageError(f'{self.name} has no partition "{name}".{did_you_mean(name, current)}')
+        return [current[name] for name in dict.fromkeys(partitions or current)]
+
     @contextmanager
-    def reading(self) -> Iterator[OpenStore]:
+    def reading(self, *, for_analysis: bool = False) -> Iterator[OpenStore]:
+        """As the store stands, even if it is from an older release."""
         if self._exists():
             with self._read() as store:
                 if store.schema.layout is not None:
                     store.rows.show()
+                    if for_analysis:
+                        store.schema.finish_views()
                     yield store
                     return
         raise self.no_results()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from batchcredal.errors import UsageError, did_you_mean
+from batchcredal.errors import UsageError
 from batchcredal.model.classes import Classes
 from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.ledger import Alert, Attempt, Evaluation
@@ -35,16 +35,8 @@ def evaluate_job(path: str | os.PathLike[str], partitions: Sequence[str] | None 
     if file.job.labels is None:
         raise UsageError(f"{path} has no [labels] section. Add one that locates the true classes.")
     with file.claimed(None) as (context, _):
-        with context.store.ledger() as ledger:
-            latest = ledger.latest_finished() if ledger else {}
-        current = {name: run for name, run in latest.items() if run.pruned_at is None}
-        if not current:
-            raise context.store.no_results()
-        wanted = dict.fromkeys([partitions] if isinstance(partitions, str) else partitions or current)
-        for name in wanted:
-            if name not in current:
-                raise UsageError(f'{context.store.name} has no partition "{name}".{did_you_mean(name, current)}')
-        return evaluate_runs(context, [current[name] for name in wanted])
+        wanted = [partitions] if isinstance(partitions, str) else partitions or []
+        return evaluate_runs(context, context.store.current_runs(wanted))
 
 
 def evaluate_runs(context: JobContext, runs: Sequence[Attempt]) -> list[Evaluated]:
@@ -60,7 +52,7 @@ def evaluate_runs(context: JobContext, runs: Sequence[Attempt]) -> list[Evaluate
         diagnose(context, facts, partial(_published_rows, context, facts.run), stage) for facts in _facts(context, due)
     ]
     with store.writing() as opened:
-        current = {run.run_id for run in opened.ledger.latest_finished().values() if run.pruned_at is None}
+        current = {run.run_id for run in opened.ledger.current()}
         return [
             Evaluated(
                 **vars(new.evaluation),

@@ -42,7 +42,7 @@ def job_status(path: str | os.PathLike[str], max_age: timedelta | None) -> Statu
     """The age is that of the newest partition's run, so a backfill does not make a stalled job look fresh."""
     with open_job(path) as context, context.store.ledger() as ledger:
         status, work = Status(context.job.name, context.store.place), work_folder(context.job, context.folder)
-        current = [run for run in ledger.latest_finished().values() if run.pruned_at is None] if ledger else []
+        current = ledger.current() if ledger else []
         if ledger and current:
             newest = current[-1]
             assert newest.finished_at is not None

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,7 +18,13 @@ from batchcredal.model.manifest import ClassValue
 from batchcredal.scorer.calibration import Calibrator
 from batchcredal.scorer.inference import infer
 from batchcredal.scorer.rejects import RejectCount
-from batchcredal.scorer.results import VERTEX_SCHEMA, prediction_columns, prediction_schema, vertex_columns
+from batchcredal.scorer.results import (
+    VERTEX_SCHEMA,
+    prediction_columns,
+    prediction_schema,
+    vertex_columns,
+    with_nulls_for_rejects,
+)
 from batchcredal.scorer.scoring import ChunkScorer, Decisions
 from batchcredal.warehouse.source_table import Chunk
 from batchcredal.workflows.calibrate import calibrate_on, job_scorer
@@ -83,9 +88,7 @@ class Scorer:
         if taken := [name for name in kept if name in schema.names]:
             raise UsageError(f"The results have a column {listed(taken)} of their own. Rename yours to keep it.")
         results, rejects = self._map(rows, schema, lambda decisions, _: prediction_columns(decisions, classes))
-        if rejects.num_rows:
-            is_rejected = np.isin(np.arange(1, rows.num_rows + 1), rejects["row_number"])
-            results = results.take(pa.array(np.cumsum(~is_rejected) - 1, mask=is_rejected))
+        results = with_nulls_for_rejects(results, rejects["row_number"].to_numpy() - 1)
         return pa.table([*rows.select(kept).columns, *results.columns], names=[*kept, *schema.names])
 
     def vertices(self, table: Any) -> pa.Table:

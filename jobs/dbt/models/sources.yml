@@ -1,0 +1,31 @@
+sources:
+  - name: batchcredal
+    database: results
+    schema: main
+    tables:
+      - name: partitions
+        config:
+          loaded_at_field: finished_at
+          freshness:
+            error_after: { count: 26, period: hour }
+        columns:
+          - name: partition_id
+            data_tests: [unique, not_null]
+      - name: predictions
+      - name: latest_predictions
+      - name: class_probabilities
+      - name: vertices
+      - name: review_queue
+      - name: confusions
+      - name: set_sizes
+      - name: changes
+      - name: changes_between
+      - name: rejects
+      - name: calibration_rows
+      - name: coverage
+      - name: evaluations
+      - name: alerts
+      - name: classes
+      - name: calibration
+      - name: tuning
+      - name: runs

@@ -1,0 +1,8 @@
+-- Did last night finish, and do the counts add up?
+WITH attempt AS (FROM runs ORDER BY partition_time DESC, run_id DESC LIMIT 1)
+SELECT partition_id, status, message, rows_read, predicted, rejected, rows_read = predicted + rejected AS adds_up, fired
+FROM
+    attempt,
+    (SELECT count(*) AS predicted FROM predictions WHERE run_id = (SELECT run_id FROM attempt)),
+    (SELECT count(*) AS rejected FROM rejects WHERE run_id = (SELECT run_id FROM attempt)),
+    (SELECT count(*) AS fired FROM alerts WHERE run_id = (SELECT run_id FROM attempt));

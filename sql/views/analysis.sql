@@ -1,0 +1,165 @@
+-- Answers for analysts. A macro would look for tables where its caller does, and miss them under another name.
+-- So whatever reads a table is a view, and the macros read none.
+
+CREATE OR REPLACE VIEW partitions AS
+SELECT
+    partition_id,
+    partition_time,
+    lead(partition_id) OVER by_time IS NULL AS is_latest,
+    lag(partition_id) OVER by_time AS earlier_partition_id,
+    run_id,
+    model_id,
+    calibration_id,
+    finished_at,
+    rows_scored,
+    rows_rejected
+FROM runs
+WHERE is_current
+WINDOW by_time AS (ORDER BY partition_time, run_id);
+
+CREATE OR REPLACE VIEW latest_predictions AS
+SELECT *
+FROM prediction_history
+WHERE run_id IN (SELECT run_id FROM partitions WHERE is_latest);
+
+CREATE OR REPLACE VIEW class_probabilities AS
+SELECT
+    {class_probabilities},
+    _scored.run_id,
+    _scored.partition_id,
+    _partitions.is_latest,
+    _scored.model_id,
+    _classes.class,
+    _classes.position,
+    _scored.probabilities[_classes.position] AS probability,
+    _scored.reference[_classes.position] AS reference_probability,
+    _scored.lower_probabilities[_classes.position] AS lower_probability,
+    _scored.upper_probabilities[_classes.position] AS upper_probability,
+    _scored.prediction = _classes.class AS is_prediction,
+    list_contains(_scored.credal_set, _classes.class) AS in_credal_set,
+    list_contains(_scored.conformal_set, _classes.class) AS in_conformal_set
+FROM prediction_history AS _scored
+JOIN partitions AS _partitions ON _partitions.run_id = _scored.run_id
+JOIN classes AS _classes ON _classes.model_id = _scored.model_id;
+
+CREATE OR REPLACE VIEW review_queue AS
+SELECT *
+FROM (
+    SELECT
+        {review_queue},
+        _scored.run_id,
+        _scored.partition_id,
+        _partitions.is_latest,
+        _scored.prediction,
+        _scored.credal_set,
+        _scored.conformal_set,
+        _scored.conformal_was_empty,
+        len(list_distinct(_scored.credal_set || coalesce(_scored.conformal_set, []))) AS candidates,
+        list_max(_scored.probabilities) - coalesce(list_reverse_sort(_scored.probabilities)[2], 0) AS margin
+    FROM prediction_history AS _scored
+    JOIN partitions AS _partitions ON _partitions.run_id = _scored.run_id
+    WHERE len(_scored.credal_set) > 1 OR _scored.conformal_set <> _scored.credal_set OR _scored.conformal_was_empty
+)
+ORDER BY candidates DESC, margin;
+
+CREATE OR REPLACE VIEW confusions AS
+WITH _sets AS (
+    SELECT run_id, partition_id, 'credal' AS method, credal_set AS classes FROM prediction_history
+    UNION ALL
+    SELECT run_id, partition_id, 'conformal', conformal_set FROM prediction_history
+),
+_counted AS (
+    SELECT _sets.*, is_latest, rows_scored, count(*) AS rows
+    FROM _sets
+    JOIN partitions ON partitions.run_id = _sets.run_id
+    WHERE len(classes) > 1
+    GROUP BY ALL
+),
+_firsts AS (
+    SELECT *, unnest(classes) AS class, generate_subscripts(classes, 1) AS place FROM _counted
+)
+SELECT
+    run_id,
+    partition_id,
+    is_latest,
+    method,
+    class,
+    other_class,
+    sum(rows)::BIGINT AS rows,
+    sum(rows) / any_value(rows_scored) AS share
+FROM (SELECT *, unnest(classes[place + 1:]) AS other_class FROM _firsts)
+GROUP BY run_id, partition_id, is_latest, method, class, other_class;
+
+CREATE OR REPLACE VIEW set_sizes AS
+SELECT
+    run_id,
+    partitions.partition_id,
+    partition_time,
+    is_latest,
+    method,
+    TRY_CAST(slice_value AS INTEGER) AS set_size,
+    scored AS rows,
+    scored / rows_scored AS share,
+    labelled,
+    coverage
+FROM coverage_history
+JOIN partitions USING (run_id)
+WHERE slice_column = 'set_size';
+
+-- Grouping, unlike a full join, lets a filter on the partitions reach both scans.
+CREATE OR REPLACE VIEW _comparisons AS
+WITH _pairs AS NOT MATERIALIZED (
+    SELECT
+        later.partition_id,
+        later.is_latest,
+        earlier.partition_id AS earlier_partition_id,
+        earlier.partition_id = later.earlier_partition_id AS _is_next,
+        unnest([later.run_id, earlier.run_id]) AS run_id,
+        unnest([true, false]) AS _is_later
+    FROM partitions AS later
+    JOIN partitions AS earlier ON earlier.run_id <> later.run_id
+),
+_sides AS (
+    SELECT
+        {changes},
+        _pairs.partition_id,
+        _pairs.is_latest,
+        _pairs.earlier_partition_id,
+        _pairs._is_next,
+        max(CASE WHEN _is_later THEN _scored.prediction END) AS prediction,
+        max(CASE WHEN NOT _is_later THEN _scored.prediction END) AS earlier_prediction,
+        any_value(CASE WHEN _is_later THEN _scored.credal_set END) AS credal_set,
+        any_value(CASE WHEN NOT _is_later THEN _scored.credal_set END) AS earlier_credal_set,
+        any_value(CASE WHEN _is_later THEN _scored.conformal_set END) AS conformal_set,
+        any_value(CASE WHEN NOT _is_later THEN _scored.conformal_set END) AS earlier_conformal_set
+    FROM prediction_history AS _scored
+    JOIN _pairs ON _pairs.run_id = _scored.run_id
+    GROUP BY ALL
+)
+SELECT
+    *,
+    CASE
+        WHEN earlier_prediction IS NULL THEN 'new'
+        WHEN prediction IS NULL THEN 'gone'
+        WHEN prediction <> earlier_prediction THEN 'prediction'
+        ELSE 'sets'
+    END AS change
+FROM _sides
+WHERE prediction IS DISTINCT FROM earlier_prediction
+    OR credal_set IS DISTINCT FROM earlier_credal_set
+    OR conformal_set IS DISTINCT FROM earlier_conformal_set;
+
+CREATE OR REPLACE VIEW changes AS
+SELECT * EXCLUDE (_is_next) FROM _comparisons WHERE _is_next;
+
+CREATE OR REPLACE VIEW changes_between AS
+SELECT * EXCLUDE (_is_next) FROM _comparisons;
+
+CREATE MACRO expectation(probabilities, payoffs) AS
+    list_dot_product(probabilities::DOUBLE[], payoffs::DOUBLE[]);
+
+CREATE MACRO lower_expectation(probabilities, payoffs) AS
+    min(list_dot_product(probabilities::DOUBLE[], payoffs::DOUBLE[]));
+
+CREATE MACRO upper_expectation(probabilities, payoffs) AS
+    max(list_dot_product(probabilities::DOUBLE[], payoffs::DOUBLE[]));

@@ -1,0 +1,40 @@
+"""The statements that make a job's schema, filled in for its layout."""
+
+import re
+
+from batchcredal.warehouse.contract import public_tables
+from batchcredal.warehouse.fingerprints import short_hash
+from batchcredal.warehouse.layout import Layout
+from batchcredal.warehouse.sql_text import migration_paths, quoted, scored_columns, script, sql_file
+
+_VIEW_PATHS = ("views/runs.sql", "views/database.sql", "views/current.sql")
+_ANALYSIS_PATH = "views/analysis.sql"
+
+
+def migrations(layout: Layout) -> list[str]:
+    key_definitions = ", ".join(f"{quoted(name)} {kind}" for name, kind in layout.key.items())
+    return [script(path, key_definitions=key_definitions, class_type=layout.class_type) for path in migration_paths()]
+
+
+def result_views(layout: Layout) -> str:
+    columns = {"key_columns": scored_columns(layout.key), "carried_columns": scored_columns(layout.carried)}
+    return "".join(script(path, **columns) for path in _VIEW_PATHS)
+
+
+def analysis_views(layout: Layout) -> str:
+    def carried(view: str) -> str:
+        names = public_tables()[view].carried(layout)
+        return ", ".join(f"{scored_columns([own])} AS {quoted(shown)}" for own, shown in names.items())
+
+    return script(
+        _ANALYSIS_PATH, **{view: carried(view) for view in ("class_probabilities", "review_queue", "changes")}
+    )
+
+
+def views_checksum(layout: Layout) -> str:
+    return short_hash(layout.carried, layout.class_type, *map(sql_file, [*_VIEW_PATHS, _ANALYSIS_PATH, "tables.toml"]))
+
+
+def names_made_by(statements: str) -> set[str]:
+    """Of tables and views."""
+    return set(re.findall(r"^CREATE (?:TABLE|OR REPLACE VIEW) (\w+)", statements, re.MULTILINE))

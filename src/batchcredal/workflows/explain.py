@@ -1,0 +1,141 @@
+"""`explain`: why one published row has the sets that it has. It reads the store alone."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from batchcredal.decide.grid import to_ticks
+from batchcredal.decide.reasons import credal_reason
+from batchcredal.errors import UsageError
+from batchcredal.job.settings import Credal
+from batchcredal.model.classes import Classes
+from batchcredal.model.manifest import ClassValue
+from batchcredal.scorer.methods import credal_method
+from batchcredal.warehouse.row_lookup import parse_key, rows_with_key
+from batchcredal.workflows.context import open_job
+
+_CREDAL_REASONS = {
+    "best_at_vertex": "no class is better at vertex {vertex}",
+    "best_between": "it is the best class for some mixture of the vertices",
+    "undominated": "it is never the best, but no one class is at least as good at every vertex",
+    "overlaps": "at its best it is better than any class at its worst",
+    "dominated": "{rival} is at least as good at every vertex, and better at one",
+    "below": "{rival} at its worst is no worse than this class at its best",
+    "never_best": "no mixture of the vertices makes it the best class",
+}
+
+
+@dataclass(frozen=True)
+class ClassAccount:
+    value: ClassValue
+    probability: float
+    reference: float
+    lower: float
+    upper: float
+    in_credal_set: bool
+    credal_reason: str | None  # None where the vertices are not stored
+    threshold: float | None  # None without calibration, as are the next two
+    in_conformal_set: bool | None
+    conformal_reason: str | None
+
+
+@dataclass
+class Explanation:
+    key: dict[str, str]
+    partition_id: str
+    run_id: int
+    discard: float | None
+    rule: str
+    has_costs: bool
+    reject: dict[str, Any] | None = None
+    prediction: ClassValue | None = None
+    credal_set: list[ClassValue] | None = None
+    conformal_set: list[ClassValue] | None = None
+    classes: list[ClassAccount] = field(default_factory=list)
+    vertices: list[dict[str, Any]] = field(default_factory=list)
+
+
+def explain_row(path: str | os.PathLike[str], given_key: Sequence[str], partition: str | None) -> Explanation:
+    """In the latest partition, unless one is named."""
+    with open_job(path) as context:
+        run = context.store.current_runs([] if partition is None else [partition])[-1]
+        with context.store.reading() as store:
+            assert store.schema.layout is not None
+            types = store.schema.layout.key
+            key, classes = parse_key(given_key, list(types)), Classes(store.ledger.classes(run.model_id))
+            calibration = store.ledger.calibration(run.calibration_id)
+            rows, vertices, rejects = (
+                rows_with_key(store.connection, view, run.run_id, types, key)
+                for view in ("predictions", "vertices", "rejects")
+            )
+    if not (rows or rejects):
+        where = f' in partition "{run.partition_id}". Name another with --partition' if run.partition_id else ""
+        raise UsageError(f"No row has {', '.join(f'{name} = {value}' for name, value in key.items())}{where}.")
+    credal = Credal(**run.settings["credal"])
+    explanation = Explanation(key, run.partition_id, run.run_id, run.discard, credal.rule, bool(credal.costs))
+    if rejects:
+        explanation.reject = rejects[0]
+        return explanation
+    row, thresholds = rows[0], calibration.thresholds.to_pylist() if calibration else None
+    explanation.prediction, explanation.credal_set = row["prediction"], row["credal_set"]
+    explanation.conformal_set = row["conformal_set"]
+    explanation.vertices = [
+        vertex | {"probabilities": list(map(_on_grid, vertex["probabilities"]))} for vertex in vertices
+    ]
+    reasons = _credal_reasons(row, vertices, classes, credal)
+    for place, value in enumerate(classes.values):
+        probability, threshold = _on_grid(row["probabilities"][place]), thresholds[place] if thresholds else None
+        is_in = None if threshold is None else value in row["conformal_set"]
+        explanation.classes.append(
+            ClassAccount(
+                value=value,
+                probability=probability,
+                reference=_on_grid(row["reference"][place]),
+                lower=_on_grid(row["lower_probabilities"][place]),
+                upper=_on_grid(row["upper_probabilities"][place]),
+                in_credal_set=value in row["credal_set"],
+                credal_reason=reasons[place],
+                threshold=None if threshold is None else _on_grid(threshold["threshold"]),
+                in_conformal_set=is_in,
+                conformal_reason=None if threshold is None else _conformal_reason(probability, threshold, bool(is_in)),
+            )
+        )
+    return explanation
+
+
+def _credal_reasons(
+    row: dict[str, Any], vertices: list[dict[str, Any]], classes: Classes, credal: Credal
+) -> list[str | None]:
+    if not vertices:
+        return [None] * len(classes)
+    points, credits = np.array([vertex["probabilities"] for vertex in vertices]), credal_method(credal, classes).credits
+    gains = to_ticks(points if credits is None else points @ credits)
+    in_set = np.array([value in row["credal_set"] for value in classes.values])
+    reasons = (credal_reason(gains, in_set, place, credal.rule) for place in range(len(classes)))
+    return [
+        _CREDAL_REASONS[reason.kind].format(
+            vertex=vertices[reason.vertex or 0]["vertex"], rival=classes.values[reason.rival or 0]
+        )
+        for reason in reasons
+    ]
+
+
+def _conformal_reason(probability: float, calibrated: dict[str, Any], is_in: bool) -> str:
+    threshold = _on_grid(calibrated["threshold"])
+    if calibrated["rank"] == 0:
+        return "it is in every set, since it has {rows} calibration rows and needs {rows_needed}".format(**calibrated)
+    if probability >= threshold:
+        was_lowered = probability < _on_grid(calibrated["uncompleted_threshold"])
+        return f"{probability:.7g} reaches its threshold of {threshold:.7g}" + (
+            ", which was lowered so that no set is empty" if was_lowered else ""
+        )
+    if is_in:
+        return "no class reaches its threshold, and this is the most probable"
+    return f"{probability:.7g} is below its threshold of {threshold:.7g}"
+
+
+def _on_grid(stored: float) -> float:
+    return round(stored, 7)
