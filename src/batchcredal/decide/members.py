@@ -106,7 +106,7 @@ class Members:
 
     def reordered(self, order: Indices) -> "Members":
         """The entries in another order, each still within its row."""
-        return Members(self.distributions, self.offsets, self.ids[order], self.counts[order])
+        return Members(self.distributions, self.offsets, self.ids.take(order), self.counts.take(order))
 
     def where(self, keep: Mask) -> "Members":
         entries = np.flatnonzero(keep)

@@ -48,12 +48,27 @@ def rank_members(members: Members, distance: str) -> Ranking:
 
 def _rank(members: Members, distances: Ticks | NDArray[np.int64]) -> tuple[Indices, NDArray[np.int64]]:
     """The order of the entries by row and distance, and the members strictly nearer than each."""
-    keys = members.rows * (int(distances.max()) + 1) + distances
-    order = np.argsort(keys, kind="stable")
-    keys, counts = keys[order], members.counts[order]
-    before = np.cumsum(counts, dtype=np.int64) - counts
+    slot_bits = int(members.lengths.max() - 1).bit_length()
+    if (members.row_count * (int(distances.max()) + 1)) << slot_bits >= 2**63:
+        distances = np.unique(distances, return_inverse=True)[1]
+    # Sorting values is several times quicker than argsort, so each carries its entry's place in the row.
+    starts = np.repeat(members.offsets[:-1], members.lengths)
+    keys = members.rows * (int(distances.max()) + 1)
+    keys += distances
+    keys <<= slot_bits
+    keys += np.arange(len(keys))
+    keys -= starts
+    keys.sort()
+    order = keys & ((1 << slot_bits) - 1)
+    order += starts
+    keys >>= slot_bits
+    counts = members.counts.take(order)
+    before = np.cumsum(counts, dtype=np.int64)
+    before -= counts
     before[1:] *= keys[1:] != keys[:-1]  # ties take the place of the first among them
-    return order, np.maximum.accumulate(before) - members.rows * members.member_count
+    np.maximum.accumulate(before, out=before)
+    before -= members.rows * members.member_count
+    return order, before
 
 
 def _squared_distances_to_mean(members: Members) -> Ticks:
