@@ -1,10 +1,16 @@
 import json
+import subprocess
+import sys
 import time
+from datetime import datetime
 
 import pytest
 from projects import NIGHTS, command
+from sklearn.ensemble import RandomForestClassifier
 
+import batchcredal
 from batchcredal.job.settings import Source
+from batchcredal.warehouse.partition_times import partition_span
 from batchcredal.warehouse.partitions import find_partitions
 
 pytestmark = pytest.mark.both_stores
@@ -105,3 +111,49 @@ def test_partitions_are_found_in_paths(tmp_path, path, file):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     assert find_partitions(Source(path=path), tmp_path, None) == ["2027-01-31"]
+
+
+def test_pending_judges_old_input_by_the_columns_that_its_run_read(project):
+    project.execute("CREATE TABLE t AS FROM 'customers.parquet', (VALUES ('a'), ('b'), ('c')) n(day)", "wh.duckdb")
+    source = {"path": None, "database": "wh.duckdb", "query": "FROM t WHERE day = $partition"}
+    source["partition_query"] = "SELECT day FROM t"
+    command("run", project.job(source=source), "--pending"), command("prune", project.job(), "--partition", "a")
+    forest = RandomForestClassifier(5).fit(project.source[["age"]].to_numpy(), project.source["outcome"].to_numpy())
+    batchcredal.export_model(forest, project.source[["age"]], project.folder / "model")
+    project.execute("UPDATE t SET spend = 1 WHERE day = 'c' AND customer_id = 801", "wh.duckdb")
+    job = project.job(source=source | {"segments": ["region"]}, alerts={"drift": False})
+    assert scored(job, "--pending") == (0, ["c"])
+
+
+def test_an_alert_outweighs_a_late_partition_since_it_fires_only_once(project):
+    project.write_night("2027-01-30", project.source), project.write_night("2027-01-31", project.source[:20])
+    assert [scored(project.job(source=NIGHTS), *RANGE)[0] for _ in range(2)] == [4, 75]
+
+
+def test_pending_on_a_source_with_no_partition_is_no_success(project):
+    assert scored(project.job(source=NIGHTS), "--pending") == (75, [])
+
+
+def test_a_closed_pipe_does_not_pass_for_success(project):
+    for day in "abc":
+        project.write_night(day, project.source)
+    call = [sys.executable, "-m", "batchcredal", "run", project.job(source=NIGHTS), "--pending"]
+    with subprocess.Popen(call, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
+        run.stdout.close()
+    assert (run.returncode, project.sql("SELECT status FROM runs")) == (130, [("finished",)])
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "end"),
+    [
+        ("2026-12", "2026-12-01", "2027-01-01"),
+        ("202702", "2027-02-01", "2027-03-01"),
+        ("2027_01_31", "2027-01-31", "2027-02-01"),
+        ("2027-01-31T05", "2027-01-31 05", "2027-01-31 06"),
+        ("2027013123", "2027-01-31 23", "2027-02-01"),
+        ("2027-01-31T02:15:00+02:00", "2027-01-31 00:15", "2027-01-31 00:15:00.000001"),
+        *((name, None, None) for name in ("2027", "202713", "2027-02-30", "eu", "123456", "2027-01-31:x")),
+    ],
+)
+def test_the_time_that_a_partition_spells(name, start, end):
+    assert partition_span(name) == (start and (datetime.fromisoformat(start), datetime.fromisoformat(end)))

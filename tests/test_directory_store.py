@@ -91,8 +91,9 @@ def test_a_manifest_is_never_replaced(project):
     project.run()
     manifests = Manifests(project.folder / "scores")
     latest = manifests.latest()
-    with pytest.raises(batchcredal.TryLaterError, match="Another process"):
-        manifests.commit(latest.model_copy(update={"rows": []}), {})
+    rival = manifests.committing(latest.model_copy(update={"rows": []}), {})
+    with pytest.raises(batchcredal.TryLaterError, match="Another process"), rival:
+        pass
     assert manifests.latest() == latest
 
 
@@ -119,11 +120,13 @@ def test_a_moved_directory_is_read_with_a_variable_until_its_next_run(project):
 
 def test_a_partition_that_was_removed_by_hand_is_named_and_can_be_given_up(project):
     project.run("a"), project.run("b")
-    shutil.rmtree(project.folder / "scores/predictions/partition_key=a")
-    for partition in "ac":
-        with pytest.raises(batchcredal.UsageError, match="prune JOB --partition a"):
-            project.run(partition)
+    for folder in [*project.folder.glob("scores/*/partition_key=a"), project.folder / "scores/classes"]:
+        shutil.rmtree(folder)
+    for call in (["run", "--partition=a"], ["run", "--partition=c"], ["check"], ["status"], ["prune"]):
+        result = command(call[0], project.job(), *call[1:])
+        assert (result.exit_code, "--partition a" in result.stderr) == (2, True)
     assert command("prune", project.job(), "--partition", "a").exit_code == 0
+    assert len(pl.read_parquet(command("files", project.job(), "--table", "classes").stdout.strip())) == 4
     assert not project.run("a").skipped
 
 
@@ -146,6 +149,7 @@ def test_a_newer_format_is_refused_and_a_damaged_manifest_named(project):
         ({"output": {"database": "scores.duckdb"}}, "Keep one"),
         ({"output": {"directory": "region=eu/scores"}, "source": {"keep": ["region"]}}, "for a column"),
         ({"source": {"path": "**/*.parquet"}}, "would become part of"),
+        ({"output": {"directory": "why?/scores"}}, "cannot write under"),
         ({"source": {"path": "."}}, "would become part of"),
     ],
 )

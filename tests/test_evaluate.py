@@ -148,3 +148,44 @@ def test_evaluate_says_what_it_lacks(project):
     assert "no results yet" in command("evaluate", project.job(labels=LABELS)).stderr
     project.run("monday")
     assert 'Did you mean "monday"' in command("evaluate", project.job(labels=LABELS), "--partition", "mondy").stderr
+
+
+@pytest.mark.parametrize(
+    ("partition", "own", "other"),
+    [
+        ("20270101", "DATE '2027-01-01'", "DATE '2027-01-02'"),
+        ("2027-01-01", "20270101", "20270102"),
+        ("20270101", "'2027-01-01'", "'2027-01-02'"),
+        ("2027-01-01", "TIMESTAMP '2027-01-01 09:30'", "TIMESTAMP '2027-01-02'"),
+        ("2027-01-01", "TIMESTAMPTZ '2027-01-02 01:00:00+02'", "TIMESTAMPTZ '2027-01-01 01:00:00+02'"),
+        ("2027-01", "DATE '2027-01-31'", "DATE '2027-02-01'"),
+        ("7", "7", "70"),
+    ],
+)
+def test_a_labels_partition_may_be_spelled_another_way(project, partition, own, other):
+    days = f"SELECT *, if(customer_id <= 900, {own}, {other}) AS day FROM 'outcomes.parquet'"
+    project.execute(f"CREATE TABLE t AS {days}", "wh.duckdb")
+    project.run(partition)
+    labels = {"database": "wh.duckdb", "table": "t", "label": "outcome", "partition_column": "day"}
+    assert answer("evaluate", project.job(labels=labels))[0]["rows_labelled"] == 100
+
+
+def test_one_partitions_broken_labels_do_not_hold_up_the_others(project):
+    job = project.job(**BY_NIGHT)
+    for day in "abc":
+        project.write_night(day, project.source)
+    command("run", job, "--pending")
+    for day in "abc":
+        project.write_night(day, project.source, "outcomes")
+    (project.folder / "outcomes/day=a/rows.parquet").write_bytes(b"")
+    result = command("evaluate", job)
+    assert (result.exit_code, "not a whole Parquet file" in result.stderr) == (3, True)
+    assert project.sql(LABELLED) == [("a", 0), ("b", 300), ("c", 300)]
+
+
+def test_calibration_rows_are_recognised_though_their_key_has_another_type(project):
+    at = pl.lit(date(2027, 1, 1))
+    project.write_source(pl.concat([project.source, project.holdout[:100]]).with_columns(at=at.cast(pl.Datetime)))
+    project.holdout.with_columns(at=at).write_parquet(project.folder / "holdout.parquet")
+    project.run(source={"key": ["customer_id", "at"]})
+    assert project.sql("SELECT count(*) FROM calibration_rows") == [(100,)]

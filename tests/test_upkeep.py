@@ -121,3 +121,25 @@ def test_prune_keeps_the_newest_partition_unless_it_is_named(project):
     assert project.sql("SELECT count(DISTINCT customer_id), bool_and(len(probabilities) = 4) FROM vertices") == [
         (300, True)
     ]
+
+
+def test_a_failure_leaves_status_once_the_old_input_is_back_or_the_partition_is_given_up(project):
+    project.run("a")
+    project.write_source(pl.concat([project.source] * 2))
+    assert command("run", project.job(), "--partition=a", "--partition=junk").exit_code == 3
+    project.write_source(project.source)
+    assert project.run("a").skipped and project.run("a").skipped
+    assert [run["partition_id"] for run in answer("status", project.job())["failing"]] == ["junk"]
+    command("prune", project.job(), "--partition", "junk")
+    assert answer("status", project.job())["failing"] == []
+    assert project.sql("SELECT list(status ORDER BY run_id) FROM runs") == [
+        (["finished", "refused", "refused", "skipped"],)
+    ]
+
+
+def test_a_withdrawn_night_does_not_excuse_another_like_it(project):
+    project.run("2027-01-01")
+    project.write_source(project.source[:20])
+    project.run("2027-01-02")
+    command("prune", project.job(), "--partition", "2027-01-02")
+    assert [alert.kind for alert in project.run("2027-01-03").alerts] == ["volume"]

@@ -1,11 +1,14 @@
 #!/bin/sh
 # Usage: nightly.sh JOB
-# Scores what is new, takes in late labels, and prunes. Every step runs, and the first exit code that is not 0 is kept.
+# Scores what is new, takes in late labels, and prunes. Take `evaluate` out if the job has no [labels].
+# Every step runs. An exit code that needs a person outweighs 75, after which a scheduler would quietly retry.
 code=0
 step() {
     batchcredal "$@"
     own=$?
-    [ "$code" -ne 0 ] || code=$own
+    if [ "$code" -eq 0 ] || { [ "$code" -eq 75 ] && [ "$own" -ne 0 ]; }; then
+        code=$own
+    fi
 }
 step run "$1" --pending
 step evaluate "$1"

@@ -13,7 +13,12 @@ ALTER TABLE _runs ADD COLUMN rows_resumed BIGINT;
 ALTER TABLE _runs ADD COLUMN process VARCHAR;
 ALTER TABLE _runs ADD COLUMN pruned_at TIMESTAMP;
 ALTER TABLE _runs ADD COLUMN vertices_pruned_at TIMESTAMP;
+ALTER TABLE _runs ADD COLUMN trees VARCHAR;
+ALTER TABLE _runs ADD COLUMN partition_time TIMESTAMP;
+-- These two let a later run tell whether the input has changed, even if the job has.
 ALTER TABLE _runs ADD COLUMN input_stamp VARCHAR;
+ALTER TABLE _runs ADD COLUMN input_features JSON;
+UPDATE _runs SET partition_time = coalesce(TRY_CAST(partition_id AS TIMESTAMP), started_at);
 
 -- A filter such as partition_id = (SELECT max(...)) reaches a table's own column, but not one that is joined to it.
 ALTER TABLE _scored ADD COLUMN partition_id VARCHAR;

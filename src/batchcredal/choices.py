@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from batchcredal.errors import did_you_mean, listed
 
 Rule = Literal["maximality", "e_admissibility", "interval_dominance"]
+TreeEngine = Literal["auto", "onnxruntime", "compiled"]
 
 DISTANCES = ("sqeuclidean", "l1", "euclidean", "minkowski:3", "chebyshev", "kl", "jensen_shannon", "inner_product")
 # Beyond this the solver cannot prove its answer, and chebyshev is all but the same.

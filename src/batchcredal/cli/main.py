@@ -6,6 +6,7 @@ Each command imports its work late, so that `--help` is quick.
 import io
 import logging
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -28,6 +29,7 @@ from batchcredal.errors import DataError, TryLaterError, UsageError, explained
 from batchcredal.stopping import stop_requested
 
 _ALERTED, _INTERRUPTED = 4, 130
+_ONLY_PRINTING = ("calibrate", "check", "explain", "files", "sql")
 
 
 class _Commands(click.Group):
@@ -36,12 +38,13 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             sys.stdout = None
-            raise click.exceptions.Exit(0) from None
+            raise click.exceptions.Exit(0 if ctx.invoked_subcommand in _ONLY_PRINTING else _INTERRUPTED) from None
         except Alerted:
             raise click.exceptions.Exit(_ALERTED) from None
         except (Exception, KeyboardInterrupt) as error:
             message, code = _explain(error)
-        click.echo(f"Error: {message}", err=True)
+        with suppress(BrokenPipeError):
+            click.echo(f"Error: {message}", err=True)
         raise click.exceptions.Exit(code)
 
 
@@ -59,7 +62,8 @@ def _explain(error: BaseException) -> tuple[str, int]:
 class _LogToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, since a progress bar redirects it.
-        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+        with suppress(OSError):  # a log that nobody can read is no reason to fail a run
+            print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
 
 
 @click.group(

@@ -9,6 +9,7 @@ import click
 
 from batchcredal.cli.options import job_argument, json_option, partitions_option
 from batchcredal.cli.output import Alerted, print_alerts, print_json, progress_bar
+from batchcredal.errors import TryLaterError
 
 if TYPE_CHECKING:
     from batchcredal.workflows.run import RunResult, When
@@ -45,14 +46,19 @@ def run(
 
     when: When = "input_changed" if pending else "always" if force else "changed"
     backfill, results = Backfill(job, wanted, when, is_range=first is not None), []
-    for partition in backfill.partitions:
-        with progress_bar() as progress:
-            result = backfill.run(partition, progress)
-        if result is not None:
-            results.append(result)
-            print_json(asdict(result)) if as_json else click.echo(_describe(result))
-            print_alerts(result.alerts, result.partition_id)
-    backfill.raise_failures()
+    try:
+        for partition in backfill.partitions:
+            with progress_bar() as progress:
+                result = backfill.run(partition, progress)
+            if result is not None and not (pending and result.skipped and not result.alerts):
+                results.append(result)
+                print_json(asdict(result)) if as_json else click.echo(_describe(result))
+                print_alerts(result.alerts, result.partition_id)
+        backfill.raise_failures()
+    except TryLaterError as error:
+        if not any(result.alerts for result in results):
+            raise
+        click.echo(f"Error: {error}", err=True)  # an alert fires once, so a quiet retry would bury it
     if not results:
         click.echo("No partition is new or has changed.", err=as_json)
     if any(result.alerts for result in results):

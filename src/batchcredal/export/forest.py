@@ -8,7 +8,8 @@ from batchcredal.decide.grid import Floats, Indices, to_ticks
 from batchcredal.errors import ModelError
 from batchcredal.export.builder import GraphBuilder
 from batchcredal.export.trees import Tree, leaf_numbers, tree_node
-from batchcredal.model.ensemble import ANSWERS_OUTPUT, DISTRIBUTIONS_OUTPUT, FEATURES_INPUT
+from batchcredal.model.ensemble import FEATURES_INPUT
+from batchcredal.model.trees import ANSWERS_OUTPUT, DISTRIBUTIONS_OUTPUT
 
 # Trees are bound by branch misses, so rows that reach the same leaves of the first trees go through the rest together.
 _SORTING_TREES = 3

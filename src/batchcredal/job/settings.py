@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from batchcredal.choices import DISTANCES, Rule, checked_distance
+from batchcredal.choices import DISTANCES, Rule, TreeEngine, checked_distance
 from batchcredal.errors import listed
 
 Text = Annotated[str, Field(min_length=1)]
@@ -216,6 +216,8 @@ class Runtime(Section):
     """The rows in a chunk. By default, as many as suit the model."""
     memory_limit: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,5}(\.[0-9]+)? ?([MGT]i?B|[mgt]b)$")] | None = None
     """What DuckDB may use before it spills to disk, such as "2GB"."""
+    trees: TreeEngine = "auto"
+    """What runs a forest. "auto" takes the compiled walk if it is installed, and the table repays its start-up."""
     lock_wait: Annotated[float, Field(ge=0)] = 30
     """Seconds to wait for another process to let go of a DuckDB file, or of the partition."""
     checkpoint_every: Annotated[float, Field(ge=0)] = 10

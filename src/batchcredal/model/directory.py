@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from batchcredal.choices import TreeEngine
 from batchcredal.errors import ModelError, UsageError
 from batchcredal.model.classes import Classes
 from batchcredal.model.ensemble import Ensemble, OnnxEnsemble, digests
 from batchcredal.model.features import Binder
 from batchcredal.model.manifest import GRAPH_NAME, MANIFEST_FILE, Feature, Manifest, checksum, damaged, read_manifest
+from batchcredal.model.trees import check_is_installed
 
 # Networks in float32 differ in their last digits from one processor to another.
 _PROBE_TOLERANCE = 1e-4
@@ -34,8 +36,14 @@ class Model:
     def binder(self) -> Binder:
         return Binder(self.features, self.ensemble.input_type)
 
+    def expect(self, rows: int | None) -> None:
+        """Say how many rows are coming, so that an engine can judge whether its start-up will pay."""
+        if self.ensemble.trees is not None and rows is not None:
+            self.ensemble.trees.expect(rows)
 
-def load_model(directory: Path) -> Model:
+
+def load_model(directory: Path, trees: TreeEngine = "auto") -> Model:
+    check_is_installed(trees)
     manifest = read_manifest(directory)
     files = {}
     for name, expected in manifest.checksums.items():
@@ -45,7 +53,7 @@ def load_model(directory: Path) -> Model:
             raise damaged(directory, f"{name} cannot be read ({error.strerror})") from error
         if checksum(files[name]) != expected:
             raise damaged(directory, f"{name} does not match its checksum")
-    ensemble = OnnxEnsemble(files.get(manifest.preprocessing or ""), [files[name] for name in manifest.graphs])
+    ensemble = OnnxEnsemble(files.get(manifest.preprocessing or ""), [files[name] for name in manifest.graphs], trees)
     rows = np.array([probe.features for probe in manifest.probes], dtype=np.float64)
     if not np.allclose(digests(ensemble, rows), [probe.digests for probe in manifest.probes], 0, _PROBE_TOLERANCE):
         raise ModelError(

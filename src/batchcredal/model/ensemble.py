@@ -6,20 +6,21 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from batchcredal.choices import TreeEngine
 from batchcredal.decide.grid import Floats
 from batchcredal.decide.members import Distributions
 from batchcredal.model.graph import Graph, Matrix
+from batchcredal.model.trees import ANSWERS_OUTPUT, Trees
 
 FEATURES_INPUT = "features"  # [rows, features]
 COLUMNS_OUTPUT = "columns"  # of the preprocessing, [rows, columns]
 PROBABILITIES_OUTPUT = "probabilities"  # float64 [rows, members, classes]
-ANSWERS_OUTPUT = "answers"  # of a graph of trees: int32 [rows, members], rows of the next
-DISTRIBUTIONS_OUTPUT = "distributions"  # float64 [distributions, classes]
 
 
 class Ensemble(Protocol):
     input_type: type[np.floating]
     distributions: Distributions | None  # where the members have a fixed repertoire, as trees do
+    trees: Trees | None
 
     def answers(self, features: Matrix) -> NDArray[np.int32] | Floats:
         """Rows of `distributions`, [rows, members], or without them probabilities, [rows, members, classes]."""
@@ -28,21 +29,21 @@ class Ensemble(Protocol):
 class OnnxEnsemble:
     """The preprocessing runs once, and each graph gives one or more members."""
 
-    def __init__(self, preprocessing: bytes | None, graphs: Sequence[bytes]) -> None:
+    def __init__(self, preprocessing: bytes | None, graphs: Sequence[bytes], trees: TreeEngine = "onnxruntime") -> None:
         self._preprocessing = None if preprocessing is None else Graph(preprocessing)
         self._graphs = [Graph(content) for content in graphs]
         first_to_run = [self._preprocessing] if self._preprocessing else self._graphs
         self.input_type: type[np.floating] = np.result_type(np.float32, *{g.input_type for g in first_to_run}).type
-        self.distributions: Distributions | None = None
         first = self._graphs[0]
         self.column_count = int(first.input_shape[1])
-        if ANSWERS_OUTPUT in first.outputs:
-            self.distributions = Distributions(first.run(DISTRIBUTIONS_OUTPUT, np.zeros((1, self.column_count))))
+        self.trees = Trees(first, graphs[0], trees) if ANSWERS_OUTPUT in first.outputs else None
+        self.distributions = None if self.trees is None else Distributions(self.trees.distributions)
 
     def answers(self, features: Matrix) -> NDArray[np.int32] | Floats:
         columns = self._preprocessing.run(COLUMNS_OUTPUT, features) if self._preprocessing else features
-        if self.distributions is not None:
-            return np.asarray(self._graphs[0].run(ANSWERS_OUTPUT, columns))
+        if self.trees is not None:
+            return self.trees.answers(columns)
+        columns = np.ascontiguousarray(columns)  # once for all the graphs
         return np.concatenate([graph.run(PROBABILITIES_OUTPUT, columns) for graph in self._graphs], axis=1)
 
 
@@ -53,6 +54,7 @@ class GivenProbabilities:
         self._class_count = class_count
         self.input_type: type[np.floating] = np.float64
         self.distributions: Distributions | None = None
+        self.trees: Trees | None = None
 
     def answers(self, features: Matrix) -> Floats:
         return np.asarray(features, dtype=np.float64).reshape(len(features), -1, self._class_count)

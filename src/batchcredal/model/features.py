@@ -25,7 +25,7 @@ Faults = dict[str, Mask]  # the rows at fault, by reason
 
 @dataclass(frozen=True)
 class BoundRows:
-    matrix: Matrix  # of the accepted rows
+    matrix: Matrix  # of the accepted rows, laid out by feature
     accepted: Indices
     rejects: pa.Table  # the first fault of each other row
 
@@ -68,7 +68,7 @@ class Binder:
                     rows = np.flatnonzero(is_faulty)
                     rejects.append(rejected(rows, name, [column[row].as_py() for row in rows], reason))
                     is_accepted &= ~is_faulty
-        matrix = np.ascontiguousarray(by_feature.T if is_accepted.all() else by_feature.T[is_accepted])
+        matrix = (by_feature if is_accepted.all() else by_feature.compress(is_accepted, axis=1)).T
         return BoundRows(matrix, np.flatnonzero(is_accepted), pa.concat_tables(rejects))
 
     def _convert(self, feature: Feature, column: pa.Array) -> tuple[Floats | Indices, Faults]:

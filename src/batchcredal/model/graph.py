@@ -43,7 +43,7 @@ class Graph:
 
     def run(self, output: str, values: Matrix) -> Any:
         try:
-            return self._session.run([output], {self._input_name: values.astype(self.input_type, copy=False)})[0]
+            return self._session.run([output], {self._input_name: np.ascontiguousarray(values, self.input_type)})[0]
         except Exception as error:
             raise _cannot_run(error) from error
 

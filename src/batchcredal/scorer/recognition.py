@@ -21,7 +21,7 @@ def feature_signatures(matrix: Matrix) -> Signatures:
     """A hash of each row as the model sees it, so the columns' types in the two tables do not matter."""
     salts = np.random.default_rng(0).integers(2**63, size=matrix.shape[1], dtype=np.uint64) * 2 + 1
     bits = matrix.astype(np.float32, copy=False).view(np.uint32)
-    return np.asarray(np.einsum("rk,k->r", bits, salts))
+    return np.asarray(np.einsum("kr,k->r", bits.T, salts))
 
 
 def key_signatures(key: pa.Table | pa.RecordBatch) -> Signatures:

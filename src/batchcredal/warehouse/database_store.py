@@ -48,6 +48,9 @@ class _TableRows:
                 "(SELECT model_id FROM _runs WHERE status = 'finished' AND vertices_pruned_at IS NULL)"
             )
 
+    def forget_missing(self, run_ids: Sequence[int]) -> None:
+        """A table loses no rows unseen."""
+
     def show(self) -> None:
         """They always do."""
 

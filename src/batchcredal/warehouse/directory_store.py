@@ -5,8 +5,8 @@ database then gets views of the files, and becomes the catalog through which rea
 """
 
 import shutil
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -72,15 +72,23 @@ class DirectoryStore(Store):
         runs = [files for files in runs if not partitions or files.partition_id in partitions]
         check_none_is_missing(self._root, runs)
         found = [CurrentFile(f.table, f.partition_id, f.run_id, self._root / path) for f in runs for path in f.paths]
-        return found + [
-            CurrentFile(name, None, None, self._root / manifest.snapshots[name].path) for name in SMALL_TABLES
-        ]
+        small = {name: self._root / snapshot.path for name, snapshot in manifest.small_tables.items()}
+        return found + [CurrentFile(name, None, None, path) for name, path in small.items()]
+
+    def missing_file(self) -> UsageError | None:
+        manifest = self._manifests.latest()
+        try:
+            check_none_is_missing(self._root, manifest.rows if manifest else [])
+        except UsageError as error:
+            return error
+        return None
 
     def tidy(self) -> None:
         if (manifest := self._manifests.latest()) is None:
             return
         check_none_is_missing(self._root, manifest.rows)
-        is_shown = (self._root / CATALOG_FILE).exists() and self._catalog_note.exists()
+        derived = [CATALOG_FILE, str(self._catalog_note), *manifest.snapshot_paths]
+        is_shown = all((self._root / path).exists() for path in derived)
         if not is_shown or self._catalog_note.read_text(encoding="utf-8") != self._describe_catalog(manifest):
             with self.writing():
                 pass
@@ -104,11 +112,13 @@ class DirectoryStore(Store):
                 connection.begin()
                 schema, rows = self._restore(connection, before)
                 yield OpenStore(connection, schema, rows)
-                after = self._commit(connection, schema, rows, before, scratch)
-                rows.show()
-                schema.finish_views()
-                connection.commit()
-                connection.execute("CHECKPOINT")
+                after, new_files = self._next_manifest(connection, schema, rows, before, scratch)
+                # The catalog is whole before the commit, so that a full disk stops both or neither.
+                with nullcontext() if after is before else self._manifests.committing(after, new_files):
+                    rows.show()
+                    schema.finish_views()
+                    connection.commit()
+                    connection.execute("CHECKPOINT")
             self._swap_catalog(catalog, after)
             self._manifests.remove_expired(self._job.runtime.reader_grace)
 
@@ -132,8 +142,8 @@ class DirectoryStore(Store):
             check_owner(manifest.job, self._job.name, self.name)
             schema.migrate(manifest.layout, up_to=manifest.format_version)
             for table in _LEDGER:
-                if manifest.snapshots[table].checksum != _NO_ROWS:
-                    self._load(connection, table, self._root / manifest.snapshots[table].path)
+                if manifest.ledger[table].checksum != _NO_ROWS:
+                    self._load(connection, table, self._root / manifest.ledger[table].path)
             schema.migrate()
             schema.make_views()
         return schema, FileRows(connection, schema, self._root, manifest.rows if manifest else [])
@@ -145,34 +155,41 @@ class DirectoryStore(Store):
         except duckdb.Error as error:
             raise UsageError(f"{self.name} is damaged: {first_line(error)} Restore that file.") from error
 
-    def _commit(
+    def _next_manifest(
         self, connection: Connection, schema: ResultsSchema, rows: FileRows, before: Manifest | None, scratch: Path
-    ) -> Manifest:
-        """Unless nothing has changed."""
+    ) -> tuple[Manifest, dict[str, Path]]:
+        """With the files that are new in it. It is `before` if nothing has changed."""
         assert schema.layout is not None
-        rows.check()
-        snapshots = dict(before.snapshots) if before and before.layout == schema.layout else {}
+        rows.check_root()
         new_files = dict(rows.new_files)
-        for table in dict.fromkeys([*_LEDGER, *SMALL_TABLES]):
-            query = f"SELECT count(*) || '-' || coalesce(sum(hash(_row::VARCHAR)), 0) FROM {table} AS _row"
-            checksum = one_value(connection, query)
-            if table not in snapshots or snapshots[table].checksum != checksum:
-                folder = table if table in SMALL_TABLES else f"{PRIVATE_FOLDER}/{table.lstrip('_')}"
-                snapshots[table] = Snapshot(path=f"{folder}/{unique_name()}.parquet", checksum=checksum)
-                new_files[snapshots[table].path] = scratch / f"{table}.parquet"
-                connection.sql(f"FROM {table}").write_parquet(str(scratch / f"{table}.parquet"))
+
+        def snapshots(tables: Sequence[str], folder: str, earlier: Mapping[str, Snapshot]) -> dict[str, Snapshot]:
+            taken = {}
+            for table in tables:
+                query = f"SELECT count(*) || '-' || coalesce(sum(hash(_row::VARCHAR)), 0) FROM {table} AS _row"
+                checksum, own = one_value(connection, query), earlier.get(table)
+                if own is None or own.checksum != checksum or not (self._root / own.path).exists():
+                    own = Snapshot(path=f"{folder}{table}/{unique_name()}.parquet", checksum=checksum)
+                    new_files[own.path] = scratch / Path(own.path).name
+                    connection.sql(f"FROM {table}").write_parquet(str(new_files[own.path]))
+                taken[table] = own
+            return taken
+
+        alike = before if before is not None and before.layout == schema.layout else None
+        ledger = snapshots(_LEDGER, f"{PRIVATE_FOLDER}/ledger/", alike.ledger if alike else {})
+        small_tables = snapshots(SMALL_TABLES, "", alike.small_tables if alike else {})
         if before is not None and not new_files and rows.runs == before.rows:
-            return before
+            return before, {}
         after = Manifest(
             format_version=FORMAT_VERSION,
             number=before.number + 1 if before else 1,
             job=self._job.name,
             layout=schema.layout,
-            snapshots=snapshots,
+            ledger=ledger,
+            small_tables=small_tables,
             rows=rows.runs,
         )
-        self._manifests.commit(after, new_files)
-        return after
+        return after, new_files
 
     def _swap_catalog(self, catalog: Path, manifest: Manifest) -> None:
         """Open readers keep the old file. It is read-only, since a client that wrote to it would lose its work."""
@@ -180,7 +197,8 @@ class DirectoryStore(Store):
         catalog.chmod(catalog.stat().st_mode & ~0o222)
         catalog.replace(self._root / CATALOG_FILE)
         flush(self._root)
-        replace_text(self._catalog_note, self._describe_catalog(manifest))
+        with suppress(OSError):  # without the note, the next command only makes the catalog again
+            replace_text(self._catalog_note, self._describe_catalog(manifest))
 
     def _describe_catalog(self, manifest: Manifest) -> str:
         views = f"views {views_checksum(manifest.layout)} in the schema {self._job.output.schema_name}"

@@ -1,6 +1,7 @@
 """The rows of a directory store: where each run's Parquet files go, and the views that read them."""
 
 import glob
+import os
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -39,13 +40,18 @@ def partition_folder(partition_id: str) -> str:
 
 
 def check_none_is_missing(root: Path, runs: Sequence[RunFiles]) -> None:
-    """By each run's first file, which finds a folder that someone removed."""
     for files in runs:
-        if not (first := root / f"{files.prefix}0.parquet").exists():
+        if _is_missing(root, files):
             raise UsageError(
-                f"{first} is gone, but the manifest names it. Restore it, or give up its partition with "
-                f"`batchcredal prune JOB --partition {shlex.quote(files.partition_id)}`."
+                f"Files of run {files.run_id} are gone from {root / files.table}, but the manifest names them. Restore "
+                "them, or run `batchcredal prune JOB`. If that run is still current, give it up by adding "
+                f"`--partition {shlex.quote(files.partition_id)}`."
             )
+
+
+def _is_missing(root: Path, files: RunFiles) -> bool:
+    """By the first file, which finds a folder that someone removed."""
+    return not os.path.exists(f"{root}/{files.prefix}0.parquet")  # noqa: PTH110 (a year has thousands, and Path is slow)
 
 
 class FileRows:
@@ -71,6 +77,10 @@ class FileRows:
         unwanted = set(run_ids)
         self.runs = [files for files in self.runs if files.table != table or files.run_id not in unwanted]
 
+    def forget_missing(self, run_ids: Sequence[int]) -> None:
+        given_up = set(run_ids)
+        self.runs = [files for files in self.runs if not (files.run_id in given_up and _is_missing(self._root, files))]
+
     def current(self, table: RowTable) -> list[RunFiles]:
         run_ids = {run_id for (run_id,) in self._connection.execute("SELECT run_id FROM _current").fetchall()}
         return [files for files in self.runs if files.table == table and files.run_id in run_ids]
@@ -89,9 +99,7 @@ class FileRows:
             selects = [self._select(group, columns) for group in groups.values()] or [f"SELECT {nothing} WHERE false"]
             self._connection.execute(f"CREATE OR REPLACE VIEW {view} AS {' UNION ALL '.join(selects)}")
 
-    def check(self) -> None:
-        """That `show` will work once the new files are in place."""
-        check_none_is_missing(self._root, [files for files in self.runs if files.paths[0] not in self.new_files])
+    def check_root(self) -> None:
         if folders := [part for part in self._root.parts if "=" in part]:
             views = (self._connection.sql(f"FROM {view}") for view in _VIEWS.values())
             names = {name.casefold() for view in views for name in [*view.columns, "partition_key"]}

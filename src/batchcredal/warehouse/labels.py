@@ -1,16 +1,23 @@
 """The labels of a partition: picking them out, telling whether they changed, and setting them aside for the join."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
-from batchcredal.errors import DataError, UsageError
+import pyarrow as pa
+
+from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.job.settings import Labels
 from batchcredal.warehouse.engine import Relation
 from batchcredal.warehouse.fingerprints import row_hash, short_hash
+from batchcredal.warehouse.partition_times import partition_span
 from batchcredal.warehouse.source_table import SourceTable
 from batchcredal.warehouse.sql_text import quoted
 
 log = logging.getLogger(__name__)
+
+_SPELLINGS = ("id", "undashed", "dashed")
 
 
 def check_labels_are_placed(labels: Labels, picks_partition: bool, partition_id: str) -> None:
@@ -38,11 +45,15 @@ class LabelTable:
         with table.reading():
             table.connection.register("_all_labels", table.relation)
             if named := [name for name in partition_ids if name and self._labels.partition_column]:
+                column = quoted(self._columns[str(self._labels.partition_column)])
+                table.connection.register("_partitions", _partition_table(named))
                 query = (
-                    f"SELECT _partitions.id, {totals} FROM _all_labels AS _labels "
-                    f"JOIN unnest(?) AS _partitions(id) ON {self._is_in('_partitions.id')} GROUP BY 1"
+                    "SELECT _partitions.id, sum(_rows), sum(_total) FROM "
+                    f"(SELECT {column}, {totals} FROM _all_labels AS _labels GROUP BY 1) "
+                    f"AS _labels({column}, _rows, _total) "
+                    f"JOIN _partitions ON {self._is_in(named, '_partitions')} GROUP BY 1"
                 )
-                found = {name: rest for name, *rest in table.connection.execute(query, [named]).fetchall()}
+                found = {name: rest for name, *rest in table.connection.execute(query).fetchall()}
             if len(named) < len(partition_ids):
                 whole = list(table.connection.execute(f"SELECT {totals} FROM _all_labels AS _labels").fetchall()[0])
                 found |= {name: whole for name in partition_ids if name not in named and whole[0]}
@@ -52,8 +63,8 @@ class LabelTable:
         """As `memory.main._labels`, with the key in the given types, and `_label`. It spills to disk if it must."""
         table, relation = self._table, self._table.relation.set_alias("_labels")
         if partition_id and self._labels.partition_column:
-            table.connection.execute("SET VARIABLE partition = ?", [partition_id])
-            relation = relation.filter(self._is_in("getvariable('partition')"))
+            table.connection.execute("SET VARIABLE partition = ?", _partition_table([partition_id]).to_pylist())
+            relation = relation.filter(self._is_in([partition_id], "getvariable('partition')"))
         columns = [quoted(column) for column in self._key.values()]
         values = [f"{column} AS {quoted(name)}" for column, name in zip(columns, key, strict=True)]
         values.append(f"{table.exportable(self._columns[self._labels.label])} AS _label")
@@ -68,9 +79,16 @@ class LabelTable:
                 f"CREATE OR REPLACE TABLE memory.main._labels AS FROM ({query}) WHERE _label IS NOT NULL"
             )
 
-    def _is_in(self, partition: str) -> str:
-        column = self._columns[str(self._labels.partition_column)]
-        return f"{quoted('_labels', column)} = TRY_CAST({partition} AS {self._table.types[column]})"
+    def _is_in(self, partition_ids: Sequence[str], partition: str) -> str:
+        """SQL for whether a label belongs to `partition`, which is a row of `_partition_table`."""
+        name = self._columns[str(self._labels.partition_column)]
+        column, kind = quoted("_labels", name), self._table.types[name]
+        if kind.id != "date" and not kind.id.startswith("timestamp"):
+            return f"{column} IN ({', '.join(f'TRY_CAST(({partition}).{field} AS {kind})' for field in _SPELLINGS)})"
+        if others := [own for own in partition_ids if partition_span(own) is None]:
+            log.warning('Column "%s" of the labels holds times, so it names no partition %s.', name, listed(others))
+        time = f"timezone('UTC', {column})" if "zone" in kind.id else column
+        return f"{time} >= ({partition}).start_time AND {time} < ({partition}).end_time"
 
     def _in_order(self, rows: Relation, column: str) -> str:
         """SQL for a value that sorts as the column is meant. As text, 9 would come after 10."""
@@ -84,6 +102,17 @@ class LabelTable:
                 "as 2027-01-31 09:30. Correct it, or convert it in a query."
             )
         return ordered
+
+
+def _partition_table(partition_ids: Sequence[str]) -> pa.Table:
+    """2027-01-31 and 20270131 are one partition, and so are all the times of that day."""
+    rows = []
+    for name in partition_ids:
+        span, digits = partition_span(name), re.sub(r"\D", "", name)
+        is_date = span is not None and len(digits) <= 8
+        dashed = "-".join(filter(None, [digits[:4], digits[4:6], digits[6:]]))
+        rows.append([name, *([digits, dashed] if is_date else [name, name]), *(span or [datetime.min] * 2)])
+    return pa.table(list(zip(*rows, strict=True)), names=[*_SPELLINGS, "start_time", "end_time"])
 
 
 def _with_key_types(labels: Relation, key: Mapping[str, str]) -> Relation:

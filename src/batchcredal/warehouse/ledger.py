@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple
 import pyarrow as pa
 
 from batchcredal.warehouse.engine import Connection, one_value, records
+from batchcredal.warehouse.partition_times import partition_span
 from batchcredal.warehouse.sql_text import quoted, script
 
-Status = Literal["running", "finished", "refused", "failed", "stopped", "crashed"]
+Status = Literal["running", "finished", "refused", "failed", "stopped", "crashed", "skipped"]
 AlertKind = Literal["coverage", "set_size", "empty_sets", "class_share", "volume"]
 
 
@@ -50,6 +51,14 @@ class Attempt:
     rows_resumed: int | None = None
     pruned_at: datetime | None = None
     vertices_pruned_at: datetime | None = None
+    trees: str | None = None
+    partition_time: datetime = datetime.min
+    input_features: dict[str, bool] | None = None  # whether each was read as a number
+
+    def __post_init__(self) -> None:
+        if not self.run_id:
+            span = partition_span(self.partition_id)
+            self.partition_time = span.start if span else self.started_at
 
 
 class StoredCalibration(NamedTuple):
@@ -90,7 +99,7 @@ class Alert:
 
 
 _CALIBRATION_TABLES = ("calibration_history", "tuning_history", "_baselines")
-_JSON_COLUMNS = ("settings", "versions")
+_JSON_COLUMNS = ("settings", "versions", "input_features")
 
 
 class Ledger:
@@ -116,17 +125,14 @@ class Ledger:
         return self._attempts("status = 'finished' ORDER BY run_id")
 
     def unfinished(self) -> list[Attempt]:
-        """Each partition's last attempt, where it has not finished."""
+        """Each partition's last attempt, where it runs or has failed, and the partition was not given up since."""
         last = "run_id = max(run_id) OVER (PARTITION BY partition_id)"
-        return self._attempts(f"true QUALIFY {last} AND status <> 'finished' ORDER BY run_id")
+        is_open = "status NOT IN ('finished', 'skipped') AND pruned_at IS NULL"
+        return self._attempts(f"true QUALIFY {last} AND {is_open} ORDER BY run_id")
 
     def alerted_partitions(self) -> list[str]:
         query = "SELECT DISTINCT partition_id FROM alerts ORDER BY 1"
         return [name for (name,) in self._connection.execute(query).fetchall()]
-
-    def partition_times(self) -> dict[int, datetime]:
-        """By run."""
-        return dict(self._connection.execute("SELECT run_id, partition_time FROM runs").fetchall())
 
     def running(self) -> list[Attempt]:
         return self._attempts("status = 'running' ORDER BY run_id")
@@ -205,11 +211,8 @@ class Ledger:
         return [alert for alert in alerts if _subject(alert) not in standing]
 
     def _attempts(self, condition: str, *values: object) -> list[Attempt]:
-        query = (
-            f"SELECT _runs.* FROM _runs JOIN (SELECT run_id, partition_time FROM runs) USING (run_id) WHERE {condition}"
-        )
-        rows = records(self._connection, query, *values)
-        return [Attempt(**row | {name: json.loads(row[name]) for name in _JSON_COLUMNS}) for row in rows]
+        rows = records(self._connection, f"FROM _runs WHERE {condition}", *values)
+        return [Attempt(**row | {name: json.loads(row[name] or "null") for name in _JSON_COLUMNS}) for row in rows]
 
     def _insert(self, table: str, row: Mapping[str, object]) -> None:
         values = ", ".join(f"${name} AS {quoted(name)}" for name in row)

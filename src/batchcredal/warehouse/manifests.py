@@ -3,8 +3,8 @@
 import os
 import secrets
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -51,14 +51,19 @@ class Manifest(_Format):
     number: int
     job: str
     layout: Layout
-    snapshots: dict[str, Snapshot]
+    ledger: dict[str, Snapshot]  # from which the store is restored
+    small_tables: dict[str, Snapshot]  # for loaders, and made again if they are lost
     rows: list[RunFiles]
+
+    @property
+    def snapshot_paths(self) -> list[str]:
+        return [snapshot.path for snapshots in (self.ledger, self.small_tables) for snapshot in snapshots.values()]
 
     def paths_beyond(self, other: "Manifest | None") -> list[str]:
         """The files that this one names, and the other does not."""
-        named = {files.prefix for files in other.rows} | {s.path for s in other.snapshots.values()} if other else set()
+        named = {*(files.prefix for files in other.rows), *other.snapshot_paths} if other else set()
         paths = [path for files in self.rows if files.prefix not in named for path in files.paths]
-        return paths + [snapshot.path for snapshot in self.snapshots.values() if snapshot.path not in named]
+        return paths + [path for path in self.snapshot_paths if path not in named]
 
 
 def unique_name() -> str:
@@ -78,20 +83,29 @@ class Manifests:
         numbers = self.numbers()
         return self._read(self._file(numbers[-1])) if numbers else None
 
-    def commit(self, manifest: Manifest, new_files: Mapping[str, Path]) -> None:
-        """The draft comes first, so that the files of a commit that was cut short can be found and removed."""
+    @contextmanager
+    def committing(self, manifest: Manifest, new_files: Mapping[str, Path]) -> Iterator[None]:
+        """The files are in place inside, and committed on leaving.
+
+        The draft comes first, so that the files of a commit that was cut short can be found and removed.
+        """
         self._folder.mkdir(parents=True, exist_ok=True)
         draft = self._folder / f"{unique_name()}.draft"
-        draft.write_text(manifest.model_dump_json(), encoding="utf-8")
-        for path, file in new_files.items():
-            (self._root / path).parent.mkdir(parents=True, exist_ok=True)
-            os.link(file, self._root / path)  # the staged part stays, as a checkpoint
-        folders = {self._root / folder for path in new_files for folder in Path(path).parents}
-        flush(draft, *new_files.values(), *folders)
         try:
-            os.link(draft, self._file(manifest.number))  # unlike a rename, it never replaces
-        except FileExistsError as error:
-            raise TryLaterError(f"Another process has just committed to {self._root}. Run again.") from error
+            draft.write_text(manifest.model_dump_json(), encoding="utf-8")
+            for path, file in new_files.items():
+                (self._root / path).parent.mkdir(parents=True, exist_ok=True)
+                os.link(file, self._root / path)  # the staged part stays, as a checkpoint
+            folders = {self._root / folder for path in new_files for folder in Path(path).parents}
+            flush(draft, *new_files.values(), *folders)
+            yield
+            try:
+                os.link(draft, self._file(manifest.number))  # unlike a rename, it never replaces
+            except FileExistsError as error:
+                raise TryLaterError(f"Another process has just committed to {self._root}. Run again.") from error
+        except BaseException:
+            self.remove_drafts()
+            raise
         flush(self._folder)
         draft.unlink()
 

@@ -4,7 +4,7 @@ import glob
 import re
 from pathlib import Path
 
-from batchcredal.errors import UsageError
+from batchcredal.errors import TryLaterError, UsageError
 from batchcredal.job.settings import Location, Source
 from batchcredal.warehouse.engine import Engine
 from batchcredal.warehouse.files import PARTITION_MARK, is_hidden, list_files
@@ -12,21 +12,27 @@ from batchcredal.warehouse.sources import open_table
 
 
 def find_partitions(source: Source, folder: Path, engine: Engine) -> list[str]:
-    """Sorted."""
+    """Sorted. There is at least one."""
+    if found := sorted(_partitions(source, folder, engine)):
+        return found
+    raise TryLaterError(f'"{source.path or source.database}" has no partition yet. Check the path, or wait for one.')
+
+
+def _partitions(source: Source, folder: Path, engine: Engine) -> list[str]:
     if source.partition_query is not None:
         with open_table(Location(database=source.database, query=source.partition_query), folder, engine) as table:
             if len(table.relation.columns) != 1:
                 raise UsageError("partition_query under [source] must select one column: the partition.")
             with table.reading():
                 found = table.relation.project("COLUMNS(*)::VARCHAR").distinct().fetchall()
-        return sorted(partition for (partition,) in found if partition)
+        return [partition for (partition,) in found if partition]
     path = str(source.path or source.database)
     if PARTITION_MARK not in path:
         raise UsageError(
             f"The source's partitions cannot be listed. Put {PARTITION_MARK} in its path, or give a query that uses "
             "$partition a partition_query."
         )
-    return sorted(partition for partition in _candidates(path, folder) if list_files(path, folder, partition))
+    return [partition for partition in _candidates(path, folder) if list_files(path, folder, partition)]
 
 
 def _candidates(path: str, folder: Path) -> set[str]:

@@ -31,6 +31,9 @@ class Rows(Protocol):
 
     def remove(self, table: RowTable, run_ids: Sequence[int]) -> None: ...
 
+    def forget_missing(self, run_ids: Sequence[int]) -> None:
+        """Whatever someone has removed of these runs."""
+
     def show(self) -> None:
         """Let the views see them."""
 
@@ -104,6 +107,10 @@ class Store(ABC):
     @abstractmethod
     def tidy(self) -> None:
         """Finish what a commit leaves for later, or what a kill cut short. It changes no table."""
+
+    def missing_file(self) -> UsageError | None:
+        """The error that a file which someone has removed would give."""
+        return None
 
     def layout(self) -> Layout | None:
         """None until the first run is published."""

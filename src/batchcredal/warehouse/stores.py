@@ -18,6 +18,8 @@ def job_store(job: Job, folder: Path, engine: Engine) -> Store:
 def work_folder(job: Job, folder: Path, partition_id: str = "") -> Path:
     """For the locks and the staged parts. Refuses an output that cannot work, before anything is written."""
     place = folder / job.output.place
+    if "?" in str(place.resolve()):
+        raise UsageError(f'DuckDB cannot write under a path with "?" in it, as {place.resolve()} has. Use another.')
     work = _kind(job).work_folder(place, job, partition_id)
     for location in (job.source, job.calibration, job.labels) if job.output.directory else ():
         if location is not None and location.path is not None:

@@ -13,7 +13,7 @@ from batchcredal.warehouse.locks import Lock
 from batchcredal.warehouse.staging import CHECKPOINT_FILE
 
 _CHECKPOINT_LIFE = 7 * 24 * 3600
-_CRASHED = Ending("crashed", "The process ended without a word: it was killed, or its machine went down.")
+_CRASHED = Ending("crashed", "The process ended without a word: it was killed, or its disk or machine failed.")
 
 
 class Workspace:

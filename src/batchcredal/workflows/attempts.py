@@ -1,8 +1,9 @@
 """Recording every attempt: before its work, at its end, and after its death."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from batchcredal.errors import BatchcredalError, DataError, explained
 from batchcredal.stopping import stop_requested
@@ -33,12 +34,15 @@ def begin(context: JobContext, workspace: Workspace, attempt: Attempt, layout: L
     return volumes
 
 
-def mark_dead(context: JobContext, workspace: Workspace, running: Iterable[Attempt]) -> None:
-    """For a run that has nothing else to write."""
-    if any(_is_dead(attempt, workspace) for attempt in running):
+def skip(context: JobContext, workspace: Workspace, attempt: Attempt, unfinished: Sequence[Attempt]) -> None:
+    """A run with nothing to do writes only to mark the dead, or to show that its partition is no longer failing."""
+    follows_failure = any(other.partition_id == attempt.partition_id for other in unfinished)
+    if follows_failure or any(other.status == "running" and _is_dead(other, workspace) for other in unfinished):
         with context.store.writing() as store:
             _mark_dead(store.ledger, workspace)
-        workspace.forget_ending()
+            if follows_failure:
+                store.ledger.add(replace(attempt, status="skipped", finished_at=utc_now()))
+    workspace.forget_ending()
 
 
 @contextmanager

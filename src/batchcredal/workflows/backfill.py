@@ -56,7 +56,7 @@ class Backfill:
             found = find_partitions(source, folder, context.engine) if is_listed else among
             with context.store.ledger() as ledger:
                 scored = ledger.latest_finished() if ledger else {}
-                interrupted = {attempt.partition_id for attempt in ledger.running()} if ledger else set()
+                interrupted = {attempt.partition_id for attempt in ledger.unfinished()} if ledger else set()
             context.store.tidy()
         proven = {name for name in found if name in scored and name not in interrupted}
         proven = {name for name in proven if stamp_files(source, folder, name).proves(scored[name].input_stamp)}

@@ -1,5 +1,7 @@
 """What a run needs of the calibration rows beyond the thresholds: their sets, and a way to recognise them."""
 
+import re
+from collections.abc import Mapping
 from contextlib import closing
 
 import numpy as np
@@ -11,14 +13,11 @@ from batchcredal.scorer.inference import infer
 from batchcredal.scorer.recognition import CalibrationSignatures, feature_signatures, key_signatures
 from batchcredal.scorer.results import set_columns
 from batchcredal.scorer.scoring import ChunkScorer
-from batchcredal.warehouse.layout import ROW_NUMBER
 from batchcredal.warehouse.source_table import Chunk
 from batchcredal.warehouse.tallies import Tallier
 from batchcredal.workflows.calibrate import labelled_chunks, open_calibration_rows
 from batchcredal.workflows.context import JobContext
 from batchcredal.workflows.parallel import chunk_rows, map_in_order
-
-_NESTED = ("list", "array", "struct", "map")
 
 
 def calibration_baseline(context: JobContext, rows: CalibrationRows, scorer: ChunkScorer) -> pa.Table:
@@ -37,16 +36,24 @@ def calibration_baseline(context: JobContext, rows: CalibrationRows, scorer: Chu
     return tally.group_by("method", "slice_column", "slice_value").agg(scored=pl.col("rows").sum()).to_arrow()
 
 
-def calibration_signatures(context: JobContext, rows: CalibrationRows) -> CalibrationSignatures:
-    model, key = context.model, context.job.source.key or [ROW_NUMBER]
+def calibration_signatures(context: JobContext, rows: CalibrationRows, key: Mapping[str, str]) -> CalibrationSignatures:
+    """`key` has the types of the source's key. The calibration rows' key is used only where its text is comparable."""
+    model = context.model
     features, keys = [], []
     with open_calibration_rows(context, rows) as table:
-        flat = {name.casefold() for name, kind in table.types.items() if kind.id not in _NESTED}
-        own_key = table.find(key, "[calibration]") if flat.issuperset(name.casefold() for name in key) else {}
+        types = {name.casefold(): str(kind) for name, kind in table.types.items()}
+        has_key = all(_are_spelled_alike(kind, types.get(name.casefold(), "")) for name, kind in key.items())
+        own_key = table.find(list(key), "[calibration]") if has_key else {}
         selection = table.select(context.find_features(table), own_key, context.numeric_features)
         with closing(selection.chunks(chunk_rows(model, context.job.runtime, None))) as chunks:
             for chunk in chunks:
                 bound = model.binder.bind(chunk.features, table.name)
                 features.append(feature_signatures(bound.matrix))
                 keys += [key_signatures(chunk.carried)[bound.accepted]] if own_key else []
-    return CalibrationSignatures(np.concatenate(features), np.concatenate(keys) if keys else None, key)
+    return CalibrationSignatures(np.concatenate(features), np.concatenate(keys) if keys else None, list(key))
+
+
+def _are_spelled_alike(first: str, second: str) -> bool:
+    if first == second:
+        return not re.search(r"\[|STRUCT|MAP", first)
+    return all(re.fullmatch(r"\w*INT|U?INTEGER|VARCHAR|ENUM.*|UUID|DOUBLE", kind) for kind in (first, second))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from batchcredal.errors import TryLaterError, UsageError
+from batchcredal.errors import UsageError
 from batchcredal.scorer.inference import default_chunk_rows, infer
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.scoring import ChunkScorer
@@ -18,7 +18,7 @@ from batchcredal.warehouse.sources import picks_partition
 from batchcredal.warehouse.stores import work_folder
 from batchcredal.workflows.calibrate import identify_calibration, job_scorer
 from batchcredal.workflows.context import JobContext, JobFile
-from batchcredal.workflows.labels import labels_have_arrived
+from batchcredal.workflows.labels import labels_have_arrived, set_labels_aside
 from batchcredal.workflows.run import check_partition
 from batchcredal.workflows.score import empty_source
 from batchcredal.workflows.source import BoundSource, open_source
@@ -55,12 +55,15 @@ def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: 
     partition = partition or _last_partition(file)
     _check_is_writable(work_folder(job, file.folder, partition or ""), file.folder / job.output.place)
     with file.opened(partition) as context:
+        if error := context.store.missing_file():
+            raise error
         stored_layout, has_labels = context.store.layout(), labels_have_arrived(context)
         calibration_id, scorer = identify_calibration(context), job_scorer(context)
         with open_source(context) as source:
             if stored_layout is not None:
                 stored_layout.extended_to(source.layout, context.store.name)
             sample = _score_sample(context, source, scorer, sample_rows)
+        set_labels_aside(context, partition or "", source.layout.key)
         return Checked(
             partition_id=partition or "",
             source=source.table.name,
@@ -80,10 +83,7 @@ def _last_partition(file: JobFile) -> str | None:
     if not picks_partition(source) or (source.query is not None and source.partition_query is None):
         return None
     with file.opened() as context:
-        found = find_partitions(source, file.folder, context.engine)
-    if not found:
-        raise TryLaterError(f'"{source.path or source.database}" has no partition yet. Check the path.')
-    return found[-1]
+        return find_partitions(source, file.folder, context.engine)[-1]
 
 
 def _check_is_writable(*places: Path) -> None:

@@ -29,7 +29,7 @@ class JobFile:
     def model(self) -> Model:
         if members := self.job.members:
             return model_of_columns(members.columns, members.classes, members.per_column)
-        return load_model(self.folder / str(self.job.model))
+        return load_model(self.folder / str(self.job.model), self.job.runtime.trees)
 
     @contextmanager
     def opened(self, partition: str | None = None) -> Iterator["JobContext"]:

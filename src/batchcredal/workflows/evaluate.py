@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from batchcredal.errors import UsageError
+from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.model.classes import Classes
+from batchcredal.stopping import stop_requested
 from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.ledger import Alert, Attempt, Evaluation
 from batchcredal.warehouse.staging import Stage
+from batchcredal.warehouse.store import Diagnosis, Store
 from batchcredal.workflows.alerts import RECENT_RUNS
 from batchcredal.workflows.context import JobContext, JobFile
 from batchcredal.workflows.diagnose import RunFacts, diagnose
@@ -40,17 +42,33 @@ def evaluate_job(path: str | os.PathLike[str], partitions: Sequence[str] | None 
 
 
 def evaluate_runs(context: JobContext, runs: Sequence[Attempt]) -> list[Evaluated]:
-    """Those that are due, in one commit."""
+    """Those that are due, in one commit. One partition's bad labels do not hold up the others."""
     store, stage = context.store, Stage(context.engine.scratch / "coverage", is_final=True)
     with store.ledger() as ledger:
         done = ledger.evaluated_with() if ledger else {}
     due = due_for_evaluation(context, runs, done)
-    if not due:
+    diagnoses, refusals = [], {}
+    for facts in _facts(context, due) if due else []:
+        try:
+            diagnoses.append((facts.run, diagnose(context, facts, partial(_published_rows, context, facts.run), stage)))
+        except DataError as error:
+            if len(due) == 1 or stop_requested.is_set():
+                raise
+            refusals[facts.run.partition_id] = error
+    evaluated = _commit(store, diagnoses)
+    if refusals:
+        alerted = listed(partition.partition_id for partition in evaluated if partition.alerts)
+        raise DataError(
+            f"The labels of {listed(refusals)} were refused, and {len(evaluated)} other partitions were updated"
+            f"{alerted and f', with new alerts in {alerted}'}. {next(iter(refusals.values()))}"
+        )
+    return evaluated
+
+
+def _commit(store: Store, diagnoses: Sequence[tuple[Attempt, Diagnosis]]) -> list[Evaluated]:
+    if not diagnoses:
         store.tidy()
         return []
-    diagnoses = [
-        diagnose(context, facts, partial(_published_rows, context, facts.run), stage) for facts in _facts(context, due)
-    ]
     with store.writing() as opened:
         current = {run.run_id for run in opened.ledger.current()}
         return [
@@ -63,7 +81,7 @@ def evaluate_runs(context: JobContext, runs: Sequence[Attempt]) -> list[Evaluate
                 credal_coverage=new.overall["credal"],
                 alerts=opened.set_diagnosis(run, new),
             )
-            for run, new in zip(due, diagnoses, strict=True)
+            for run, new in diagnoses
             if run.run_id in current  # it may have been superseded or pruned meanwhile
         ]
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 
+from batchcredal.errors import DataError
 from batchcredal.job.settings import Job, Labels
+from batchcredal.stopping import stop_requested
 from batchcredal.warehouse.fingerprints import short_hash
 from batchcredal.warehouse.labels import LabelTable, check_labels_are_placed
 from batchcredal.warehouse.ledger import Attempt, EvaluatedWith
@@ -61,8 +63,13 @@ def _fingerprints(context: JobContext, labels: Labels, earlier: Mapping[str, Eva
             if stamp.proves(earlier[name].labels_stamp) and earlier[name].settings_id == settings_id:
                 found[name] = earlier[name].labels_fingerprint
         if unproven := [name for name in group if name not in found]:
-            with _open_labels(context, labels, partition) as table:
-                found |= table.fingerprints(unproven) if table else {}
+            try:
+                with _open_labels(context, labels, partition) as table:
+                    found |= table.fingerprints(unproven) if table else {}
+            except DataError:
+                if not is_apart or stop_requested.is_set():
+                    raise
+                found[group[0]] = "unreadable"  # so it is due, and fails alone
     return found
 
 

@@ -38,7 +38,7 @@ def prune_job(path: str | os.PathLike[str], retention: Retention, *, dry_run: bo
     if dry_run:
         return removals
     with file.claimed(None) as (context, _):
-        if not removals:
+        if not removals and context.store.missing_file() is None:
             context.store.tidy()
             return []
         with context.store.writing() as store:
@@ -49,19 +49,21 @@ def prune_job(path: str | os.PathLike[str], retention: Retention, *, dry_run: bo
             for table in SCORED_TABLES:  # predictions come first, so no time goes into their vertices
                 run_ids = [removal.run_id for removal in removals] if table == "vertices" else whole
                 store.rows.remove(table, run_ids)
+            store.rows.forget_missing([run.run_id for run in store.ledger.finished() if run.pruned_at is not None])
     return removals
 
 
 def _plan(ledger: Ledger, retention: Retention) -> list[Removal]:
     """The newest partition is never old, so a job that has stalled keeps its last results."""
-    latest, times, now = ledger.latest_finished(), ledger.partition_times(), utc_now()
+    latest, now = ledger.latest_finished(), utc_now()
+    failed = {attempt.partition_id: attempt for attempt in ledger.unfinished() if attempt.status != "running"}
     for name in retention.given_up:
-        if name not in latest:
+        if name not in latest and name not in failed:
             raise UsageError(f'There is no partition "{name}" to prune.{did_you_mean(name, latest)}')
     kept = [run for name, run in latest.items() if run.pruned_at is None and name not in retention.given_up]
-    removals = []
+    removals = [Removal(failed[name].run_id, name, "rows", "named", 0) for name in failed if name in retention.given_up]
     for run in ledger.finished():
-        age = timedelta.min if kept and run.run_id == kept[-1].run_id else now - times[run.run_id]
+        age = timedelta.min if kept and run.run_id == kept[-1].run_id else now - run.partition_time
         where, rows = (run.run_id, run.partition_id), run.rows_scored or 0
         has_vertices = run.vertices_pruned_at is None and run.settings["output"]["vertices"] != "none"
         if run.pruned_at is not None:

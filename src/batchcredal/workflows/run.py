@@ -14,9 +14,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from batchcredal.errors import TryLaterError, UsageError
+from batchcredal.errors import DataError, TryLaterError, UsageError
 from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.scorer.results import distribution_columns
+from batchcredal.stopping import stop_requested
 from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.fingerprints import FileStamp, short_hash
 from batchcredal.warehouse.keys import check_key
@@ -27,7 +28,7 @@ from batchcredal.warehouse.sources import stamp_files
 from batchcredal.warehouse.staging import Stage
 from batchcredal.warehouse.store import Publication
 from batchcredal.warehouse.workspace import Workspace
-from batchcredal.workflows.attempts import begin, mark_dead, recording_failure
+from batchcredal.workflows.attempts import begin, recording_failure, skip
 from batchcredal.workflows.baseline import calibration_baseline, calibration_signatures
 from batchcredal.workflows.calibrate import identify_calibration, job_scorer
 from batchcredal.workflows.context import JobContext, JobFile
@@ -36,7 +37,7 @@ from batchcredal.workflows.evaluate import evaluate_runs
 from batchcredal.workflows.labels import labels_have_arrived
 from batchcredal.workflows.parts import PartWriter
 from batchcredal.workflows.score import Progress, score_source
-from batchcredal.workflows.source import open_source
+from batchcredal.workflows.source import model_features, open_source
 
 log = logging.getLogger(__name__)
 
@@ -117,9 +118,9 @@ def _run(
     attempt.recipe_id = _recipe_id(context, attempt)
     with context.store.ledger() as ledger:
         earlier = ledger and ledger.latest_finished(attempt.partition_id).get(attempt.partition_id)
-        running, stored = (ledger.running(), ledger.calibration(attempt.calibration_id)) if ledger else ([], None)
+        unfinished, stored = (ledger.unfinished(), ledger.calibration(attempt.calibration_id)) if ledger else ([], None)
     if earlier and _still_stands(context, earlier, attempt, stamp, when):
-        mark_dead(context, workspace, running)
+        skip(context, workspace, attempt, unfinished)
         evaluated = evaluate_runs(context, [] if earlier.pruned_at else [earlier])
         return earlier, [alert for partition in evaluated for alert in partition.alerts]
     publication = _prepare(context, workspace, attempt, stored, progress)
@@ -143,9 +144,15 @@ def _still_stands(context: JobContext, earlier: Attempt, attempt: Attempt, stamp
         return False
     if stamp.proves(earlier.input_stamp):
         return True
-    with open_source(context) as source:
-        if source.table.row_count not in (None, earlier.rows_read) or source.fingerprint() != earlier.input_fingerprint:
-            return False
+    try:
+        with open_source(context, as_read_by=earlier) as source:
+            is_as_long = source.table.row_count in (None, earlier.rows_read)
+            if not is_as_long or source.fingerprint() != earlier.input_fingerprint:
+                return False
+    except DataError:  # it has lost a column, or worse, which scoring it will report
+        if stop_requested.is_set():
+            raise
+        return False
     if when == "input_changed" and stamp.value is not None:  # or a touched partition would be read every night
         with context.store.writing() as store:
             store.ledger.restamp(earlier.run_id, stamp.value)
@@ -165,12 +172,13 @@ def _prepare(
         log.info("There are no labels yet. Once they arrive, `batchcredal evaluate` measures coverage.")
     with open_source(context) as source:
         layout = source.layout
+        model.expect(source.table.row_count)
     volumes = begin(context, workspace, attempt, layout)
 
     scorer, signatures = job_scorer(context, calibration), None
     attempt.discard = scorer.discard
     if job.calibration is not None and scorer.calibration is not None:
-        signatures = calibration_signatures(context, job.calibration)
+        signatures = calibration_signatures(context, job.calibration, layout.key)
         calibration = calibration or StoredCalibration(
             scorer.calibration.thresholds,
             scorer.calibration.tuning,
@@ -182,7 +190,8 @@ def _prepare(
         scored = score_source(context, writer, str(attempt.recipe_id), progress)
     attempt.rows_read, attempt.rows_rejected = scored.rows_read, scored.rows_rejected
     attempt.rows_scored, attempt.rows_resumed = scored.rows_read - scored.rows_rejected, scored.rows_resumed
-    attempt.input_fingerprint = scored.fingerprint
+    attempt.input_fingerprint, attempt.input_features = scored.fingerprint, model_features(context)
+    attempt.trees = None if model.ensemble.trees is None else model.ensemble.trees.in_use
     if job.source.key and not scored.key_is_unique:
         with context.engine.connect() as connection:
             check_key(connection, stage.keys(connection, job.source.key), job.source.key, source.table.name)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from batchcredal.errors import DataError
 from batchcredal.warehouse.fingerprints import Fingerprint
 from batchcredal.warehouse.layout import CLASS_TYPES, ROW_NUMBER, Layout
+from batchcredal.warehouse.ledger import Attempt
 from batchcredal.warehouse.source_table import Chunk, Selection, SourceTable
 from batchcredal.warehouse.sources import open_table
 from batchcredal.workflows.context import JobContext
@@ -43,8 +44,12 @@ class BoundSource:
 
 
 @contextmanager
-def open_source(context: JobContext) -> Iterator[BoundSource]:
-    source, class_type = context.job.source, CLASS_TYPES[context.model.classes.type]
+def open_source(context: JobContext, as_read_by: Attempt | None = None) -> Iterator[BoundSource]:
+    """With the columns that the job reads, or those that an earlier run did."""
+    source, features, class_type = context.job.source, model_features(context), CLASS_TYPES[context.model.classes.type]
+    if as_read_by is not None and as_read_by.input_features is not None:
+        columns = {name: as_read_by.settings["source"][name] for name in ("key", "keep", "segments")}
+        source, features = source.model_copy(update=columns), as_read_by.input_features
     with open_table(source, context.folder, context.engine, context.partition) as table:
         key = table.find(source.key, "the job's key")
         kept = table.find(source.keep, "the job's keep") | table.find(source.kept[len(source.keep) :], "segments")
@@ -54,8 +59,14 @@ def open_source(context: JobContext) -> Iterator[BoundSource]:
         kept = {name: column for name, column in kept.items() if table.types[column].id != "null"}
         key_types = table.stored_types(key) or {ROW_NUMBER: "BIGINT"}
         layout = Layout(key_types, table.stored_types(kept), class_type, table.csv is not None)
-        selection = table.select(context.find_features(table), key | kept, context.numeric_features)
+        numeric = [name for name, is_number in features.items() if is_number]
+        selection = table.select(table.find(list(features), "the model"), key | kept, numeric)
         yield BoundSource(table, selection, source.key, layout)
+
+
+def model_features(context: JobContext) -> dict[str, bool]:
+    """Whether the model takes each as a number."""
+    return {feature.name: feature.type == "number" for feature in context.model.features}
 
 
 def guessed_layout(context: JobContext) -> Layout:

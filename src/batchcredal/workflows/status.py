@@ -41,6 +41,8 @@ class Status:
 def job_status(path: str | os.PathLike[str], max_age: timedelta | None) -> Status:
     """The age is that of the newest partition's run, so a backfill does not make a stalled job look fresh."""
     with open_job(path) as context, context.store.ledger() as ledger:
+        if error := context.store.missing_file():
+            raise error
         status, work = Status(context.job.name, context.store.place), work_folder(context.job, context.folder)
         current = ledger.current() if ledger else []
         if ledger and current:

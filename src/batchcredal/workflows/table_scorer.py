@@ -114,6 +114,7 @@ class Scorer:
             return chunk.features.num_rows, inference.rejects, blocks
 
         model.binder.columns(table.schema, _TABLE)
+        model.expect(table.num_rows)
         parts, rejects = [schema.empty_table()], []
         for rows, own_rejects, blocks in map_in_order(
             score_chunk, _chunks(table, [], model, self._runtime), self._runtime.threads

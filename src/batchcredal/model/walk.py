@@ -1,0 +1,78 @@
+"""The compiled tree walk of the `fast` extra. It gives the leaves that onnxruntime gives.
+
+A row's path through a tree is a chain of branches that no processor can predict. So the rows go through together:
+each split sorts its rows to two sides, by arithmetic on their places and with no branch that depends on a value.
+"""
+
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from batchcredal.model.graph import Matrix
+from batchcredal.model.tree_tables import TreeTables
+
+# A row's number then fits 16 bits, and one feature of all the rows fits the processor's cache.
+_BLOCK_ROWS = 2**16
+
+
+def walk(trees: TreeTables, columns: Matrix, answer_count: int) -> NDArray[np.int32]:
+    """Each tree's answer, [rows, trees]."""
+    by_feature = np.ascontiguousarray(columns.T, dtype=np.float32)
+    answers = np.empty((len(columns), len(trees.roots)), dtype=np.int32)
+    blocks = np.linspace(0, len(columns), -(-len(columns) // _BLOCK_ROWS) + 1).astype(int)
+    for start, stop in pairwise(blocks):
+        narrow = np.uint16 if answer_count <= 2**16 else np.int32
+        # With rows a power of two apart, they would compete for the same few lines of cache.
+        by_tree = np.empty((len(trees.roots), stop - start + 32), dtype=narrow)
+        _walk_block(by_feature, start, stop - start, trees.splits, trees.roots, trees.most_splits, by_tree)
+        answers[start:stop] = by_tree[:, : stop - start].T
+    return answers
+
+
+def _compiled(function: Any) -> Any:
+    dispatcher = numba.njit(nogil=True)(function)
+    with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+@_compiled
+def _walk_block(
+    by_feature: Any, start: int, row_count: int, splits: Any, roots: Any, most_splits: int, by_tree: Any
+) -> None:
+    """Indices are unsigned in the inner loops, which spares numba's test for a negative one."""
+    lists = np.empty((2, row_count), dtype=np.uint16)  # a split reads its rows from one, and writes them to the other
+    # The nodes that are yet to be visited, each with its stretch of one list. A path has one at most for each split.
+    nodes, firsts, beyonds, sides = np.empty((4, most_splits + 2), dtype=np.int64)
+    for tree in range(len(roots)):
+        answers, waiting = by_tree[tree], 1
+        for place in range(row_count):
+            lists[0, place] = place
+        nodes[0], firsts[0], beyonds[0], sides[0] = roots[tree], 0, row_count, 0
+        while waiting:
+            waiting -= 1
+            node, first, beyond, side = nodes[waiting], firsts[waiting], beyonds[waiting], sides[waiting]
+            rows = lists[side]
+            if node < 0:
+                for place in range(first, beyond):
+                    answers[rows[np.uint64(place)]] = ~node
+                continue
+            split, sorted_rows = splits[node], lists[1 - side]
+            values, sign, threshold = by_feature[split.feature, start:], split.sign, split.threshold
+            front, last = np.uint64(first), np.uint64(beyond - 1)
+            for place in range(first, beyond):
+                row = rows[np.uint64(place)]
+                is_true = sign * values[row] <= threshold
+                # It is written to both free ends, and stays at the one that moves on.
+                sorted_rows[front] = row
+                sorted_rows[last + front - np.uint64(place)] = row
+                front += np.uint64(is_true)
+            middle = np.int64(front)
+            nodes[waiting], firsts[waiting], beyonds[waiting], sides[waiting] = split.true, first, middle, 1 - side
+            waiting += middle > first
+            nodes[waiting], firsts[waiting], beyonds[waiting], sides[waiting] = split.false, middle, beyond, 1 - side
+            waiting += beyond > middle
