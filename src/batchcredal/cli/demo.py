@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from batchcredal.cli.report import report
 from batchcredal.cli.run import run
 from batchcredal.cli.sql import print_query
 
@@ -25,7 +26,7 @@ FROM coverage WHERE class IS NULL AND slice_column IS NULL AND method = 'credal'
 @click.argument("directory", metavar="[DIR]", default="batchcredal-demo", type=click.Path(path_type=Path))
 @click.pass_context
 def demo(context: click.Context, directory: Path) -> None:
-    """Train on handwritten digits, run a job, and query it.
+    """Train on handwritten digits, run a job, query it, and write a report.
 
     \b
     batchcredal demo
@@ -43,5 +44,6 @@ def demo(context: click.Context, directory: Path) -> None:
         "\nTry next:\n"
         f'  batchcredal sql {job_path} "SELECT discard, u65, mean_size, chosen FROM tuning"\n'
         f"  batchcredal run {job_path}    # after raising coverage in that file\n"
-        "  batchcredal train YOUR_TABLE.parquet --label YOUR_LABEL -o my-job"
+        "  batchcredal train YOUR_TABLE.parquet --label YOUR_LABEL -o my-job\n"
     )
+    context.invoke(report, job=job, output=directory / "report.html")

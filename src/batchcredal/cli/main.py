@@ -19,6 +19,7 @@ from batchcredal.cli.export import export
 from batchcredal.cli.files import files
 from batchcredal.cli.output import Alerted
 from batchcredal.cli.prune import prune
+from batchcredal.cli.report import report
 from batchcredal.cli.run import run
 from batchcredal.cli.signals import stop_on_signals
 from batchcredal.cli.sql import sql
@@ -64,7 +65,7 @@ class _LogToStderr(logging.Handler):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, train, export, calibrate, check, run, evaluate, status, sql, explain, files, prune],
+    commands=[demo, train, export, calibrate, check, run, evaluate, status, report, sql, explain, files, prune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="batchcredal")

@@ -1,0 +1,15 @@
+-- The commonest pairs in one partition's credal sets. The view `confusions` has no bound on its work, and this has.
+WITH _sets AS (
+    SELECT credal_set AS classes, count(*) AS rows
+    FROM prediction_history
+    WHERE partition_id = $partition_id AND run_id = $run_id AND len(credal_set) BETWEEN 2 AND $largest_set
+    GROUP BY ALL
+),
+_firsts AS (
+    SELECT *, unnest(classes) AS first, generate_subscripts(classes, 1) AS place FROM _sets
+)
+SELECT first::VARCHAR AS class, second::VARCHAR AS other_class, sum(rows)::BIGINT AS rows
+FROM (SELECT first, rows, unnest(classes[place + 1:]) AS second FROM _firsts)
+GROUP BY first, second
+ORDER BY rows DESC, first, second
+LIMIT $most;

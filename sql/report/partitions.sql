@@ -1,0 +1,20 @@
+-- Each current run and what it promised, oldest first. `promise` is the same for runs that may be pooled.
+SELECT
+    run_id,
+    partition_id,
+    partition_time,
+    model_id,
+    calibration_id,
+    finished_at,
+    rows_scored,
+    coalesce(rows_rejected, 0) AS rows_rejected,
+    discard,
+    (settings ->> '$.credal.discard') = 'auto' AS is_tuned,
+    settings ->> '$.credal.tune' AS tune,
+    (settings ->> '$.conformal.coverage')::DOUBLE AS target,
+    (settings ->> '$.conformal.per_class')::BOOLEAN AS per_class,
+    coalesce((settings ->> '$.alerts.coverage')::BOOLEAN, false) AS is_coverage_checked,
+    [model_id, (calibration_id IS NULL)::VARCHAR, settings ->> '$.credal', settings ->> '$.conformal'] AS promise
+FROM runs
+WHERE is_current
+ORDER BY partition_time, run_id;

@@ -1,0 +1,7 @@
+-- One partition's commonest faults.
+SELECT column_name, reason, count(*) AS rows, min(value) AS example
+FROM reject_history
+WHERE partition_id = $partition_id AND run_id = $run_id
+GROUP BY column_name, reason
+ORDER BY rows DESC, column_name, reason
+LIMIT $most;

@@ -1,0 +1,15 @@
+-- `coverage` as counts, pooled over some runs.
+SELECT
+    method,
+    coverage.class::VARCHAR AS class,
+    slice_column,
+    slice_value,
+    sum(scored)::BIGINT AS scored,
+    sum(labelled)::BIGINT AS labelled,
+    coalesce(sum(round(coverage.coverage * labelled)), 0)::BIGINT AS covered,
+    coalesce(sum(round(accuracy * labelled)), 0)::BIGINT AS point_right,
+    coalesce(sum(round(determinacy * scored)), 0)::BIGINT AS single
+FROM coverage
+WHERE run_id IN (SELECT unnest($runs::INTEGER[]))
+GROUP BY method, coverage.class, slice_column, slice_value
+ORDER BY method, coverage.class, slice_column, slice_value;

@@ -1,0 +1,159 @@
+"""A report's data, as `--json` prints it. Classes and other values of the user's are text."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+Tone = Literal["good", "neutral", "watch", "bad"]
+
+
+@dataclass(frozen=True)
+class Share:
+    """With its 95% interval."""
+
+    hits: int
+    rows: int
+    share: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Its figures are those of the conformal sets, or without calibration of the credal sets."""
+
+    partition_id: str
+    finished_at: datetime
+    rows_scored: int
+    rows_rejected: int
+    method: str
+    target: float | None
+    coverage: Share | None
+    single_share: float | None
+    alerts: list[str]  # their kinds
+    is_changed: bool  # its model or its settings for the sets are not those of the partition before
+
+
+@dataclass(frozen=True)
+class Group:
+    """The rows of a class, or of a segment's value."""
+
+    name: str | None
+    coverage: Share | None
+    target: float | None = None
+    has_alert: bool = False
+    is_in_every_set: bool = False
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One method, on the pooled labels."""
+
+    coverage: Share
+    target: float | None  # None where nothing is promised
+    single_right: Share | None
+    imprecise_coverage: Share | None
+    imprecise_accuracy: Share | None
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The latest partitions that have labels, pooled."""
+
+    partitions: list[str]
+    rows_scored: int
+    method: str  # that of `classes` and `segments`
+    is_current: bool  # the reported partition has the same model and settings
+    is_checked: bool  # coverage alerts were on
+    per_class: bool
+    methods: dict[str, Measured]
+    classes: list[Group]
+    segments: dict[str, list[Group]]
+
+    @property
+    def main(self) -> Measured:
+        return self.methods[self.method]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    rows: dict[int, int]  # by the size of the set
+    mean: float
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The reported partition's rows that share a predicted class, or a segment's value."""
+
+    name: str | None
+    rows: int
+    single_share: float
+
+
+@dataclass(frozen=True)
+class Tuning:
+    discard: float
+    aim: str | None  # None where the job fixes the discard
+    curve: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class FiredAlert:
+    partition_id: str
+    kind: str
+    method: str | None
+    class_name: str | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A partition's last attempt, which did not finish."""
+
+    partition_id: str
+    status: str
+    started_at: datetime
+    is_recent: bool  # the job's last attempt, or one at the reported partition or a later one
+
+
+@dataclass(frozen=True)
+class Facts:
+    job: str
+    made_at: datetime
+    is_latest: bool
+    partitions: list[Partition]  # oldest first, up to the reported one
+    labelled: Labelled | None
+    unused_labels: dict[str, int]
+    set_sizes: dict[str, Sizes]  # this and all down to `rejects` are of the reported partition
+    predicted: list[Answers]
+    segments: dict[str, list[Answers]]
+    tuning: Tuning | None
+    confusions: list[dict[str, Any]]
+    largest_set_counted: int | None
+    rejects: list[dict[str, Any]]
+    alerts: list[FiredAlert]  # newest partition first
+    failures: list[Failure]
+
+    @property
+    def newest(self) -> Partition:
+        return self.partitions[-1]
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    tone: Tone
+    text: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: Tone
+    headline: str
+    summary: str
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Report(Facts):
+    verdict: Verdict

@@ -1,0 +1,42 @@
+"""The page: a template, filled with a report's data and its charts."""
+
+from importlib.metadata import version
+from itertools import count
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from batchcredal.report import charts, wording
+from batchcredal.report.drawing import INKS, draw
+from batchcredal.report.facts import Report
+from batchcredal.report.svg import inline_svg
+
+# Every chart is drawn for both, and the style sheet shows one.
+_WIDTHS = {"narrow": 330, "wide": 640}
+
+
+def render_page(report: Report) -> str:
+    numbers = count(1)
+
+    def drawn(chart: charts.Chart, description: str) -> Markup:
+        return Markup().join(
+            inline_svg(draw(chart, width), f"chart{next(numbers)}", css_class, wording.visible(description))
+            for css_class, width in _WIDTHS.items()
+        )
+
+    environment = Environment(
+        loader=PackageLoader("batchcredal.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {name: getattr(wording, name) for name in ("name", "percent", "target", "span", "moment")}
+    environment.filters |= {"counted": wording.counted, "number": "{:,}".format}
+    environment.globals |= {"charts": charts, "drawn": drawn, "wording": wording, "inks": INKS}
+    return environment.get_template("page.html").render(report=report, version=version("batchcredal"))
+
+
+def _shown(value: object) -> object:
+    return wording.visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -1,0 +1,183 @@
+"""From the tables to a report's data."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from batchcredal.job.settings import Job
+from batchcredal.report.facts import (
+    Answers,
+    Facts,
+    Failure,
+    FiredAlert,
+    Group,
+    Labelled,
+    Measured,
+    Partition,
+    Report,
+    Sizes,
+    Tuning,
+)
+from batchcredal.report.shares import shares
+from batchcredal.report.tables import Row, Tables
+from batchcredal.report.verdict import judge
+
+_OWN_SLICES = (None, "prediction", "set_size", "conformal_was_empty")
+
+
+def summarise(job: Job, tables: Tables, failures: Mapping[int, str], now: datetime) -> Report:
+    """`failures` has the status of each partition's last attempt, where it did not finish, by run."""
+    newest, slices = tables.runs[-1], tables.newest_slices
+    method, aim = _main_method(newest), newest["tune"] if newest["is_tuned"] else None
+    facts = Facts(
+        job=job.name,
+        made_at=now,
+        is_latest=tables.is_latest,
+        partitions=_partitions(tables),
+        labelled=_labelled(tables, job) if tables.pooled else None,
+        unused_labels=tables.unused_labels,
+        set_sizes=_set_sizes(tables),
+        predicted=_answers(_slice(slices, method, "prediction")),
+        segments={name: _answers(_slice(slices, method, name)) for name in _segments(slices)},
+        tuning=Tuning(newest["discard"], aim, tables.tuning) if tables.tuning else None,
+        confusions=tables.confusions,
+        largest_set_counted=tables.largest_set_counted,
+        rejects=tables.rejects,
+        alerts=[
+            FiredAlert(row["partition_id"], row["kind"], row["method"], row["class"], row["message"])
+            for row in tables.alerts
+        ],
+        failures=_failures(tables, failures),
+    )
+    return Report(**vars(facts), verdict=judge(facts))
+
+
+def _main_method(run: Row) -> str:
+    return "credal" if run["calibration_id"] is None else "conformal"
+
+
+def _target(run: Row, overall: Row) -> float | None:
+    """Only what the job promised."""
+    if run["calibration_id"] is None or overall["method"] == "point":
+        return None
+    if overall["method"] == "credal":
+        return float(run["target"]) if run["is_tuned"] and run["tune"] == "coverage" else None
+    return float(overall["class_target"] or run["target"])
+
+
+def _partitions(tables: Tables) -> list[Partition]:
+    kinds = defaultdict(list)
+    for alert in tables.alerts:
+        kinds[alert["run_id"]].append(alert["kind"])
+    runs, overall = tables.runs, [tables.overall[run["run_id"], _main_method(run)] for run in tables.runs]
+    coverages = shares([(own["covered"], own["labelled"]) for own in overall])
+    return [
+        Partition(
+            partition_id=run["partition_id"],
+            finished_at=run["finished_at"],
+            rows_scored=run["rows_scored"],
+            rows_rejected=run["rows_rejected"],
+            method=own["method"],
+            target=_target(run, own),
+            coverage=coverage,
+            single_share=own["single"] / own["scored"] if own["scored"] else None,
+            alerts=kinds[run["run_id"]],
+            is_changed=run["promise"] != before["promise"],
+        )
+        for run, before, own, coverage in zip(runs, [runs[0], *runs[:-1]], overall, coverages, strict=True)
+    ]
+
+
+def _labelled(tables: Tables, job: Job) -> Labelled:
+    last, slices, method = tables.pooled[-1], tables.pooled_slices, _main_method(tables.pooled[-1])
+    segments = {}
+    for name in _segments(slices):
+        values = [row for row in _slice(slices, method, name) if row["labelled"]]
+        coverages = shares([(row["covered"], row["labelled"]) for row in values])
+        segments[name] = [Group(row["slice_value"], own) for row, own in zip(values, coverages, strict=True)]
+    return Labelled(
+        partitions=[run["partition_id"] for run in tables.pooled],
+        rows_scored=sum(run["rows_scored"] for run in tables.pooled),
+        method=method,
+        is_current=last["promise"] == tables.runs[-1]["promise"],
+        is_checked=job.alerts.coverage and all(run["is_coverage_checked"] for run in tables.pooled),
+        per_class=method == "conformal" and last["per_class"],
+        methods={name: _measured(tables, name) for name in dict.fromkeys([method, "credal", "point"])},
+        classes=_classes(tables, method),
+        segments={name: groups for name, groups in segments.items() if groups},
+    )
+
+
+def _measured(tables: Tables, method: str) -> Measured:
+    overall = [tables.overall[run["run_id"], method] for run in tables.pooled]
+    sizes = _slice(tables.pooled_slices, method, "set_size")
+    imprecise = [row for row in sizes if int(row["slice_value"]) > 1]
+    coverage, single_right, imprecise_coverage, imprecise_accuracy = shares(
+        [
+            _count(overall, "covered"),
+            _count([row for row in sizes if row["slice_value"] == "1"], "covered"),
+            _count(imprecise, "covered"),
+            _count(imprecise, "point_right"),
+        ]
+    )
+    assert coverage is not None
+    owed = [
+        target * own["labelled"]
+        for run, own in zip(tables.pooled, overall, strict=True)
+        if (target := _target(run, own)) is not None
+    ]
+    target = round(sum(owed) / coverage.rows, 9) if owed else None
+    return Measured(coverage, target, single_right, imprecise_coverage, imprecise_accuracy)
+
+
+def _classes(tables: Tables, method: str) -> list[Group]:
+    is_promised, run_ids = tables.pooled[-1]["per_class"], {run["run_id"] for run in tables.pooled}
+    alerted = {row["class"] for row in tables.alerts if row["kind"] == "coverage" and row["run_id"] in run_ids}
+    counted = {row["class"]: (row["covered"], row["labelled"]) for row in _slice(tables.pooled_slices, method, None)}
+    coverages = shares([counted.get(row["class"], (0, 0)) for row in tables.classes])
+    return [
+        Group(
+            row["class"], own, row["target"] if is_promised else None, row["class"] in alerted, row["is_in_every_set"]
+        )
+        for row, own in zip(tables.classes, coverages, strict=True)
+    ]
+
+
+def _set_sizes(tables: Tables) -> dict[str, Sizes]:
+    sizes = {}
+    for method in ("conformal", "credal"):
+        if rows := _slice(tables.newest_slices, method, "set_size"):
+            mean = tables.overall[tables.runs[-1]["run_id"], method]["mean_size"]
+            sizes[method] = Sizes(dict(sorted((int(row["slice_value"]), row["scored"]) for row in rows)), mean)
+    return sizes
+
+
+def _answers(slices: list[Row]) -> list[Answers]:
+    """The commonest first."""
+    answers = (Answers(row["slice_value"], row["scored"], row["single"] / row["scored"]) for row in slices)
+    return sorted(answers, key=lambda own: -own.rows)
+
+
+def _failures(tables: Tables, statuses: Mapping[int, str]) -> list[Failure]:
+    return [
+        Failure(
+            attempt["partition_id"],
+            statuses[attempt["run_id"]],
+            attempt["started_at"],
+            is_recent=attempt is tables.attempts[-1] or attempt["partition_time"] >= tables.runs[-1]["partition_time"],
+        )
+        for attempt in reversed(tables.attempts)
+        if attempt["run_id"] in statuses
+    ]
+
+
+def _slice(slices: list[Row], method: str, column: str | None) -> list[Row]:
+    return [row for row in slices if row["method"] == method and row["slice_column"] == column]
+
+
+def _segments(slices: list[Row]) -> Iterable[str]:
+    return dict.fromkeys(row["slice_column"] for row in slices if row["slice_column"] not in _OWN_SLICES)
+
+
+def _count(rows: list[Row], hits: str) -> tuple[int, int]:
+    return sum(row[hits] for row in rows), sum(row["labelled"] for row in rows)

@@ -1,0 +1,86 @@
+"""What a report reads: the small tables, and the rows of one partition. Nothing after this needs the store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+from batchcredal.errors import TryLaterError
+
+Row = dict[str, Any]
+Query = Callable[..., list[Row]]  # takes the name of a file of sql/report, and its parameters
+
+_POOLED_PARTITIONS = 7  # a week of nights: enough rows for rare classes, and too short to hide a shift for long
+_MOST_PAIRS, _MOST_FAULTS = 10, 20
+_PAIRS_TO_COUNT = 10_000_000  # a set of 100 classes holds 4,950
+
+
+@dataclass(frozen=True)
+class Tables:
+    runs: list[Row]  # of every partition up to the reported one, oldest first
+    pooled: list[Row]  # those whose labels are pooled
+    is_latest: bool
+    overall: dict[tuple[int, str], Row]  # by run and method
+    newest_slices: list[Row]
+    pooled_slices: list[Row]
+    classes: list[Row]  # of the pooled runs, or without labels of the newest
+    unused_labels: Row
+    tuning: list[Row]
+    alerts: list[Row]
+    attempts: list[Row]
+    confusions: list[Row]
+    largest_set_counted: int | None  # None where `confusions` counts every set
+    rejects: list[Row]
+
+
+def read_tables(query: Query, partition: str | None) -> Tables:
+    every_run = query("partitions")
+    places = [place for place, run in enumerate(every_run) if partition in (None, run["partition_id"])]
+    if not places:
+        raise TryLaterError("The partition was pruned while the report was reading it. Run again.")
+    runs = every_run[: places[-1] + 1]
+    newest, run_ids, is_latest = runs[-1], {run["run_id"] for run in runs}, len(runs) == len(every_run)
+    overall = {(row["run_id"], row["method"]): row for row in query("overall")}
+    pooled = _pooled([run for run in runs if overall[run["run_id"], "point"]["labelled"]])
+    pooled_ids, judged = [run["run_id"] for run in pooled], (pooled or runs)[-1]
+    newest_slices = query("slices", runs=[newest["run_id"]])
+    largest, is_every_set = _largest_set_to_count(newest_slices)
+    in_newest = {"partition_id": newest["partition_id"], "run_id": newest["run_id"]}
+    return Tables(
+        runs=runs,
+        pooled=pooled,
+        is_latest=is_latest,
+        overall=overall,
+        newest_slices=newest_slices,
+        pooled_slices=query("slices", runs=pooled_ids),
+        classes=query("classes", model_id=judged["model_id"], calibration_id=judged["calibration_id"]),
+        unused_labels=query("unused_labels", runs=pooled_ids or [newest["run_id"]])[0],
+        tuning=query("tuning", calibration_id=newest["calibration_id"]),
+        alerts=[alert for alert in query("alerts") if alert["run_id"] in run_ids],
+        attempts=[
+            attempt
+            for attempt in query("attempts")
+            if partition in (None, attempt["partition_id"]) or attempt["partition_time"] <= newest["partition_time"]
+        ],
+        confusions=query("confusions", **in_newest, largest_set=largest, most=_MOST_PAIRS),
+        largest_set_counted=None if is_every_set else largest,
+        rejects=query("rejects", **in_newest, most=_MOST_FAULTS) if newest["rows_rejected"] else [],
+    )
+
+
+def _pooled(labelled: list[Row]) -> list[Row]:
+    """The latest, back to where the model or the promise was another."""
+    alike = takewhile(lambda run: run["promise"] == labelled[-1]["promise"], reversed(labelled[-_POOLED_PARTITIONS:]))
+    return list(alike)[::-1]
+
+
+def _largest_set_to_count(slices: list[Row]) -> tuple[int, bool]:
+    """And whether that leaves none out. Large sets cost the most, and say the least about any one pair."""
+    sizes = (row for row in slices if (row["method"], row["slice_column"]) == ("credal", "set_size"))
+    largest, pairs = 2, 0
+    for size, rows in sorted((int(row["slice_value"]), row["scored"]) for row in sizes):
+        pairs += rows * size * (size - 1) // 2
+        if size > 2 and pairs > _PAIRS_TO_COUNT:
+            return largest, False
+        largest = max(largest, size)
+    return largest, True

@@ -1,0 +1,155 @@
+"""The verdict, in plain words.
+
+Only an alert makes a shortfall a broken promise: the alerts allow for the calibration sample's error and for the
+number of checks, and an interval does neither.
+"""
+
+from batchcredal.errors import listed
+from batchcredal.report.facts import Facts, Finding, FiredAlert, Labelled, Tone, Verdict
+from batchcredal.report.wording import ALERT_KINDS, ENDINGS, counted, duration, moment, percent, span, target
+
+_WIDEST_DOUBT = 0.1  # labels that leave room for a shortfall of this much do not show that a promise is kept
+_RECENT_PARTITIONS = 7
+
+
+def judge(facts: Facts) -> Verdict:
+    tone, headline = _promise(facts)
+    if tone != "bad" and (concern := _concern(facts)):
+        headline = f"{headline}, {'but' if tone == 'good' else 'and'} {concern}"
+        tone = "watch"
+    findings = [_answers(facts), *_credal_promise(facts), _alerts(facts), _freshness(facts)]
+    return Verdict(tone, headline, _summary(facts), findings)
+
+
+def _promise(facts: Facts) -> tuple[Tone, str]:
+    labelled = facts.labelled
+    if facts.newest.target is None:
+        return "neutral", "This job makes no promise of coverage"
+    if labelled is None:
+        return "neutral", "There are no labels yet to check the promise"
+    if not labelled.is_current:
+        return "neutral", "The job has changed since the last labels"
+    if broken := _broken(facts, labelled):
+        latest = [alert.class_name for alert in broken if alert.partition_id == labelled.partitions[-1]]
+        if not latest:
+            return "watch", "The promise was missed recently, though not in the latest labels"
+        which = "" if None in latest else f" for {counted(len(latest), 'class')}"
+        return "bad", f"The promise is not being kept{which}"
+    coverage, promised = labelled.main.coverage, labelled.main.target
+    assert promised is not None
+    if coverage.high < promised:
+        return "watch", "Coverage is below its target" + (", though no alert has fired" if labelled.is_checked else "")
+    if coverage.low < promised - _WIDEST_DOUBT:
+        return "neutral", "There are too few labels to check the promise"
+    if not labelled.is_checked and labelled.per_class:
+        return "neutral", "Overall coverage is in line with the promise"
+    return "good", "The promise is being kept" if coverage.share >= promised else "Coverage is in line with the promise"
+
+
+def _concern(facts: Facts) -> str | None:
+    if any(failure.is_recent for failure in facts.failures):
+        return "a recent attempt did not finish"
+    if not facts.newest.rows_scored:
+        return "the latest run scored no rows"
+    return "the latest run raised an alert" if facts.newest.alerts else None
+
+
+def _broken(facts: Facts, labelled: Labelled) -> list[FiredAlert]:
+    return [alert for alert in facts.alerts if alert.kind == "coverage" and alert.partition_id in labelled.partitions]
+
+
+def _summary(facts: Facts) -> str:
+    labelled, promised = facts.labelled, facts.newest.target
+    if promised is None:
+        promise = "The job has no calibration, so its sets show where the model is torn, and have no target."
+    else:
+        promised = (labelled.main.target if labelled and labelled.is_current else None) or promised
+        promise = f"The job promises that a row's set of answers holds the true class at least {target(promised)} "
+        promise += "of the time."
+    if labelled is None:
+        return f"{promise} How often they are right can be measured once the true classes, or labels, arrive."
+    coverage = labelled.main.coverage
+    earlier = "Its" if labelled.is_current else "Under an earlier model or earlier settings, its"
+    measured = (
+        f"{earlier} sets held the true class in {percent(coverage.share)} of "
+        f"{counted(coverage.rows, 'labelled row')}, from {span(labelled.partitions)}."
+    )
+    return " ".join([promise, measured, *_caveats(facts, labelled)])
+
+
+def _caveats(facts: Facts, labelled: Labelled) -> list[str]:
+    coverage, promised, caveats = labelled.main.coverage, labelled.main.target, []
+    if broken := _broken(facts, labelled):
+        names = dict.fromkeys(alert.class_name for alert in broken if alert.class_name is not None)
+        nights = len({alert.partition_id for alert in broken})
+        where = f" in {nights} of them" if len(labelled.partitions) > 1 else ""
+        scopes = ["overall"] if any(alert.class_name is None for alert in broken) else []
+        scopes += [f"for {'the class' if len(names) == 1 else 'the classes'} {listed(names, 4)}"] if names else []
+        caveats.append(f"Coverage alerts fired{where}, {' and '.join(scopes)}.")
+    elif promised is not None and coverage.share < promised <= coverage.high:
+        caveats.append("The gap is within the margin of error.")
+    elif promised is not None and coverage.share < promised and labelled.is_checked:
+        caveats.append("The gap is too small for an alert, which allows for chance in the calibration rows too.")
+    if promised is not None and not labelled.is_checked:
+        caveats.append("Coverage alerts were turned off, so a shortfall would not have raised one.")
+    if coverage.rows < 0.9 * labelled.rows_scored:
+        share = percent(coverage.rows / labelled.rows_scored)
+        caveats.append(f"Only {share} of those rows have a label, and the others may differ.")
+    last = [partition.partition_id for partition in facts.partitions].index(labelled.partitions[-1])
+    if waiting := sum(partition.rows_scored > 0 for partition in facts.partitions[last + 1 :]):
+        caveats.append(f"{counted(waiting, 'later partition')} {'has' if waiting == 1 else 'have'} no labels yet.")
+    return caveats
+
+
+def _answers(facts: Facts) -> Finding:
+    newest, labelled = facts.newest, facts.labelled
+    where = span([newest.partition_id])
+    if newest.single_share is None:
+        return Finding("Answers", "watch", f"No rows were scored in {where}.")
+    text = f"Of {counted(newest.rows_scored, 'row')} in {where}, {percent(newest.single_share)} got a single answer."
+    if labelled and labelled.is_current and (right := labelled.main.single_right):
+        text += f" Among the labelled rows, a single answer was right {percent(right.share)} of the time."
+    if newest.rows_rejected:
+        text += f" Another {counted(newest.rows_rejected, 'row')} could not be scored."
+    return Finding("Answers", "neutral", text)
+
+
+def _credal_promise(facts: Facts) -> list[Finding]:
+    if facts.labelled is None or (credal := facts.labelled.methods["credal"]).target is None:
+        return []
+    is_broken = any(alert.method == "credal" for alert in _broken(facts, facts.labelled))
+    text = (
+        f"They are tuned to promise {target(credal.target)} too, and held the true class in "
+        f"{percent(credal.coverage.share)} of the labelled rows." + (" That raised an alert." if is_broken else "")
+    )
+    return [Finding("Credal sets", "bad" if is_broken else "neutral", text)]
+
+
+def _alerts(facts: Facts) -> Finding:
+    if not facts.alerts:
+        return Finding("Alerts", "neutral", "None has fired.")
+    names = [partition.partition_id for partition in facts.partitions]
+    start = max(0, len(names) - _RECENT_PARTITIONS)
+    if facts.labelled and facts.labelled.is_current:
+        start = min(start, names.index(facts.labelled.partitions[0]))
+    recent = [alert for alert in facts.alerts if alert.partition_id in names[start:]]
+    earlier = f" {len(facts.alerts) - len(recent):,} fired earlier." if len(recent) < len(facts.alerts) else ""
+    if not recent:
+        return Finding("Alerts", "neutral", f"None fired in {span(names[start:])}.{earlier}")
+    kinds = "; ".join(words.lower() for kind, words in ALERT_KINDS.items() if kind in {alert.kind for alert in recent})
+    return Finding("Alerts", "watch", f"{len(recent):,} fired in {span(names[start:])} ({kinds}).{earlier}")
+
+
+def _freshness(facts: Facts) -> Finding:
+    published = facts.newest.finished_at
+    text = f"Published {moment(published)}, {duration(facts.made_at - published)} before this report."
+    if not facts.is_latest:
+        text += " Later partitions are left out."
+    if recent := [failure for failure in facts.failures if failure.is_recent]:
+        where = f" at partition {recent[0].partition_id}" if recent[0].partition_id else ""
+        text += f" The last attempt{where} {ENDINGS[recent[0].status]}, and published nothing."
+    elif facts.failures:
+        text += f" The last attempt did not finish for {counted(len(facts.failures), 'earlier partition')}."
+    else:
+        text += " No failed attempt is outstanding."
+    return Finding("Freshness", "watch" if recent else "neutral", text)

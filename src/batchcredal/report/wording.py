@@ -1,0 +1,62 @@
+"""Figures and names as the page writes them."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+# Control characters, what XML forbids, and the marks that would reorder the text around them.
+_UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+METHODS = {"conformal": "Conformal set", "credal": "Credal set", "point": "Best guess"}
+ALERT_KINDS = {
+    "coverage": "Coverage",
+    "set_size": "Set sizes",
+    "empty_sets": "Unfamiliar rows",
+    "class_share": "Mix of classes",
+    "volume": "Number of rows",
+}
+ENDINGS = {"refused": "refused its data", "stopped": "was stopped", "failed": "failed", "crashed": "crashed"}
+
+
+def visible(text: str) -> str:
+    """A character that cannot be shown is spelled as its escape."""
+    return _UNSEEN.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def name(value: str | None) -> str:
+    return "(missing)" if value is None else value if value.strip() else f'"{value}"'
+
+
+def percent(share: float) -> str:
+    """Rounding never makes "all" or "none" of what is not."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return ">99.9%" if share >= 0.9995 else "<0.1%" if share < 0.0005 else f"{share:.1%}"
+
+
+def target(share: float) -> str:
+    """A round target stays round."""
+    return f"{share * 100:.{5 if share > 0.999 else 3}g}%"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def span(partitions: Sequence[str]) -> str:
+    """Which partitions a figure covers. A job without partitions has one, with no name."""
+    first, last = (partition or "(unnamed)" for partition in (partitions[0], partitions[-1]))
+    if len(partitions) > 1:
+        return f"{len(partitions):,} partitions, {first} to {last}"
+    return f"partition {last}" if partitions[0] else "the latest run"
+
+
+def moment(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC"
+
+
+def duration(age: timedelta) -> str:
+    for unit, seconds, least in (("day", 86400, 2), ("hour", 3600, 1), ("minute", 60, 1)):
+        if (number := int(age.total_seconds() // seconds)) >= least:
+            return counted(number, unit)
+    return "less than a minute"

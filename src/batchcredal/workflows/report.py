@@ -1,0 +1,55 @@
+"""`report`: one page about a job's results, for someone who never runs it. It reads the store alone."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from batchcredal.errors import UsageError
+from batchcredal.report.facts import Report
+from batchcredal.report.summary import summarise
+from batchcredal.report.tables import read_tables
+from batchcredal.warehouse.disk import flush
+from batchcredal.warehouse.ledger import utc_now
+from batchcredal.warehouse.report_queries import report_rows
+from batchcredal.workflows.context import open_job
+from batchcredal.workflows.status import job_status
+
+
+def report_job(path: str | os.PathLike[str], partition: str | None, output: Path | None) -> Report:
+    """As of the latest partition, unless one is named. Without `output`, nothing is drawn."""
+    if output is not None:
+        _check_output(output)
+    with open_job(path) as context:
+        context.store.current_runs([] if partition is None else [partition])
+        with context.store.reading(for_analysis=True) as store:
+            tables = read_tables(partial(report_rows, store.connection), partition)
+    # Only the locks tell a run that is going from one that was killed.
+    failures = {attempt.run_id: attempt.status for attempt in job_status(path, None).failing}
+    report = summarise(context.job, tables, failures, utc_now())
+    if output is not None:
+        from batchcredal.report.page import render_page  # the chart library is slow to import
+
+        _write_whole(output, render_page(report))
+    return report
+
+
+def _check_output(output: Path) -> None:
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(
+            f"{output} is not named as a web page, so it is left alone. Give -o a name that ends in .html."
+        )
+    if output.is_dir():
+        raise UsageError(f"{output} is a folder. Give -o the name of a file.")
+    if not output.parent.is_dir():
+        raise UsageError(f"There is no folder {output.parent} to write the report in. Create it, or change -o.")
+
+
+def _write_whole(output: Path, page: str) -> None:
+    """Two jobs may write the same page at once, so each has its own draft."""
+    draft = output.with_name(f".report-{os.urandom(8).hex()}.draft")
+    try:
+        draft.write_text(page, encoding="utf-8")
+        flush(draft)
+        draft.replace(output)
+    finally:
+        draft.unlink(missing_ok=True)
