@@ -1,7 +1,7 @@
 """What each chart shows. How it looks is for `drawing`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from batchcredal.report.facts import Answers, Facts, Group, Labelled, Share, Sizes, Tuning
@@ -12,7 +12,7 @@ Ink = Literal["main", "second", "muted", "alert"]
 _ALL_NAMED_UP_TO, _NAMED_OF_MANY = 30, 15
 _MOST_PARTITIONS = 400
 _MOST_BARS = 10
-_SIZE_BANDS = ((0, 0), (1, 1), (2, 2), (3, 3), (4, 5), (6, 10), (11, None))
+_SIZE_BANDS = ((0, 0), (1, 1), (2, 2), (3, 3), (4, 5), (6, 10), (11, 20), (21, 50), (51, None))
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Rows:
     kind: Literal["dots", "bars"]
     marks: list[Mark]
     left_out: int = 0
-    limit: float | None = None  # so that charts side by side share a scale
+    limit: float | None = None  # of bars that are parts of a whole; otherwise the longest fills the chart
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Lines:
     series: list[Series]
     axis: str = ""
     targets: Sequence[float | None] = ()
-    rules: Sequence[float] = field(default_factory=list)  # vertical, at these places
+    rules: Sequence[float] = ()  # vertical, at these places
     is_joined: bool = True
 
 
@@ -69,10 +69,13 @@ def methods(labelled: Labelled) -> Rows:
     return Rows("dots", marks)
 
 
-def groups(given: Sequence[Group]) -> Rows:
-    """Alerts first, and then from the furthest below its target. Of many, only the first are named."""
+def groups(given: Sequence[Group], reference: float | None) -> Rows:
+    """Alerts first, and then from the furthest below its target. Of many, only the first are named.
+
+    `reference` stands in where a group has no target.
+    """
     marks = [
-        _dot(name(group.name), group.coverage, group.target, "alert" if group.has_alert else "main")
+        _dot(name(group.name), group.coverage, group.target or reference, "alert" if group.has_alert else "main")
         for group in given
         if group.coverage
     ]
@@ -81,7 +84,7 @@ def groups(given: Sequence[Group]) -> Rows:
     return Rows("dots", shown, len(marks) - len(shown))
 
 
-def ranking(given: Sequence[Group]) -> Lines:
+def ranking(given: Sequence[Group], reference: float | None) -> Lines:
     """Every group without its name, from the least coverage."""
     ranked = sorted(((group.coverage, group) for group in given if group.coverage), key=lambda pair: pair[0].share)
     series = Series(
@@ -89,27 +92,27 @@ def ranking(given: Sequence[Group]) -> Lines:
         intervals=[(coverage.low, coverage.high) for coverage, _ in ranked],
         alerted=[place for place, (_, group) in enumerate(ranked) if group.has_alert],
     )
-    places, targets = range(len(ranked)), [group.target for _, group in ranked]
+    places, targets = range(len(ranked)), [group.target or reference for _, group in ranked]
     return Lines(places, [str(place + 1) for place in places], [series], "Rank", targets, is_joined=False)
 
 
-def history(facts: Facts, measure: Literal["coverage", "single"]) -> Lines:
-    shown = facts.partitions[-_MOST_PARTITIONS:]
+def history(facts: Facts, measure: Literal["coverage", "single"]) -> Lines | None:
+    """Of the partitions with the reported one's kind of set. None where fewer than two have the measure."""
+    shown = [own for own in facts.partitions if own.method == facts.newest.method][-_MOST_PARTITIONS:]
     is_coverage = measure == "coverage"
-    alerted = [place for place, own in enumerate(shown) if any((k == "coverage") == is_coverage for k in own.alerts)]
-    if is_coverage:
-        series = Series(
-            [own.coverage.share if own.coverage else None for own in shown],
-            intervals=[(own.coverage.low, own.coverage.high) if own.coverage else None for own in shown],
-            alerted=alerted,
-        )
-    else:
-        series = Series([own.single_share for own in shown], alerted=alerted)
+    values = [(own.coverage.share if own.coverage else None) if is_coverage else own.single_share for own in shown]
+    known = [place for place, value in enumerate(values) if value is not None]
+    if len(known) < 2:
+        return None
+    alerted = [place for place in known if any((kind == "coverage") == is_coverage for kind in shown[place].alerts)]
+    intervals = [(own.coverage.low, own.coverage.high) if own.coverage else None for own in shown]
+    # Where the classes' targets differ, a partition's depends on its labels.
+    targets = [own.target if own.coverage or len(facts.targets) == 1 else None for own in shown]
     return Lines(
         range(len(shown)),
         [name(own.partition_id) for own in shown],
-        [series],
-        targets=[own.target for own in shown] if is_coverage else (),
+        [Series(values, intervals=intervals if is_coverage else (), alerted=alerted)],
+        targets=targets if is_coverage else (),
         rules=[place - 0.5 for place, own in enumerate(shown) if own.is_changed and place],
     )
 

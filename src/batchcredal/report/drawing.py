@@ -45,16 +45,16 @@ def _rows(chart: Rows, width: int) -> Figure:
     marks, is_dots = chart.marks, chart.kind == "dots"
     beside = max(text_width(" or ".join(mark.names)) for mark in marks) + 12
     is_stacked = beside > 0.42 * width
-    left = 0 if is_stacked else max(beside, 76)
+    left = 0 if is_stacked else max(beside, 76 if chart.limit else 0)
     names = [_name_lines(mark.names, width) if is_stacked else [] for mark in marks]
-    bottoms = np.cumsum([_ROW + _LINE * len(lines) for lines in names])
+    bottoms = np.cumsum([_ROW + (_LINE * len(lines) + 6) * is_stacked for lines in names])
     middles, height = bottoms - _ROW / 2 - 3 * is_stacked, int(bottoms[-1])
     figure, page = _page(width, height + _AXIS * is_dots)
     for mark, lines, middle in zip(marks, names, middles, strict=True):
         if not is_stacked:
             page.text(0, middle, fitted(" or ".join(mark.names), left), va="center_baseline")
         for above, line in enumerate(reversed(lines), 1):
-            page.text(0, middle - _LINE * above, line, va="center_baseline")
+            page.text(0, middle - _LINE * above - 2 * is_dots, line, va="center_baseline")
         colour = INKS["alert"] if mark.ink == "alert" else _TEXT
         page.text(width - 1, middle, mark.figure, ha="right", va="center_baseline", color=colour)
 
@@ -62,7 +62,8 @@ def _rows(chart: Rows, width: int) -> Figure:
     right = width - max(_FIGURES, max(text_width(mark.figure) for mark in marks) + 10)
     if not is_dots:
         ends = left + values / (chart.limit or values.max()) * (right - left)
-        page.hlines(middles, left, right, _TRACK, linewidth=12)
+        if chart.limit:
+            page.hlines(middles, left, right, _TRACK, linewidth=12)
         page.hlines(middles, left, ends, inks, linewidth=12)
         return figure
 
@@ -78,6 +79,7 @@ def _rows(chart: Rows, width: int) -> Figure:
     # Between stacked names, a line all the way down would cross them out.
     for top, bottom in zip(middles - 8, middles + 8, strict=True) if is_stacked else [(0, height)]:
         page.vlines(across(ticks), top, bottom, _GRID, linewidth=1)
+    page.hlines(middles, left, right, _TRACK, linewidth=1, zorder=1)  # leads the eye from a name to its figure
     page.hlines(middles, across(intervals[:, 0]), across(intervals[:, 1]), inks, linewidth=5, alpha=0.3)
     page.vlines(across(targets), middles - 8, middles + 8, _TEXT, linewidth=1.5)
     page.scatter(across(values), middles, s=56, c=inks, linewidths=0, zorder=3, clip_on=False)
@@ -112,9 +114,9 @@ def _lines(chart: Lines, width: int) -> Figure:
     page.vlines(np.interp(chart.rules, ends, [left, right]), top, bottom, _FAINT_TEXT, linewidth=1.2, linestyle=":")
     room = (right - left) / len(places)
     for series in chart.series:
-        bounds = [up(interval[end] if interval else None for interval in series.intervals) for end in (0, 1)]
+        lows, highs = (up(interval[end] if interval else None for interval in series.intervals) for end in (0, 1))
         if series.intervals:
-            page.vlines(places, *bounds, INKS[series.ink], linewidth=min(5, room), alpha=0.22)
+            page.vlines(places, lows, highs, INKS[series.ink], linewidth=min(5, room), alpha=0.22)
         _draw_series(page, series, places, up(series.values), is_joined=chart.is_joined)
     if chart.targets:
         edges = np.column_stack([places - room / 2, places + room / 2]).ravel()

@@ -121,6 +121,7 @@ class Facts:
     job: str
     made_at: datetime
     is_latest: bool
+    targets: list[float]  # the different ones among the reported partition's classes, from the least
     partitions: list[Partition]  # oldest first, up to the reported one
     labelled: Labelled | None
     unused_labels: dict[str, int]

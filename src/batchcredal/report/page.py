@@ -1,10 +1,11 @@
 """The page: a template, filled with a report's data and its charts."""
 
+import re
 from importlib.metadata import version
 from itertools import count
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from batchcredal.report import charts, wording
 from batchcredal.report.drawing import INKS, draw
@@ -13,6 +14,7 @@ from batchcredal.report.svg import inline_svg
 
 # Every chart is drawn for both, and the style sheet shows one.
 _WIDTHS = {"narrow": 330, "wide": 640}
+_DATE = re.compile(r"\b\d{4}-\d\d-\d\d\b")
 
 
 def render_page(report: Report) -> str:
@@ -33,9 +35,14 @@ def render_page(report: Report) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {name: getattr(wording, name) for name in ("name", "percent", "target", "span", "moment")}
-    environment.filters |= {"counted": wording.counted, "number": "{:,}".format}
+    environment.filters |= {"counted": wording.counted, "number": "{:,}".format, "whole_dates": _whole_dates}
     environment.globals |= {"charts": charts, "drawn": drawn, "wording": wording, "inks": INKS}
     return environment.get_template("page.html").render(report=report, version=version("batchcredal"))
+
+
+def _whole_dates(text: str) -> Markup:
+    """A browser would break a line at a date's hyphens."""
+    return Markup(_DATE.sub(r"<time>\g<0></time>", str(escape(wording.visible(text)))))
 
 
 def _shown(value: object) -> object:

@@ -33,6 +33,7 @@ def summarise(job: Job, tables: Tables, failures: Mapping[int, str], now: dateti
         job=job.name,
         made_at=now,
         is_latest=tables.is_latest,
+        targets=sorted({row["target"] for row in tables.newest_classes} - {None}),
         partitions=_partitions(tables),
         labelled=_labelled(tables, job) if tables.pooled else None,
         unused_labels=tables.unused_labels,
@@ -134,12 +135,12 @@ def _classes(tables: Tables, method: str) -> list[Group]:
     is_promised, run_ids = tables.pooled[-1]["per_class"], {run["run_id"] for run in tables.pooled}
     alerted = {row["class"] for row in tables.alerts if row["kind"] == "coverage" and row["run_id"] in run_ids}
     counted = {row["class"]: (row["covered"], row["labelled"]) for row in _slice(tables.pooled_slices, method, None)}
-    coverages = shares([counted.get(row["class"], (0, 0)) for row in tables.classes])
+    coverages = shares([counted.get(row["class"], (0, 0)) for row in tables.pooled_classes])
     return [
         Group(
             row["class"], own, row["target"] if is_promised else None, row["class"] in alerted, row["is_in_every_set"]
         )
-        for row, own in zip(tables.classes, coverages, strict=True)
+        for row, own in zip(tables.pooled_classes, coverages, strict=True)
     ]
 
 

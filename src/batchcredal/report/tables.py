@@ -23,7 +23,8 @@ class Tables:
     overall: dict[tuple[int, str], Row]  # by run and method
     newest_slices: list[Row]
     pooled_slices: list[Row]
-    classes: list[Row]  # of the pooled runs, or without labels of the newest
+    pooled_classes: list[Row]
+    newest_classes: list[Row]
     unused_labels: Row
     tuning: list[Row]
     alerts: list[Row]
@@ -42,7 +43,7 @@ def read_tables(query: Query, partition: str | None) -> Tables:
     newest, run_ids, is_latest = runs[-1], {run["run_id"] for run in runs}, len(runs) == len(every_run)
     overall = {(row["run_id"], row["method"]): row for row in query("overall")}
     pooled = _pooled([run for run in runs if overall[run["run_id"], "point"]["labelled"]])
-    pooled_ids, judged = [run["run_id"] for run in pooled], (pooled or runs)[-1]
+    pooled_ids = [run["run_id"] for run in pooled]
     newest_slices = query("slices", runs=[newest["run_id"]])
     largest, is_every_set = _largest_set_to_count(newest_slices)
     in_newest = {"partition_id": newest["partition_id"], "run_id": newest["run_id"]}
@@ -53,7 +54,8 @@ def read_tables(query: Query, partition: str | None) -> Tables:
         overall=overall,
         newest_slices=newest_slices,
         pooled_slices=query("slices", runs=pooled_ids),
-        classes=query("classes", model_id=judged["model_id"], calibration_id=judged["calibration_id"]),
+        pooled_classes=_classes(query, pooled[-1]) if pooled else [],
+        newest_classes=_classes(query, newest),
         unused_labels=query("unused_labels", runs=pooled_ids or [newest["run_id"]])[0],
         tuning=query("tuning", calibration_id=newest["calibration_id"]),
         alerts=[alert for alert in query("alerts") if alert["run_id"] in run_ids],
@@ -66,6 +68,10 @@ def read_tables(query: Query, partition: str | None) -> Tables:
         largest_set_counted=None if is_every_set else largest,
         rejects=query("rejects", **in_newest, most=_MOST_FAULTS) if newest["rows_rejected"] else [],
     )
+
+
+def _classes(query: Query, run: Row) -> list[Row]:
+    return query("classes", model_id=run["model_id"], calibration_id=run["calibration_id"])
 
 
 def _pooled(labelled: list[Row]) -> list[Row]:

@@ -9,6 +9,7 @@ from batchcredal.report.facts import Facts, Finding, FiredAlert, Labelled, Tone,
 from batchcredal.report.wording import ALERT_KINDS, ENDINGS, counted, duration, moment, percent, span, target
 
 _WIDEST_DOUBT = 0.1  # labels that leave room for a shortfall of this much do not show that a promise is kept
+_FEW_SINGLE_ANSWERS = 0.1  # any promise can be kept with sets that hold everything
 _RECENT_PARTITIONS = 7
 
 
@@ -49,9 +50,11 @@ def _promise(facts: Facts) -> tuple[Tone, str]:
 def _concern(facts: Facts) -> str | None:
     if any(failure.is_recent for failure in facts.failures):
         return "a recent attempt did not finish"
-    if not facts.newest.rows_scored:
+    if facts.newest.single_share is None:
         return "the latest run scored no rows"
-    return "the latest run raised an alert" if facts.newest.alerts else None
+    if facts.newest.alerts:
+        return "the latest run raised an alert"
+    return "few rows get a single answer" if facts.newest.single_share < _FEW_SINGLE_ANSWERS else None
 
 
 def _broken(facts: Facts, labelled: Labelled) -> list[FiredAlert]:
@@ -59,15 +62,16 @@ def _broken(facts: Facts, labelled: Labelled) -> list[FiredAlert]:
 
 
 def _summary(facts: Facts) -> str:
-    labelled, promised = facts.labelled, facts.newest.target
-    if promised is None:
+    labelled, targets = facts.labelled, facts.targets
+    if not targets:
         promise = "The job has no calibration, so its sets show where the model is torn, and have no target."
     else:
-        promised = (labelled.main.target if labelled and labelled.is_current else None) or promised
-        promise = f"The job promises that a row's set of answers holds the true class at least {target(promised)} "
-        promise += "of the time."
+        how_often = f"at least {target(targets[0])} of the time"
+        if len(targets) > 1:
+            how_often += f", and up to {target(targets[-1])} for some classes"
+        promise = f"The job promises that a row's set of answers holds the true class {how_often}."
     if labelled is None:
-        return f"{promise} How often they are right can be measured once the true classes, or labels, arrive."
+        return f"{promise} How often the sets are right can be measured once the true classes, or labels, arrive."
     coverage = labelled.main.coverage
     earlier = "Its" if labelled.is_current else "Under an earlier model or earlier settings, its"
     measured = (
@@ -97,7 +101,7 @@ def _caveats(facts: Facts, labelled: Labelled) -> list[str]:
         caveats.append(f"Only {share} of those rows have a label, and the others may differ.")
     last = [partition.partition_id for partition in facts.partitions].index(labelled.partitions[-1])
     if waiting := sum(partition.rows_scored > 0 for partition in facts.partitions[last + 1 :]):
-        caveats.append(f"{counted(waiting, 'later partition')} {'has' if waiting == 1 else 'have'} no labels yet.")
+        caveats.append(f"Labels are awaited for {counted(waiting, 'later partition')}.")
     return caveats
 
 
@@ -107,8 +111,9 @@ def _answers(facts: Facts) -> Finding:
     if newest.single_share is None:
         return Finding("Answers", "watch", f"No rows were scored in {where}.")
     text = f"Of {counted(newest.rows_scored, 'row')} in {where}, {percent(newest.single_share)} got a single answer."
+    text += f" A set holds {facts.set_sizes[newest.method].mean:.1f} classes on average."
     if labelled and labelled.is_current and (right := labelled.main.single_right):
-        text += f" Among the labelled rows, a single answer was right {percent(right.share)} of the time."
+        text += f" In the labelled rows above, a single answer was right {percent(right.share)} of the time."
     if newest.rows_rejected:
         text += f" Another {counted(newest.rows_rejected, 'row')} could not be scored."
     return Finding("Answers", "neutral", text)

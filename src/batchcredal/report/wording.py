@@ -15,6 +15,11 @@ ALERT_KINDS = {
     "class_share": "Mix of classes",
     "volume": "Number of rows",
 }
+LABEL_FAULTS = {
+    "conflicting": "whose labels disagree",
+    "unknown": "whose label is no class of the model",
+    "in_calibration": "that the job was calibrated on",
+}
 ENDINGS = {"refused": "refused its data", "stopped": "was stopped", "failed": "failed", "crashed": "crashed"}
 
 
