@@ -13,7 +13,8 @@ SELECT
     settings ->> '$.credal.tune' AS tune,
     (settings ->> '$.conformal.coverage')::DOUBLE AS target,
     (settings ->> '$.conformal.per_class')::BOOLEAN AS per_class,
-    coalesce((settings ->> '$.alerts.coverage')::BOOLEAN, false) AS is_coverage_checked,
+    coalesce((settings ->> '$.alerts.coverage')::BOOLEAN, true) AS is_coverage_checked,
+    run_id IN (SELECT run_id FROM evaluations) AS has_slices,  -- a run of format 1 has none until it is evaluated
     [model_id, (calibration_id IS NULL)::VARCHAR, settings ->> '$.credal', settings ->> '$.conformal'] AS promise
 FROM runs
 WHERE is_current
