@@ -20,7 +20,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.dev
-	$(BIN)/python benchmarks/versus_mapie.py $(if $(DATA),--data "$(DATA)")
+	$(BIN)/python benchmarks/versus_mapie.py --memory $(if $(DATA),--data "$(DATA)")
 
 schemas: $(VENV)/.plain
 	$(BIN)/python schemas/generate.py

@@ -52,7 +52,7 @@ def time_jobs(folder: Path) -> None:
     times = []
     print("| setting | seconds | against the default |\n|---|---|---|")
     for method in methods:
-        workloads.write_job(folder, discard=0.4, **method)
+        workloads.write_job(folder, credal={"discard": 0.4} | method)
         times.append(pipelines.seconds("ours", folder))
         print(f"| {next(iter(method.values()))} | {times[-1]:.1f} | {times[-1] / times[0]:.2f} |", flush=True)
 
@@ -75,9 +75,9 @@ def main() -> None:
     workload = workloads.named("letter", options.data)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        workloads.prepare(workload, folder, options.rows, options.min_samples_leaf)
+        workloads.prepare(workload, folder, options.rows, workloads.forest(options.min_samples_leaf))
         time_jobs(folder)
-        rows, forest = workload.draw(OUR_ROWS), joblib.load(folder / "forest.joblib")
+        rows, forest = workload.draw(OUR_ROWS), joblib.load(folder / "model.joblib")
     time_solvers(np.stack([tree.predict_proba(rows) for tree in forest.estimators_], axis=1))
 
 

@@ -1,11 +1,16 @@
-"""The two pipelines, each from files on disk to a new DuckDB file. As a script, it prints one's peak memory."""
+"""The two pipelines, each from the job's source to a new store. As a script, it prints one's time and peak memory."""
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
+import tomllib
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 
 def ours(folder: Path) -> None:
@@ -14,41 +19,86 @@ def ours(folder: Path) -> None:
     batchcredal.run_job(folder / "job.toml")
 
 
+class Mapie:
+    """A point prediction and one conformal set, on every core, with no Python loop over rows."""
+
+    def __init__(self, folder: Path) -> None:
+        import joblib
+        import numpy as np
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+        from mapie.classification import SplitConformalClassifier
+
+        model = joblib.load(folder / "model.joblib")
+        model.set_params(
+            **{name: len(os.sched_getaffinity(0)) for name in model.get_params() if name.endswith("n_jobs")}
+        )
+        calibration = pq.read_table(folder / "calibration.parquet")
+        self.features = calibration.drop_columns("label").column_names
+        self._classes, self._takes_frames = pa.array(model.classes_), hasattr(model, "feature_names_in_")
+        self._conformal = SplitConformalClassifier(model, confidence_level=0.9, conformity_score="lac", prefit=True)
+        self._conformal.conformalize(self._input(calibration), np.array(calibration["label"].to_pylist()))
+
+    def score(self, rows: Any) -> dict[str, Any]:
+        import numpy as np
+        import pyarrow as pa
+
+        points, sets = self._conformal.predict_set(self._input(rows))
+        offsets = np.concatenate([[0], sets.sum(axis=(1, 2)).cumsum()]).astype(np.int32)
+        lists = pa.ListArray.from_arrays(offsets, self._classes.take(np.nonzero(sets)[1]))
+        return {"prediction": points, "conformal_set": lists}
+
+    def _input(self, rows: Any) -> Any:
+        import numpy as np
+
+        if self._takes_frames:
+            return rows.select(self.features).to_pandas()
+        return np.ascontiguousarray(np.array([rows[name] for name in self.features], dtype=np.float32).T)
+
+
 def mapie(folder: Path) -> None:
-    """A point prediction and one conformal set, streamed, with no Python loop over rows."""
     import duckdb
-    import joblib
-    import numpy as np
     import pyarrow as pa
     import pyarrow.parquet as pq
-    from mapie.classification import SplitConformalClassifier
 
-    forest = joblib.load(folder / "forest.joblib").set_params(n_jobs=len(os.sched_getaffinity(0)))
-    classes = pa.array(forest.classes_)
-    calibration = pq.read_table(folder / "calibration.parquet")
-    features = calibration.drop_columns("label").column_names
-
-    def matrix(table: pa.Table | pa.RecordBatch) -> np.ndarray:
-        return np.ascontiguousarray(np.array([table[name] for name in features], dtype=np.float32).T)
-
-    conformal = SplitConformalClassifier(forest, confidence_level=0.9, conformity_score="lac", prefit=True)
-    conformal.conformalize(matrix(calibration), np.array(calibration["label"].to_pylist()))
+    job, peer = tomllib.loads((folder / "job.toml").read_text()), Mapie(folder)
+    results = (pa.table({"id": batch["id"], **peer.score(batch)}) for batch in _batches(folder, job["source"]))
+    if "directory" in job.get("output", {}):
+        with ExitStack() as stack:
+            for number, rows in enumerate(results):
+                if number == 0:
+                    writer = stack.enter_context(pq.ParquetWriter(folder / "scores.parquet", rows.schema))
+                writer.write_table(rows)
+        return
     with duckdb.connect(folder / "scores.duckdb") as connection:
         connection.begin()
-        for number, batch in enumerate(pq.ParquetFile(folder / "source.parquet").iter_batches(2**16)):
-            points, sets = conformal.predict_set(matrix(batch))
-            offsets = np.concatenate([[0], sets.sum(axis=(1, 2)).cumsum()]).astype(np.int32)
-            lists = pa.ListArray.from_arrays(offsets, classes.take(np.nonzero(sets)[1]))
-            results = connection.from_arrow(pa.table({"id": batch["id"], "prediction": points, "conformal_set": lists}))
-            (results.insert_into if number else results.create)("predictions")
+        for number, rows in enumerate(map(connection.from_arrow, results)):
+            (rows.insert_into if number else rows.create)("predictions")
         connection.commit()
+
+
+def _batches(folder: Path, source: dict[str, str]) -> Iterator[Any]:
+    import duckdb
+    import pyarrow.parquet as pq
+
+    if source.get("path", "").endswith(".parquet"):
+        yield from pq.ParquetFile(folder / source["path"]).iter_batches(2**16)
+        return
+    with duckdb.connect(folder / source["database"] if "database" in source else ":memory:") as connection:
+        rows = connection.table(source["table"]) if "table" in source else connection.read_csv(folder / source["path"])
+        yield from rows.to_arrow_reader(2**16)
 
 
 PIPELINES = {"ours": ours, "mapie": mapie}
 
 
-def seconds(name: str, folder: Path) -> float:
+def remove_results(folder: Path) -> None:
     (folder / "scores.duckdb").unlink(missing_ok=True)
+    shutil.rmtree(folder / "scores", ignore_errors=True)
+
+
+def seconds(name: str, folder: Path) -> float:
+    remove_results(folder)
     started = time.perf_counter()
     PIPELINES[name](folder)
     return time.perf_counter() - started

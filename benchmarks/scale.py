@@ -15,6 +15,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", type=int, default=[2_000_000, 20_000_000])
     parser.add_argument("--text-keys", action="store_true", help="keys of 36 characters, in place of integers")
+    parser.add_argument("--trees", default="auto", choices=["auto", "onnxruntime", "compiled"])
+    parser.add_argument("--directory", action="store_true", help="write Parquet, in place of a DuckDB file")
     options = parser.parse_args()
 
     rng = np.random.default_rng(0)
@@ -23,6 +25,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         workloads.prepare(workload, folder, 1)
+        output = {"directory": "scores"} if options.directory else {}
+        workloads.write_job(folder, runtime={"trees": options.trees}, output=output)
         for row_count in options.rows:
             keys = pa.array(rng.permutation(row_count))
             workloads.write_source(

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import joblib
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tomli_w
@@ -62,6 +64,33 @@ def resampled(rng: np.random.Generator, file: Path) -> Workload:
     return Workload((rows[training], labels[training]), (rows[calibration], labels[calibration]), draw)
 
 
+def with_text(rng: np.random.Generator, file: Path) -> Workload:
+    """Like `resampled`, as data frames that keep the table's text columns."""
+    frame = pq.read_table(file).to_pandas()
+    labels, numbers = np.array(frame.pop("label").tolist()), frame.select_dtypes("number").columns
+    frame[numbers] = frame[numbers].astype(float)
+    training, held_out = np.split(rng.permutation(len(frame)), [min(20_000, len(frame) // 2)])
+
+    def draw(count: int) -> Any:
+        rows = frame.iloc[rng.choice(held_out, count)].copy()
+        rows[numbers] += 0.1 * frame[numbers].std().to_numpy() * rng.normal(size=(count, len(numbers)))
+        return rows
+
+    calibration = held_out[:CALIBRATION_ROWS]
+    return Workload((frame.iloc[training], labels[training]), (frame.iloc[calibration], labels[calibration]), draw)
+
+
+def blobs(rng: np.random.Generator, class_count: int, rows_a_class: int = 3) -> Workload:
+    """Each class is a centre in 16 dimensions, under unit noise."""
+    centres = rng.normal(size=(class_count, 16))
+
+    def draw(count: int) -> tuple[Rows, Labels]:
+        labels = np.arange(count) % class_count
+        return centres[labels] + rng.normal(size=(count, 16)), labels
+
+    return Workload(draw(max(300, rows_a_class * class_count)), draw(10_000), lambda count: draw(count)[0])
+
+
 def named(name: str, data: Path | None) -> Workload:
     rng = np.random.default_rng(0)
     if name == "waveform":
@@ -71,12 +100,16 @@ def named(name: str, data: Path | None) -> Workload:
     return resampled(rng, data / f"{name}.parquet")
 
 
-def prepare(workload: Workload, folder: Path, row_count: int, min_samples_leaf: int = 1) -> None:
-    """Write the forest in both forms, the calibration rows and the rows to score."""
-    forest = RandomForestClassifier(min_samples_leaf=min_samples_leaf, random_state=0, n_jobs=-1)
-    joblib.dump(forest.fit(*workload.training), folder / "forest.joblib")
+def forest(min_samples_leaf: int = 1) -> RandomForestClassifier:
+    return RandomForestClassifier(min_samples_leaf=min_samples_leaf, random_state=0, n_jobs=-1)
+
+
+def prepare(workload: Workload, folder: Path, row_count: int, model: Any = None) -> None:
+    """Write the model in both forms, the calibration rows and the rows to score. By default it is `forest()`."""
+    model = (forest() if model is None else model).fit(*workload.training)
+    joblib.dump(model, folder / "model.joblib")
     rows, labels = workload.calibration
-    batchcredal.export_model(forest, as_table(rows), folder / "model")
+    batchcredal.export_model(model, as_table(rows), folder / "model")
     pq.write_table(as_table(rows).append_column("label", pa.array(labels)), folder / "calibration.parquet")
     write_source(workload, folder, np.arange(row_count))
     write_job(folder)
@@ -92,17 +125,18 @@ def write_source(workload: Workload, folder: Path, keys: NDArray[np.generic] | p
             writer.write_table(part(start))
 
 
-def write_job(folder: Path, **credal: object) -> None:
-    """Every setting but `credal` is at its default."""
+def write_job(folder: Path, **sections: dict[str, Any]) -> None:
+    """Every other setting is at its default."""
     job = {
         "name": "benchmark",
         "model": "model",
         "source": {"path": "source.parquet", "key": ["id"]},
         "calibration": {"path": "calibration.parquet", "label": "label"},
-        "credal": credal,
     }
-    (folder / "job.toml").write_text(tomli_w.dumps(job))
+    (folder / "job.toml").write_text(tomli_w.dumps(job | sections))
 
 
-def as_table(rows: Rows) -> pa.Table:
+def as_table(rows: Any) -> pa.Table:
+    if isinstance(rows, pd.DataFrame):
+        return pa.Table.from_pandas(rows, preserve_index=False)
     return pa.table({f"x{number}": column for number, column in enumerate(rows.T)})

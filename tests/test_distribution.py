@@ -57,8 +57,8 @@ def test_the_example_jobs_run(project, example):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read peak memory from /proc")
 def test_the_benchmark_runs():
-    call = [sys.executable, ROOT / "benchmarks/versus_mapie.py", "--rows", "2000", "--repeats", "1"]
-    assert re.search(r"\| waveform \| [\d,]+ \| [\d,]+ \| \d+\.\d\d ", subprocess.check_output(call, text=True))
+    call = [sys.executable, ROOT / "benchmarks/versus_mapie.py", "--rows", "2000", "--repeats", "1", "--memory"]
+    assert re.search(r"\| waveform \| [\d,]+ \| \d+\.\d\d ", subprocess.check_output(call, text=True))
 
 
 def test_the_readmes_query_prints_what_the_readme_shows(tmp_path, monkeypatch):

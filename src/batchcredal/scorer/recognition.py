@@ -15,6 +15,7 @@ Signatures = NDArray[np.uint64]
 
 # The share of rows with a twin is about the chance that a new row matches one by coincidence.
 _MOST_TWINS = 0.05
+_PREFIX_BITS = 18
 
 
 def feature_signatures(matrix: Matrix) -> Signatures:
@@ -44,16 +45,23 @@ class CalibrationSignatures:
         self.row_count, self._key = len(features), list(key)
         distinct, counts = np.unique(features, return_counts=True)
         is_telling = keys is not None or counts[counts > 1].sum() <= _MOST_TWINS * len(features)
-        self._features = pa.array(distinct if is_telling else distinct[:0])
+        distinct = distinct if is_telling else distinct[:0]
+        self._features, self._has_prefix = pa.array(distinct), np.zeros(2**_PREFIX_BITS, dtype=bool)
+        self._has_prefix[_prefixes(distinct)] = True
         self._with_keys = None if keys is None else pa.array(features + keys)
 
     def find(self, features: Signatures, carried: pa.Table) -> Indices:
         """The places of the calibration rows among these."""
-        places = _places_in(features, self._features)
+        places = np.flatnonzero(self._has_prefix.take(_prefixes(features)))  # which rules out most rows quickly
+        places = places[_places_in(features[places], self._features)]
         if self._with_keys is None or not len(places):
             return places
         keys = key_signatures(carried.select(self._key).take(places))
         return places[_places_in(features[places] + keys, self._with_keys)]
+
+
+def _prefixes(signatures: Signatures) -> Indices:
+    return (signatures >> np.uint64(64 - _PREFIX_BITS)).astype(np.intp)
 
 
 def _places_in(signatures: Signatures, known: pa.Array) -> Indices:

@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Below this, a chunk's fixed costs outweigh what another thread brings.
-_LEAST_SHARED_ROWS = 4096
+_LEAST_SHARED_ROWS = 2000
 
 
 def map_in_order(
