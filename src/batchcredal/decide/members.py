@@ -30,16 +30,21 @@ class Distributions:
 
     @cached_property
     def squared_norms(self) -> Floats:
-        return np.asarray(np.square(self.probabilities).sum(axis=1))
+        return np.asarray(np.einsum("dk,dk->d", self.probabilities, self.probabilities))
 
     @cached_property
-    def top_class(self) -> Indices:
-        return np.asarray(self.probabilities.argmax(axis=1))
+    def corner_class(self) -> Indices:
+        """The class of each corner, and 0 for any other distribution."""
+        classes = np.zeros(len(self.probabilities), dtype=np.intp)
+        classes[self.is_corner] = self.probabilities[self.is_corner].argmax(axis=1)
+        return classes
 
     @cached_property
     def is_corner(self) -> Mask:
         """Whether a distribution gives everything to one class, as a pure leaf does."""
-        return np.asarray((np.count_nonzero(self.probabilities, axis=1) == 1) & (self.squared_norms == 1))
+        is_corner = self.squared_norms == 1
+        is_corner[is_corner] = np.count_nonzero(self.probabilities[is_corner], axis=1) == 1
+        return np.asarray(is_corner)
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def _rank(members: Members, distances: Ticks | NDArray[np.int64]) -> tuple[Indic
 def _squared_distances_to_mean(members: Members) -> Ticks:
     """Equation 13, expanded so that a corner costs one look-up in place of a sum over the classes."""
     table, ids, rows, mean = members.distributions, members.ids, members.rows, members.mean
-    products = mean.take(rows * table.class_count + table.top_class.take(ids))
+    products = mean.take(rows * table.class_count + table.corner_class.take(ids))
     mixed = np.flatnonzero(~table.is_corner.take(ids))
     step = max(1, BLOCK_VALUES // (4 * table.class_count))
     for start in range(0, len(mixed), step):

@@ -16,6 +16,8 @@ FEATURES_INPUT = "features"  # [rows, features]
 COLUMNS_OUTPUT = "columns"  # of the preprocessing, [rows, columns]
 PROBABILITIES_OUTPUT = "probabilities"  # float64 [rows, members, classes]
 
+_NETWORK_ROWS = 1024
+
 
 class Ensemble(Protocol):
     input_type: type[np.floating]
@@ -36,6 +38,8 @@ class OnnxEnsemble:
         self.input_type: type[np.floating] = np.result_type(np.float32, *{g.input_type for g in first_to_run}).type
         first = self._graphs[0]
         self.column_count = int(first.input_shape[1])
+        # A network's layers stay in cache for a few rows. Boosted trees gain from many.
+        self._rows_at_once = 2**62 if any(b"TreeEnsemble" in graph for graph in graphs) else _NETWORK_ROWS
         self.trees = Trees(first, graphs[0], trees) if ANSWERS_OUTPUT in first.outputs else None
         self.distributions = None if self.trees is None else Distributions(self.trees.distributions)
 
@@ -43,8 +47,15 @@ class OnnxEnsemble:
         columns = self._preprocessing.run(COLUMNS_OUTPUT, features) if self._preprocessing else features
         if self.trees is not None:
             return self.trees.answers(columns)
-        columns = np.ascontiguousarray(columns)  # once for all the graphs
-        return np.concatenate([graph.run(PROBABILITIES_OUTPUT, columns) for graph in self._graphs], axis=1)
+        answers = None
+        for start in range(0, len(columns), self._rows_at_once):
+            rows = np.ascontiguousarray(columns[start : start + self._rows_at_once])  # once for all the graphs
+            parts = [graph.run(PROBABILITIES_OUTPUT, rows) for graph in self._graphs]
+            if answers is None:
+                answers = np.empty((len(columns), sum(part.shape[1] for part in parts), parts[0].shape[2]))
+            np.concatenate(parts, axis=1, out=answers[start : start + len(rows)])
+        assert answers is not None
+        return answers
 
 
 class GivenProbabilities:

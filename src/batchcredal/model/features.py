@@ -93,8 +93,11 @@ def _numbers(column: pa.Array, nullable: bool) -> tuple[Floats, Faults]:
     """With NaN for NULL."""
     faults = {}
     if is_text(column.type) or pa.types.is_decimal(column.type):  # by way of text, a decimal rounds correctly
-        text = pl.Series(column).cast(pl.String).str.strip_chars()
+        text = pl.Series(column).cast(pl.String)
         parsed = text.cast(pl.Float64, strict=False)
+        if parsed.null_count() > text.null_count():
+            text = text.str.strip_chars()
+            parsed = text.cast(pl.Float64, strict=False)
         if parsed.null_count() > text.null_count():
             words = text.str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0, "": np.nan}, default=None)
             parsed = parsed.fill_null(words)

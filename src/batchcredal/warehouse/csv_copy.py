@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
@@ -62,13 +63,18 @@ def _version(file: CsvFile) -> str:
 def _write(file: CsvFile, copy: Path) -> None:
     named = [place for place, name in enumerate(file.header.fields) if name]
     schema = pa.schema([(file.header.fields[place], pa.string()) for place in named])
-    with pq.ParquetWriter(copy, schema, write_statistics=False) as writer:
-        group: list[pa.RecordBatch] = []
+    with (
+        pq.ParquetWriter(copy, schema, compression="none", use_dictionary=False, write_statistics=False) as writer,
+        ThreadPoolExecutor(1) as background,  # it writes one row group while the next is parsed
+    ):
+        group, size, writing = list[pa.RecordBatch](), 0, background.submit(lambda: None)
         for block in _checked_blocks(file):
             group.append(pa.record_batch(block.select(named).columns, schema=schema))
-            if sum(part.nbytes for part in group) >= _ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(group))
-                group = []
+            size += group[-1].get_total_buffer_size()
+            if size >= _ROW_GROUP_BYTES:
+                writing.result()
+                group, size, writing = [], 0, background.submit(writer.write_table, pa.Table.from_batches(group))
+        writing.result()
         if group:
             writer.write_table(pa.Table.from_batches(group))
 
@@ -78,9 +84,11 @@ def _checked_blocks(file: CsvFile) -> Iterator[pa.RecordBatch]:
     empty_rows, rows_are_checked = _EmptyRows(file.delimiter), False
     last_rows: list[list[str | None]] = []
     for block in _blocks(file, empty_rows):
-        holds_a_value = reduce(pc.or_, map(is_filled, block.columns))
+        holds_a_value = is_filled(block[0])
+        if holds_a_value.false_count:
+            holds_a_value = reduce(pc.or_, map(is_filled, block.columns))
         empty_rows.count += holds_a_value.false_count
-        rows = block.filter(holds_a_value)
+        rows = block.filter(holds_a_value) if holds_a_value.false_count else block
         if not rows_are_checked and _may_hide_a_fault(rows, file):
             check_rows(file)
             rows_are_checked = True

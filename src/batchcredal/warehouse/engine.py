@@ -110,9 +110,7 @@ class Engine:
     def _attach(self, file: Path, write: bool, group_rows: int) -> str:
         """The file keeps its usual name, by which its own views may refer to it, and that name is returned."""
         alias = "AS memory_db" if file.name.split(".")[0].lower() == "memory" else ""
-        # A row group is written from memory, so wide rows get short ones.
-        group_rows = min(ROW_GROUP_ROWS, max(1, group_rows // _VECTOR_ROWS) * _VECTOR_ROWS)
-        mode = f"ROW_GROUP_SIZE {group_rows}" if write else "READ_ONLY"
+        mode = f"ROW_GROUP_SIZE {row_group_rows(group_rows)}" if write else "READ_ONLY"
         deadline = time.monotonic() + self.lock_wait
         for tries in itertools.count():
             try:
@@ -148,6 +146,11 @@ def start_engine(runtime: Runtime, scratch: Path | None = None, copies: Path | N
         closing(Engine(runtime, spill, copies)) as engine,
     ):
         yield engine
+
+
+def row_group_rows(most: int) -> int:
+    """A row group is written from memory, so wide rows get short ones. `most` of them fit in it."""
+    return min(ROW_GROUP_ROWS, max(1, most // _VECTOR_ROWS) * _VECTOR_ROWS)
 
 
 def one_value(connection: Connection, query: str, *values: object) -> Any:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from batchcredal.job.settings import Runtime
 from batchcredal.model.directory import Model
 from batchcredal.scorer.inference import default_chunk_rows
-from batchcredal.warehouse.engine import ROW_GROUP_ROWS
+from batchcredal.warehouse.engine import row_group_rows
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -46,8 +46,9 @@ def chunk_rows(model: Model, runtime: Runtime, row_count: int | None) -> int:
     if runtime.chunk_rows is not None:
         return runtime.chunk_rows
     most = default_chunk_rows(model)
-    most = most // ROW_GROUP_ROWS * ROW_GROUP_ROWS or most
+    group = row_group_rows(most)
+    most = most // group * group or most
     if not row_count:
         return most
     share = max(_LEAST_SHARED_ROWS, math.ceil(row_count / runtime.threads))
-    return min(most, share if share < ROW_GROUP_ROWS else math.ceil(share / ROW_GROUP_ROWS) * ROW_GROUP_ROWS)
+    return min(most, share if share < group else math.ceil(share / group) * group)
