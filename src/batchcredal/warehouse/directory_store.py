@@ -115,8 +115,7 @@ class DirectoryStore(Store):
                 after, new_files = self._next_manifest(connection, schema, rows, before, scratch)
                 # The catalog is whole before the commit, so that a full disk stops both or neither.
                 with nullcontext() if after is before else self._manifests.committing(after, new_files):
-                    rows.show()
-                    schema.finish_views()
+                    schema.finish_views(rows.show)
                     connection.commit()
                     connection.execute("CHECKPOINT")
             self._swap_catalog(catalog, after)

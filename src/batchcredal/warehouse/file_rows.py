@@ -123,6 +123,7 @@ class FileRows:
                 for name, kind in columns.items()
             ),
             root=literal(glob.escape(str(self._root))),
-            runs=", ".join(f"({literal(files.prefix)}, {files.count})" for files in group),
+            prefixes=literal(" ".join(files.prefix for files in group)),
+            counts=literal(" ".join(str(files.count) for files in group)),
             partition_type="'partition_key': 'VARCHAR', " if group[0].partition_id else "",
         )

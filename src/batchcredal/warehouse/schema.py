@@ -1,6 +1,7 @@
 """A job's schema in a DuckDB database: who owns it, its format, and bringing it up to date."""
 
 import logging
+from collections.abc import Callable
 
 import duckdb
 
@@ -110,9 +111,13 @@ class ResultsSchema:
             self._connection.execute(result_views(self.layout))
             self._views_checksum, self._are_finished = views_checksum(self.layout), False
 
-    def finish_views(self) -> None:
-        """Add the analysts' views, the macros and the comments, which the job itself does without."""
+    def finish_views(self, show_rows: Callable[[], None] = lambda: None) -> None:
+        """Add the analysts' views, the macros and the comments, which the job itself does without.
+
+        `show_rows` replaces the views of the rows. It comes after theirs, which are slow to bind over many files.
+        """
         if self._are_finished or self.layout is None:
+            show_rows()
             return
         execute = self._connection.execute
         for name in self._own.intersection(macros()):
@@ -123,6 +128,7 @@ class ResultsSchema:
             if taken := [name for name in macros() if f'"{name}" already exists' in str(error)]:
                 raise self._taken(taken) from error
             raise
+        show_rows()
         execute("".join(comments(self.layout, self._objects())))
         self._own.update(macros())
         execute("UPDATE _batchcredal SET views_checksum = ?, own_names = ?", [self._views_checksum, sorted(self._own)])

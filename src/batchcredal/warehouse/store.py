@@ -151,9 +151,7 @@ class Store(ABC):
         if self._exists():
             with self._read() as store:
                 if store.schema.layout is not None:
-                    store.rows.show()
-                    if for_analysis:
-                        store.schema.finish_views()
+                    store.schema.finish_views(store.rows.show) if for_analysis else store.rows.show()
                     yield store
                     return
         raise self.no_results()
