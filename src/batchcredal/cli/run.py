@@ -12,7 +12,8 @@ from batchcredal.cli.output import Alerted, print_alerts, print_json, progress_b
 from batchcredal.errors import TryLaterError
 
 if TYPE_CHECKING:
-    from batchcredal.workflows.run import RunResult, When
+    from batchcredal.workflows.reruns import When
+    from batchcredal.workflows.run import RunResult
 
 _MOST_DAYS = 36_600
 

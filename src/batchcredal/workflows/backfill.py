@@ -9,7 +9,8 @@ from batchcredal.stopping import stop_requested
 from batchcredal.warehouse.partitions import find_partitions
 from batchcredal.warehouse.sources import InputMissingError, picks_partition, stamp_files
 from batchcredal.workflows.context import JobFile
-from batchcredal.workflows.run import RunResult, When, check_partition, run_partition
+from batchcredal.workflows.reruns import When
+from batchcredal.workflows.run import RunResult, check_partition, run_partition
 from batchcredal.workflows.score import Progress
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,85 @@
+"""The work of a run: from the record of its attempt to everything that it will publish."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from batchcredal.scorer.inference import default_chunk_rows
+from batchcredal.scorer.results import distribution_columns
+from batchcredal.warehouse.engine import Connection, Relation
+from batchcredal.warehouse.keys import check_key
+from batchcredal.warehouse.ledger import Attempt, StoredCalibration
+from batchcredal.warehouse.staging import Stage
+from batchcredal.warehouse.store import Publication
+from batchcredal.warehouse.workspace import Workspace
+from batchcredal.workflows.attempts import begin
+from batchcredal.workflows.baseline import calibration_baseline, calibration_signatures
+from batchcredal.workflows.calibrate import job_scorer
+from batchcredal.workflows.context import JobContext
+from batchcredal.workflows.diagnose import RunFacts, diagnose
+from batchcredal.workflows.labels import labels_have_arrived
+from batchcredal.workflows.parts import PartWriter
+from batchcredal.workflows.score import Progress, score_source
+from batchcredal.workflows.source import model_features, open_source
+
+log = logging.getLogger(__name__)
+
+
+def prepare(
+    context: JobContext,
+    workspace: Workspace,
+    attempt: Attempt,
+    calibration: StoredCalibration | None,
+    progress: Progress | None,
+) -> Publication:
+    job, model, store = context.job, context.model, context.store
+    if job.labels is not None and not labels_have_arrived(context):
+        log.info("There are no labels yet. Once they arrive, `batchcredal evaluate` measures coverage.")
+    with open_source(context) as source:
+        layout = source.layout
+        model.expect(source.table.row_count)
+    volumes = begin(context, workspace, attempt, layout)
+
+    scorer, signatures = job_scorer(context, calibration), None
+    attempt.discard = scorer.discard
+    if job.calibration is not None and scorer.calibration is not None:
+        signatures = calibration_signatures(context, job.calibration, layout.key)
+        calibration = calibration or StoredCalibration(
+            scorer.calibration.thresholds,
+            scorer.calibration.tuning,
+            calibration_baseline(context, job.calibration, scorer),
+        )
+    stage = Stage(workspace.parts, is_final=store.holds_parts)
+    with open_source(context) as source:
+        writer = PartWriter(scorer, source, stage, attempt.partition_id, job.output.vertices, signatures)
+        scored = score_source(context, writer, str(attempt.recipe_id), progress)
+    attempt.rows_read, attempt.rows_rejected = scored.rows_read, scored.rows_rejected
+    attempt.rows_scored, attempt.rows_resumed = scored.rows_read - scored.rows_rejected, scored.rows_resumed
+    attempt.input_fingerprint, attempt.input_features = scored.fingerprint, model_features(context)
+    attempt.trees = None if model.ensemble.trees is None else model.ensemble.trees.in_use
+    if job.source.key and not scored.key_is_unique:
+        with context.engine.connect() as connection:
+            check_key(connection, stage.keys(connection, job.source.key), job.source.key, source.table.name)
+
+    facts = RunFacts(attempt, source.layout.key, model.classes, calibration, volumes)
+    leaves = None if stage.is_final else model.ensemble.distributions
+    return Publication(
+        attempt=attempt,
+        layout=source.layout,
+        stage=stage,
+        classes=pa.table({"position": np.arange(1, len(model.classes) + 1), "class": model.classes.array}),
+        distributions=leaves and distribution_columns(leaves.ticks),
+        calibration=calibration,
+        diagnosis=diagnose(context, facts, partial(_staged_rows, context, stage), stage),
+        chunk_rows=default_chunk_rows(model),
+    )
+
+
+@contextmanager
+def _staged_rows(context: JobContext, stage: Stage) -> Iterator[tuple[Connection, Relation | None, Relation | None]]:
+    with context.engine.connect() as connection:
+        yield connection, stage.rows(connection, "predictions"), stage.rows(connection, "calibration_rows")
