@@ -24,7 +24,7 @@ class Tallier:
     has_conformal: bool
     segments: Sequence[str] = ()
 
-    def without_labels(self, rows: Relation | pa.Table) -> pa.Table:
+    def without_labels(self, rows: Relation) -> pa.Table:
         nothing = "NULL::BIGINT AS _position, NULL AS _class, NULL::VARCHAR AS _fault"
         self.connection.execute(f"CREATE OR REPLACE TEMPORARY VIEW _truth AS SELECT {nothing}")
         return self._count(rows, "false", None)
@@ -64,7 +64,7 @@ class Tallier:
         )
         return [example for (example,) in self.connection.execute(query).fetchall()]
 
-    def _count(self, rows: Relation | pa.Table, keys_match: str, credits: Floats | None) -> pa.Table:
+    def _count(self, rows: Relation, keys_match: str, credits: Floats | None) -> pa.Table:
         self.connection.register("_tallied", rows)
         if credits is None:
             macro = "_credit(_set, _true_class) AS list_contains(_set, _true_class)"
@@ -75,7 +75,7 @@ class Tallier:
             self.connection.register("_credits", pa.table(earnings))
             self.connection.execute(script("checks/credit_by_costs.sql"))
         # A kept column with only NULLs is not stored.
-        present = {name.casefold() for name in (rows.column_names if isinstance(rows, pa.Table) else rows.columns)}
+        present = {name.casefold() for name in rows.columns}
         values = [quoted("_scored", name) if name.casefold() in present else "NULL" for name in self.segments]
         query = script(
             "checks/tally.sql",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ from batchcredal.scorer.recognition import CalibrationSignatures, feature_signat
 from batchcredal.scorer.results import set_columns
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.warehouse.source_table import Chunk
+from batchcredal.warehouse.staging import Stage, read_parts
 from batchcredal.warehouse.tallies import Tallier
 from batchcredal.workflows.calibrate import labelled_chunks, open_calibration_rows
 from batchcredal.workflows.context import JobContext
@@ -22,17 +24,20 @@ from batchcredal.workflows.parallel import chunk_rows, map_in_order
 
 def calibration_baseline(context: JobContext, rows: CalibrationRows, scorer: ChunkScorer) -> pa.Table:
     """How many calibration rows fall into each slice. They are scored and counted just as a run's rows are."""
-    classes = scorer.model.classes
+    classes, stage = scorer.model.classes, Stage(context.engine.scratch / "baseline", is_final=False)
     with open_calibration_rows(context, rows) as table, closing(labelled_chunks(context, table, rows.label)) as chunks:
 
-        def sets_of(chunk: Chunk) -> list[pa.Table]:
+        def stage_sets(chunk: Chunk) -> Path:
             blocks = scorer.decide(infer(scorer.model, chunk.features, table.name))
-            return [pa.table(set_columns(block, classes.array)) for block in blocks]
+            return stage.write(
+                "predictions", chunk.first_row, (pa.table(set_columns(b, classes.array)) for b in blocks)
+            )
 
-        with closing(map_in_order(sets_of, chunks, context.job.runtime.threads)) as scored:
-            sets = pa.concat_tables(block for blocks in scored for block in blocks)
+        with closing(map_in_order(stage_sets, chunks, context.job.runtime.threads)) as staged:
+            parts = [part for part in staged if part.exists()]
     with context.engine.connect() as connection:
-        tally = pl.DataFrame(Tallier(connection, classes, None, has_conformal=True).without_labels(sets))
+        tallier = Tallier(connection, classes, None, has_conformal=True)
+        tally = pl.DataFrame(tallier.without_labels(read_parts(connection, parts)))
     return tally.group_by("method", "slice_column", "slice_value").agg(scored=pl.col("rows").sum()).to_arrow()
 
 
