@@ -159,6 +159,8 @@ def test_evaluate_says_what_it_lacks(project):
         ("2027-01-01", "TIMESTAMP '2027-01-01 09:30'", "TIMESTAMP '2027-01-02'"),
         ("2027-01-01", "TIMESTAMPTZ '2027-01-02 01:00:00+02'", "TIMESTAMPTZ '2027-01-01 01:00:00+02'"),
         ("2027-01", "DATE '2027-01-31'", "DATE '2027-02-01'"),
+        ("2027-01-01", "'2027/01/01'", "'2027/01/02'"),
+        ("2027-01-01", "'2027-01-01 09:30:00'", "'2027-01-02 09:30:00'"),
         ("7", "7", "70"),
     ],
 )
@@ -168,6 +170,14 @@ def test_a_labels_partition_may_be_spelled_another_way(project, partition, own, 
     project.run(partition)
     labels = {"database": "wh.duckdb", "table": "t", "label": "outcome", "partition_column": "day"}
     assert answer("evaluate", project.job(labels=labels))[0]["rows_labelled"] == 100
+
+
+@pytest.mark.parametrize("day", ["01/02/2027", "2 Jan 2027", 46389])
+def test_dates_that_could_never_join_are_refused(project, day):
+    project.run("2027-01-02")
+    project.source.with_columns(day=pl.lit(day)).write_parquet(project.folder / "outcomes.parquet")
+    result = command("evaluate", project.job(labels=LABELS | {"partition_column": "day"}))
+    assert (result.exit_code, f'holds "{day}", which is no date' in result.stderr) == (3, True)
 
 
 def test_one_partitions_broken_labels_do_not_hold_up_the_others(project):

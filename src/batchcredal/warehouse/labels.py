@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
 
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.job.settings import Labels
@@ -18,6 +19,7 @@ from batchcredal.warehouse.sql_text import quoted
 log = logging.getLogger(__name__)
 
 _SPELLINGS = ("id", "undashed", "dashed")
+_YEAR_FIRST = r"^(19|20)\d\d[-_/]?\d"
 
 
 def check_labels_are_placed(labels: Labels, picks_partition: bool, partition_id: str) -> None:
@@ -45,7 +47,10 @@ class LabelTable:
         with table.reading():
             table.connection.register("_all_labels", table.relation)
             if named := [name for name in partition_ids if name and self._labels.partition_column]:
-                column = quoted(self._columns[str(self._labels.partition_column)])
+                own_name = self._columns[str(self._labels.partition_column)]
+                if all(map(partition_span, named)):
+                    self._check_spells_dates(own_name)
+                column = quoted(own_name)
                 table.connection.register("_partitions", _partition_table(named))
                 query = (
                     "SELECT _partitions.id, sum(_rows), sum(_total) FROM "
@@ -83,12 +88,31 @@ class LabelTable:
         """SQL for whether a label belongs to `partition`, which is a row of `_partition_table`."""
         name = self._columns[str(self._labels.partition_column)]
         column, kind = quoted("_labels", name), self._table.types[name]
-        if kind.id != "date" and not kind.id.startswith("timestamp"):
-            return f"{column} IN ({', '.join(f'TRY_CAST(({partition}).{field} AS {kind})' for field in _SPELLINGS)})"
-        if others := [own for own in partition_ids if partition_span(own) is None]:
-            log.warning('Column "%s" of the labels holds times, so it names no partition %s.', name, listed(others))
         time = f"timezone('UTC', {column})" if "zone" in kind.id else column
-        return f"{time} >= ({partition}).start_time AND {time} < ({partition}).end_time"
+        is_spelled = "false"
+        if not _holds_times(kind):
+            time = f"TRY_CAST(replace({column}::VARCHAR, '_', '-') AS TIMESTAMP)"
+            spellings = (f"TRY_CAST(({partition}).{field} AS {kind})" for field in _SPELLINGS)
+            is_spelled = f"{column} IN ({', '.join(spellings)})"
+        elif others := [own for own in partition_ids if partition_span(own) is None]:
+            log.warning('Column "%s" of the labels holds times, so it names no partition %s.', name, listed(others))
+        return f"({is_spelled} OR ({time} >= ({partition}).start_time AND {time} < ({partition}).end_time))"
+
+    def _check_spells_dates(self, column: str) -> None:
+        """Labels under 01/02/2027 would never join, and would pass for labels that have not come yet."""
+        if _holds_times(self._table.types[column]):
+            return
+        value = f"{quoted(column)}::VARCHAR"
+        query = f"SELECT regexp_matches({value}, ?), min({value}) FROM _all_labels WHERE {value} <> '' GROUP BY 1"
+        examples = dict(self._table.connection.execute(query, [_YEAR_FIRST]).fetchall())
+        if False in examples:
+            message = (
+                f'Column "{column}" of {self._table.name} holds "{examples[False]}", which is no date such as '
+                "2027-01-31, so those labels join no night. Write it so, or convert it in a query."
+            )
+            if True not in examples:
+                raise DataError(message)
+            log.warning("%s", message)
 
     def _in_order(self, rows: Relation, column: str) -> str:
         """SQL for a value that sorts as the column is meant. As text, 9 would come after 10."""
@@ -102,6 +126,10 @@ class LabelTable:
                 "as 2027-01-31 09:30. Correct it, or convert it in a query."
             )
         return ordered
+
+
+def _holds_times(kind: DuckDBPyType) -> bool:
+    return kind.id == "date" or kind.id.startswith("timestamp")
 
 
 def _partition_table(partition_ids: Sequence[str]) -> pa.Table:
