@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import time
@@ -138,7 +139,8 @@ def test_a_closed_pipe_does_not_pass_for_success(project):
     for day in "abc":
         project.write_night(day, project.source)
     call = [sys.executable, "-m", "batchcredal", "run", project.job(source=NIGHTS), "--pending"]
-    with subprocess.Popen(call, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    with subprocess.Popen(call, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=buffered) as run:
         run.stdout.close()
     assert (run.returncode, project.sql("SELECT status FROM runs")) == (130, [("finished",)])
 

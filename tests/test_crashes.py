@@ -90,12 +90,17 @@ class Night:
 
 def test_a_kill_at_any_moment_shows_no_part_of_a_run_and_the_retry_equals_an_undisturbed_one(project):
     night, rng, crashes = Night(project), random.Random(0), 0
-    for kill in range(KILLS):
+    moments = [(kill + rng.random()) / KILLS for kill in range(KILLS)]
+    # Where the machine's load has changed since the run was timed, those may all miss its middle.
+    spare_moments = [2 ** rng.uniform(-3, 2) for _ in range(40)]
+    for kill, moment in enumerate(moments + spare_moments):
+        if crashes and kill >= KILLS:
+            break
         night.reset(has_earlier_run=kill % 3 > 0)
         with running(project.job(**CHANGED)):
-            time.sleep(night.seconds * (kill + rng.random()) / KILLS)
+            time.sleep(night.seconds * moment)
         crashes += "crashed" in night.assert_whole_then_recovers()
-    print(f"{crashes} of {KILLS} kills fell between the record of the attempt and its commit")
+    print(f"{crashes} kills fell between the record of the attempt and its commit")
     assert crashes
 
 

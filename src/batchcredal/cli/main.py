@@ -87,4 +87,10 @@ def main() -> None:
     stop_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a scheduler often has no locale, and users' text is not all ASCII
         sys.stdout.reconfigure(encoding="utf-8")
-    cli(prog_name="batchcredal")
+    try:
+        cli(prog_name="batchcredal")
+    finally:
+        try:
+            sys.stderr.flush()
+        except OSError:  # or Python would try again as it ends, and replace the exit code with 120
+            sys.stderr = None
