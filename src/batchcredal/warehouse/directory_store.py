@@ -15,11 +15,11 @@ import duckdb
 from batchcredal.choices import FILE_TABLES, SMALL_TABLES, RowTable
 from batchcredal.errors import UsageError, did_you_mean, listed
 from batchcredal.job.settings import Job
-from batchcredal.warehouse.disk import flush, replace_text
+from batchcredal.warehouse.disk import flush, replace_text, unique_name
 from batchcredal.warehouse.engine import Connection, Engine, first_line, literal_paths, one_value
 from batchcredal.warehouse.file_rows import FileRows, check_none_is_missing, partition_folder
 from batchcredal.warehouse.locks import Lock
-from batchcredal.warehouse.manifests import PRIVATE_FOLDER, Manifest, Manifests, Snapshot, unique_name
+from batchcredal.warehouse.manifests import PRIVATE_FOLDER, Manifest, Manifests, Snapshot
 from batchcredal.warehouse.schema import FORMAT_VERSION, ResultsSchema, check_owner
 from batchcredal.warehouse.schema_text import views_checksum
 from batchcredal.warehouse.store import OpenStore, Store

@@ -1,7 +1,12 @@
 """Writes that survive a kill or a power cut: whole, or not at all."""
 
 import os
+import secrets
 from pathlib import Path
+
+
+def unique_name() -> str:
+    return secrets.token_hex(6)
 
 
 def flush(*paths: Path) -> None:
@@ -15,8 +20,12 @@ def flush(*paths: Path) -> None:
                 os.close(descriptor)
 
 
-def replace_text(file: Path, text: str) -> None:
-    aside = file.with_name(f"{file.name}.part")
-    aside.write_text(text, encoding="utf-8")
-    flush(aside)
-    aside.replace(file)
+def replace_text(file: Path, text: str, draft_name: str | None = None) -> None:
+    """Writers that share no lock each need a `draft_name` of their own."""
+    draft = file.with_name(draft_name or f"{file.name}.part")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        flush(draft)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -92,8 +92,7 @@ class Engine:
                 f"DuckDB ran out of memory: {first_line(error)} Raise memory_limit under [runtime]."
             ) from error
         except duckdb.Error as error:
-            if is_disk_full(error):
-                raise TryLaterError(f"{first_line(error)} Free some space, and run again.") from error
+            raise_if_disk_full(error)
             raise
         finally:
             if database is not None:
@@ -157,8 +156,8 @@ def one_value(connection: Connection, query: str, *values: object) -> Any:
     return connection.execute(query, values).fetchall()[0][0]
 
 
-def records(connection: Connection, query: str, *values: object) -> list[dict[str, Any]]:
-    rows = connection.execute(query, values).fetchall()
+def records(connection: Connection, query: str, /, *values: object, **named: object) -> list[dict[str, Any]]:
+    rows = connection.execute(query, named or values).fetchall()
     names = [column[0] for column in connection.description]
     return [dict(zip(names, row, strict=True)) for row in rows]
 
@@ -177,6 +176,11 @@ def interrupt_queries() -> None:
 
 def is_disk_full(error: BaseException) -> bool:
     return any(os.strerror(number) in str(error) for number in DISK_FULL)
+
+
+def raise_if_disk_full(error: BaseException) -> None:
+    if is_disk_full(error):
+        raise TryLaterError(f"{first_line(error)} Free some space, and run again.") from error
 
 
 def first_line(error: BaseException) -> str:

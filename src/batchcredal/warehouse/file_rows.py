@@ -10,10 +10,11 @@ from urllib.parse import quote
 
 from batchcredal.choices import RowTable
 from batchcredal.errors import UsageError, listed
+from batchcredal.warehouse.disk import unique_name
 from batchcredal.warehouse.engine import Connection
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.ledger import Attempt
-from batchcredal.warehouse.manifests import RunFiles, unique_name
+from batchcredal.warehouse.manifests import RunFiles
 from batchcredal.warehouse.schema import ResultsSchema
 from batchcredal.warehouse.sql_text import literal, quoted, script
 

@@ -1,7 +1,6 @@
 """The numbered manifests of a directory store. A file is in the store once a manifest names it, and not before."""
 
 import os
-import secrets
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ import pydantic
 
 from batchcredal.choices import RowTable
 from batchcredal.errors import TryLaterError, UsageError
-from batchcredal.warehouse.disk import flush
+from batchcredal.warehouse.disk import flush, unique_name
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.schema import check_format
 
@@ -64,10 +63,6 @@ class Manifest(_Format):
         named = {*(files.prefix for files in other.rows), *other.snapshot_paths} if other else set()
         paths = [path for files in self.rows if files.prefix not in named for path in files.paths]
         return paths + [path for path in self.snapshot_paths if path not in named]
-
-
-def unique_name() -> str:
-    return secrets.token_hex(6)
 
 
 class Manifests:

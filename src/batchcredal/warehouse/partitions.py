@@ -11,6 +11,11 @@ from batchcredal.warehouse.files import PARTITION_MARK, is_hidden, list_files
 from batchcredal.warehouse.sources import open_table
 
 
+def hides_partitions(source: Source) -> bool:
+    """A query's partitions are known only to a `partition_query`."""
+    return source.query is not None and source.partition_query is None
+
+
 def find_partitions(source: Source, folder: Path, engine: Engine) -> list[str]:
     """Sorted. There is at least one."""
     if found := sorted(_partitions(source, folder, engine)):

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from batchcredal.warehouse.engine import Connection
+from batchcredal.warehouse.engine import Connection, records
 from batchcredal.warehouse.sql_text import sql_file
 
 
 def report_rows(connection: Connection, query: str, /, **values: object) -> list[dict[str, Any]]:
     """The connection must have the analysts' views."""
-    rows = connection.execute(sql_file(f"report/{query}.sql"), values).fetchall()
-    names = [column[0] for column in connection.description]
-    return [dict(zip(names, row, strict=True)) for row in rows]
+    return records(connection, sql_file(f"report/{query}.sql"), **values)

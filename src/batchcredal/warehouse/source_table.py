@@ -12,11 +12,11 @@ import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from batchcredal.columns import find_columns
-from batchcredal.errors import DataError, TryLaterError, listed
+from batchcredal.errors import DataError, listed
 from batchcredal.warehouse.column_types import stored_type, travels_as_text
 from batchcredal.warehouse.csv_faults import layout_advice
 from batchcredal.warehouse.csv_values import CsvValues
-from batchcredal.warehouse.engine import Connection, Relation, first_line, is_disk_full
+from batchcredal.warehouse.engine import Connection, Relation, first_line, raise_if_disk_full
 from batchcredal.warehouse.fingerprints import Fingerprint, Hashes, row_hash
 from batchcredal.warehouse.parquet import ParquetFiles
 from batchcredal.warehouse.sql_text import quoted
@@ -101,8 +101,7 @@ class SourceTable:
         except duckdb.OutOfMemoryException:
             raise
         except (duckdb.Error, OSError, pa.ArrowException) as error:  # in mid-stream, DuckDB's arrive as the others
-            if is_disk_full(error):  # DuckDB was spilling
-                raise TryLaterError(f"{first_line(error)} Free some space, and run again.") from error
+            raise_if_disk_full(error)  # DuckDB was spilling
             raise DataError(f"Cannot read {self.name}: {first_line(error)} Repair it, and run again.") from error
 
     def _check_have_no_twins(self, columns: Sequence[str]) -> None:

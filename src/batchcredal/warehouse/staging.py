@@ -14,6 +14,7 @@ from batchcredal.warehouse.disk import flush, replace_text
 from batchcredal.warehouse.engine import Connection, Relation, literal_paths
 from batchcredal.warehouse.sql_text import quoted
 
+SCORED_TABLES: tuple[RowTable, ...] = ("predictions", "vertices", "rejects", "calibration_rows")
 CHECKPOINT_FILE = "checkpoint.json"
 
 
@@ -86,7 +87,7 @@ class Stage:
         self._flushed.clear()
 
     def _parts_before(self, row: int) -> list[Path]:
-        parts = self.files("predictions", "vertices", "rejects", "calibration_rows")
+        parts = self.files(*SCORED_TABLES)
         return [part for part in parts if int(part.stem.rpartition("-")[2]) < row]
 
     def _writer(self, file: Path, schema: pa.Schema) -> pq.ParquetWriter:

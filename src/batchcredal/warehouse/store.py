@@ -19,9 +19,7 @@ from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.ledger import Alert, Attempt, EvaluatedWith, Evaluation, Ledger, StoredCalibration, utc_now
 from batchcredal.warehouse.schema import ResultsSchema
 from batchcredal.warehouse.sql_text import quoted
-from batchcredal.warehouse.staging import Stage
-
-SCORED_TABLES: tuple[RowTable, ...] = ("predictions", "vertices", "rejects", "calibration_rows")
+from batchcredal.warehouse.staging import SCORED_TABLES, Stage
 
 
 class Rows(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from batchcredal.errors import DataError, TryLaterError, UsageError, listed
 from batchcredal.stopping import stop_requested
-from batchcredal.warehouse.partitions import find_partitions
+from batchcredal.warehouse.partitions import find_partitions, hides_partitions
 from batchcredal.warehouse.sources import InputMissingError, picks_partition, stamp_files
 from batchcredal.workflows.context import JobFile
 from batchcredal.workflows.reruns import When
@@ -53,8 +53,7 @@ class Backfill:
         """The source's partitions that are new, or whose files' stamp does not prove them unchanged."""
         source, folder = self._file.job.source, self._file.folder
         with self._file.opened() as context:
-            is_listed = source.query is None or source.partition_query is not None or not among
-            found = find_partitions(source, folder, context.engine) if is_listed else among
+            found = among if among and hides_partitions(source) else find_partitions(source, folder, context.engine)
             with context.store.ledger() as ledger:
                 scored = ledger.latest_finished() if ledger else {}
                 interrupted = {attempt.partition_id for attempt in ledger.unfinished()} if ledger else set()

@@ -13,7 +13,7 @@ from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.warehouse.keys import check_key
 from batchcredal.warehouse.layout import check_names
-from batchcredal.warehouse.partitions import find_partitions
+from batchcredal.warehouse.partitions import find_partitions, hides_partitions
 from batchcredal.warehouse.sources import picks_partition
 from batchcredal.warehouse.stores import work_folder
 from batchcredal.workflows.calibrate import identify_calibration, job_scorer
@@ -80,7 +80,7 @@ def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: 
 
 def _last_partition(file: JobFile) -> str | None:
     source = file.job.source
-    if not picks_partition(source) or (source.query is not None and source.partition_query is None):
+    if not picks_partition(source) or hides_partitions(source):
         return None
     with file.opened() as context:
         return find_partitions(source, file.folder, context.engine)[-1]

@@ -76,11 +76,16 @@ class JobContext:
         return job_store(self.job, self.folder, self.engine)
 
     @property
+    def features(self) -> dict[str, bool]:
+        """Whether the model takes each as a number."""
+        return {feature.name: feature.type == "number" for feature in self.model.features}
+
+    @property
     def numeric_features(self) -> list[str]:
-        return [feature.name for feature in self.model.features if feature.type == "number"]
+        return [name for name, is_number in self.features.items() if is_number]
 
     def find_features(self, table: SourceTable) -> dict[str, str]:
-        return table.find([feature.name for feature in self.model.features], "the model")
+        return table.find(list(self.features), "the model")
 
 
 def open_job(path: str | os.PathLike[str]) -> AbstractContextManager[JobContext]:

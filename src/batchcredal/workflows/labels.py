@@ -40,12 +40,12 @@ def due_for_evaluation(
     context: JobContext, runs: Sequence[Attempt], done: Mapping[int, EvaluatedWith]
 ) -> list[Attempt]:
     """Those whose labels, or settings for diagnostics, have changed. Labels that are gone leave their figures."""
-    job, unevaluated = context.job, EvaluatedWith("", None, None)
+    job, settings_id, unevaluated = context.job, _settings_id(context.job), EvaluatedWith("", None, None)
     earlier = {run.partition_id: done.get(run.run_id, unevaluated) for run in runs}
     found = {} if job.labels is None else _fingerprints(context, job.labels, earlier)
 
     def is_due(before: EvaluatedWith, fingerprint: str | None) -> bool:
-        is_same = (before.settings_id, before.labels_fingerprint) == (_settings_id(job), fingerprint)
+        is_same = (before.settings_id, before.labels_fingerprint) == (settings_id, fingerprint)
         return not is_same and (fingerprint is not None or before.labels_fingerprint is None)
 
     return [run for run in runs if is_due(earlier[run.partition_id], found.get(run.partition_id))]

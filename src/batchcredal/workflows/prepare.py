@@ -24,7 +24,7 @@ from batchcredal.workflows.diagnose import RunFacts, diagnose
 from batchcredal.workflows.labels import labels_have_arrived
 from batchcredal.workflows.parts import PartWriter
 from batchcredal.workflows.score import Progress, score_source
-from batchcredal.workflows.source import model_features, open_source
+from batchcredal.workflows.source import open_source
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def prepare(
         scored = score_source(context, writer, str(attempt.recipe_id), progress)
     attempt.rows_read, attempt.rows_rejected = scored.rows_read, scored.rows_rejected
     attempt.rows_scored, attempt.rows_resumed = scored.rows_read - scored.rows_rejected, scored.rows_resumed
-    attempt.input_fingerprint, attempt.input_features = scored.fingerprint, model_features(context)
+    attempt.input_fingerprint, attempt.input_features = scored.fingerprint, context.features
     attempt.trees = None if model.ensemble.trees is None else model.ensemble.trees.in_use
     if job.source.key and not scored.key_is_unique:
         with context.engine.connect() as connection:

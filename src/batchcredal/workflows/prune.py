@@ -8,7 +8,7 @@ from typing import Literal
 
 from batchcredal.errors import UsageError, did_you_mean
 from batchcredal.warehouse.ledger import Ledger, utc_now
-from batchcredal.warehouse.store import SCORED_TABLES
+from batchcredal.warehouse.staging import SCORED_TABLES
 from batchcredal.workflows.context import JobFile
 
 

@@ -8,7 +8,7 @@ from batchcredal.errors import UsageError
 from batchcredal.report.facts import Report
 from batchcredal.report.summary import summarise
 from batchcredal.report.tables import read_tables
-from batchcredal.warehouse.disk import flush
+from batchcredal.warehouse.disk import replace_text, unique_name
 from batchcredal.warehouse.ledger import utc_now
 from batchcredal.warehouse.report_queries import report_rows
 from batchcredal.workflows.context import open_job
@@ -29,7 +29,7 @@ def report_job(path: str | os.PathLike[str], partition: str | None, output: Path
     if output is not None:
         from batchcredal.report.page import render_page  # the chart library is slow to import
 
-        _write_whole(output, render_page(report))
+        replace_text(output, render_page(report), f".report-{unique_name()}.draft")
     return report
 
 
@@ -42,14 +42,3 @@ def _check_output(output: Path) -> None:
         raise UsageError(f"{output} is a folder. Give -o the name of a file.")
     if not output.parent.is_dir():
         raise UsageError(f"There is no folder {output.parent} to write the report in. Create it, or change -o.")
-
-
-def _write_whole(output: Path, page: str) -> None:
-    """Two jobs may write the same page at once, so each has its own draft."""
-    draft = output.with_name(f".report-{os.urandom(8).hex()}.draft")
-    try:
-        draft.write_text(page, encoding="utf-8")
-        flush(draft)
-        draft.replace(output)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -46,7 +46,7 @@ class BoundSource:
 @contextmanager
 def open_source(context: JobContext, as_read_by: Attempt | None = None) -> Iterator[BoundSource]:
     """With the columns that the job reads, or those that an earlier run did."""
-    source, features, class_type = context.job.source, model_features(context), CLASS_TYPES[context.model.classes.type]
+    source, features, class_type = context.job.source, context.features, CLASS_TYPES[context.model.classes.type]
     if as_read_by is not None and as_read_by.input_features is not None:
         columns = {name: as_read_by.settings["source"][name] for name in ("key", "keep", "segments")}
         source, features = source.model_copy(update=columns), as_read_by.input_features
@@ -62,11 +62,6 @@ def open_source(context: JobContext, as_read_by: Attempt | None = None) -> Itera
         numeric = [name for name, is_number in features.items() if is_number]
         selection = table.select(table.find(list(features), "the model"), key | kept, numeric)
         yield BoundSource(table, selection, source.key, layout)
-
-
-def model_features(context: JobContext) -> dict[str, bool]:
-    """Whether the model takes each as a number."""
-    return {feature.name: feature.type == "number" for feature in context.model.features}
 
 
 def guessed_layout(context: JobContext) -> Layout:
