@@ -27,6 +27,7 @@ from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from xgboost import XGBClassifier
 
 import batchcredal
 from batchcredal.workflows.review import review_calibration
@@ -190,7 +191,13 @@ def groups(
             large // 10,
             only_job("20 trees, 1,000 classes"),
         ),
-        "networks": (letter, mlps, large // 2, [networks]),
+        "networks": (letter, mlps, large, [networks]),
+        "boosters": (
+            lambda: workloads.named("waveform", data),
+            BaggingClassifier(XGBClassifier(), 5, random_state=0),
+            large // 4,
+            only_job("five XGBoost members, waveform"),
+        ),
     }
 
 
@@ -211,7 +218,7 @@ def measure(case: Case, repeats: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with letter.parquet and adult.parquet")
-    parser.add_argument("groups", nargs="*", help="letter, text, classes or networks")
+    parser.add_argument("groups", nargs="*", help="letter, text, classes, networks or boosters")
     parser.add_argument("--rows", type=int, default=1_000_000)
     options = parser.parse_args()
     logging.disable(logging.WARNING)

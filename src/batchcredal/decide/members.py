@@ -10,6 +10,8 @@ from scipy.sparse import csr_array
 
 from batchcredal.decide.grid import Floats, Indices, Mask, Ticks, to_ticks
 
+Ids = NDArray[np.integer]  # rows of a `Distributions`, in as narrow a type as holds them
+
 # Dense work is done on this many numbers at a time, which keeps it in the processor's cache.
 BLOCK_VALUES = 2**18
 
@@ -57,10 +59,11 @@ class Members:
     counts: NDArray[np.int32]  # [entries]
 
     @classmethod
-    def from_ids(cls, distributions: Distributions, ids: NDArray[np.int32]) -> "Members":
+    def from_ids(cls, distributions: Distributions, ids: Ids) -> "Members":
         """From each member's distribution, [rows, members]."""
-        ordered = np.sort(ids, axis=1).ravel()
-        return cls._from_runs(distributions, ordered, ordered, ids.shape[1])
+        ordered = ids.astype(np.int32, order="C")  # narrower types sort slowly
+        ordered.sort(axis=1)
+        return cls._from_runs(distributions, ordered.ravel(), ordered.ravel(), ids.shape[1])
 
     @classmethod
     def from_probabilities(cls, probabilities: Floats) -> "Members":
@@ -81,7 +84,7 @@ class Members:
         is_first[::member_count] = True
         starts = np.flatnonzero(is_first)
         offsets = np.flatnonzero(starts // member_count * member_count == starts)
-        return cls(distributions, offsets, ids[starts[:-1]], np.diff(starts).astype(np.int32))
+        return cls(distributions, offsets, ids.take(starts[:-1]), np.diff(starts).astype(np.int32))
 
     @property
     def row_count(self) -> int:

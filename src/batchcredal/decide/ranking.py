@@ -81,4 +81,7 @@ def _squared_distances_to_mean(members: Members) -> Ticks:
         entries = mixed[start : start + step]
         points = table.probabilities.take(ids[entries], axis=0)
         products[entries] = np.einsum("ek,ek->e", points, mean.take(rows[entries], axis=0))
-    return to_ticks(table.squared_norms.take(ids) - 2 * products + np.einsum("rk,rk->r", mean, mean).take(rows))
+    products *= -2
+    products += table.squared_norms.take(ids)
+    products += np.einsum("rk,rk->r", mean, mean).take(rows)
+    return to_ticks(products)

@@ -51,7 +51,7 @@ def cross_validate(rows: LabelledRows, options: ForestOptions, shuffle: bool) ->
         ensemble, sweeps = OnnxEnsemble(None, [forest_graph(trees, rows.matrix.shape[1])]), []
         assert ensemble.distributions is not None
         for block in np.split(test, range(_BLOCK_ROWS, len(test), _BLOCK_ROWS)):
-            members = Members.from_ids(ensemble.distributions, ensemble.answers(rows.matrix[block]).astype(np.int32))
+            members = Members.from_ids(ensemble.distributions, np.asarray(ensemble.answers(rows.matrix[block]), int))
             sweeps.append(sweep(method, method.rank(members), rows.positions[block], candidates))
         return Sweep.joined(sweeps)
 

@@ -36,7 +36,7 @@ def forest_graph(trees: Sequence[Tree], width: int) -> bytes:
     order = _argsort(graph, key)
     sorted_features = graph.add("Gather", FEATURES_INPUT, order, axis=0)
 
-    narrow = np.min_scalar_type(len(distributions) - 1)  # the answers are moved three times
+    narrow = np.min_scalar_type(len(distributions) - 1)  # in int32, a chunk's answers would cost a tenth of the trees' time
     by_member = []
     for number, (tree, answers) in enumerate(zip(trees, leaf_answers, strict=True)):
         if number < _SORTING_TREES:
@@ -45,12 +45,11 @@ def forest_graph(trees: Sequence[Tree], width: int) -> bytes:
         else:
             by_member.append(graph.cast(tree_node(graph, tree, sorted_features, answers), narrow))
     stacked = graph.reshape(graph.add("Concat", *by_member, axis=0), [len(trees), -1])
-    by_row = graph.add("Gather", graph.add("Transpose", stacked), _inverse(graph, order), axis=0)
-    graph.cast(by_row, np.int32, output=ANSWERS_OUTPUT)
+    graph.add("Gather", graph.add("Transpose", stacked), _inverse(graph, order), axis=0, output=ANSWERS_OUTPUT)
     return graph.serialize(
         np.float32,
         width,
-        {ANSWERS_OUTPUT: (np.int32, ["rows", len(trees)]), DISTRIBUTIONS_OUTPUT: (np.float64, distributions.shape)},
+        {ANSWERS_OUTPUT: (narrow, ["rows", len(trees)]), DISTRIBUTIONS_OUTPUT: (np.float64, distributions.shape)},
     )
 
 

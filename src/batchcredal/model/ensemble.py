@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from batchcredal.choices import TreeEngine
 from batchcredal.decide.grid import Floats
-from batchcredal.decide.members import Distributions
+from batchcredal.decide.members import Distributions, Ids
 from batchcredal.model.graph import Graph, Matrix
 from batchcredal.model.trees import ANSWERS_OUTPUT, Trees
 
@@ -24,7 +23,7 @@ class Ensemble(Protocol):
     distributions: Distributions | None  # where the members have a fixed repertoire, as trees do
     trees: Trees | None
 
-    def answers(self, features: Matrix) -> NDArray[np.int32] | Floats:
+    def answers(self, features: Matrix) -> Ids | Floats:
         """Rows of `distributions`, [rows, members], or without them probabilities, [rows, members, classes]."""
 
 
@@ -43,7 +42,7 @@ class OnnxEnsemble:
         self.trees = Trees(first, graphs[0], trees) if ANSWERS_OUTPUT in first.outputs else None
         self.distributions = None if self.trees is None else Distributions(self.trees.distributions)
 
-    def answers(self, features: Matrix) -> NDArray[np.int32] | Floats:
+    def answers(self, features: Matrix) -> Ids | Floats:
         columns = self._preprocessing.run(COLUMNS_OUTPUT, features) if self._preprocessing else features
         if self.trees is not None:
             return self.trees.answers(columns)

@@ -7,13 +7,13 @@ from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
-from numpy.typing import NDArray
 
 from batchcredal.choices import TreeEngine
+from batchcredal.decide.members import Ids
 from batchcredal.errors import ModelError, UsageError
 from batchcredal.model.graph import Graph, Matrix
 
-ANSWERS_OUTPUT = "answers"  # int32 [rows, members], rows of the next
+ANSWERS_OUTPUT = "answers"  # integers [rows, members], rows of the next
 DISTRIBUTIONS_OUTPUT = "distributions"  # float64 [distributions, classes]
 
 # What the compiled walk saves and costs, roughly, in seconds.
@@ -36,7 +36,7 @@ class Trees:
         self._tree_count = graph.run(ANSWERS_OUTPUT, nothing).shape[1]
         self._engine: TreeEngine = "onnxruntime" if engine == "auto" and find_spec("numba") is None else engine
         self._content = b"" if self._engine == "onnxruntime" else content
-        self._walk: Callable[[Matrix], NDArray[np.int32]] | None = None
+        self._walk: Callable[[Matrix], Ids] | None = None
         self._rows_seen, self._rows_expected, self._lock = 0, 0, threading.Lock()
 
     @property
@@ -47,7 +47,7 @@ class Trees:
         """A table of unknown length changes over once it has proved long enough."""
         self._rows_expected = self._rows_seen + rows
 
-    def answers(self, columns: Matrix) -> NDArray[np.int32]:
+    def answers(self, columns: Matrix) -> Ids:
         self._rows_seen += len(columns)
         # While one thread loads the walk, the others would only compete with it for the interpreter.
         with self._lock:
@@ -61,7 +61,7 @@ class Trees:
         cost = _TO_READ_A_BYTE * len(self._content) + _TO_IMPORT * ("batchcredal.model.walk" not in sys.modules)
         return bool(max(self._rows_seen, self._rows_expected) * self._tree_count * _SAVED_A_ROW_AND_TREE >= cost)
 
-    def _load_walk(self, sample: Matrix) -> Callable[[Matrix], NDArray[np.int32]]:
+    def _load_walk(self, sample: Matrix) -> Callable[[Matrix], Ids]:
         from batchcredal.model.tree_tables import read_trees
         from batchcredal.model.walk import walk
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from batchcredal.decide.members import Ids
 from batchcredal.model.graph import Matrix
 from batchcredal.model.tree_tables import TreeTables
 
@@ -19,18 +19,14 @@ from batchcredal.model.tree_tables import TreeTables
 _BLOCK_ROWS = 2**16
 
 
-def walk(trees: TreeTables, columns: Matrix, answer_count: int) -> NDArray[np.int32]:
-    """Each tree's answer, [rows, trees]."""
-    by_feature = np.ascontiguousarray(columns.T, dtype=np.float32)
-    answers = np.empty((len(columns), len(trees.roots)), dtype=np.int32)
-    blocks = np.linspace(0, len(columns), -(-len(columns) // _BLOCK_ROWS) + 1).astype(int)
-    for start, stop in pairwise(blocks):
-        narrow = np.uint16 if answer_count <= 2**16 else np.int32
-        # With rows a power of two apart, they would compete for the same few lines of cache.
-        by_tree = np.empty((len(trees.roots), stop - start + 32), dtype=narrow)
+def walk(trees: TreeTables, columns: Matrix, answer_count: int) -> Ids:
+    """Each tree's answer, [rows, trees], laid out by tree."""
+    by_feature, row_count = np.ascontiguousarray(columns.T, dtype=np.float32), len(columns)
+    # With trees a power of two apart, a row's answers would compete for the same few lines of cache.
+    by_tree = np.empty((len(trees.roots), row_count + 64), dtype=np.min_scalar_type(answer_count - 1))
+    for start, stop in pairwise(np.linspace(0, row_count, -(-row_count // _BLOCK_ROWS) + 1).astype(int)):
         _walk_block(by_feature, start, stop - start, trees.splits, trees.roots, trees.most_splits, by_tree)
-        answers[start:stop] = by_tree[:, : stop - start].T
-    return answers
+    return by_tree[:, :row_count].T
 
 
 def _compiled(function: Any) -> Any:
@@ -49,7 +45,7 @@ def _walk_block(
     # The nodes that are yet to be visited, each with its stretch of one list. A path has one at most for each split.
     nodes, firsts, beyonds, sides = np.empty((4, most_splits + 2), dtype=np.int64)
     for tree in range(len(roots)):
-        answers, waiting = by_tree[tree], 1
+        answers, waiting = by_tree[tree, start:], 1
         for place in range(row_count):
             lists[0, place] = place
         nodes[0], firsts[0], beyonds[0], sides[0] = roots[tree], 0, row_count, 0
@@ -66,11 +62,10 @@ def _walk_block(
             front, last = np.uint64(first), np.uint64(beyond - 1)
             for place in range(first, beyond):
                 row = rows[np.uint64(place)]
-                is_true = sign * values[row] <= threshold
-                # It is written to both free ends, and stays at the one that moves on.
-                sorted_rows[front] = row
-                sorted_rows[last + front - np.uint64(place)] = row
-                front += np.uint64(is_true)
+                is_true = np.uint64(sign * values[row] <= threshold)
+                # True rows fill the stretch from its front, and the others from its back, `last - place` further on.
+                sorted_rows[front + ((last - np.uint64(place)) & (is_true - np.uint64(1)))] = row
+                front += is_true
             middle = np.int64(front)
             nodes[waiting], firsts[waiting], beyonds[waiting], sides[waiting] = split.true, first, middle, 1 - side
             waiting += middle > first

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from batchcredal.decide.grid import Floats, Indices, are_distributions, normalised
-from batchcredal.decide.members import Members
+from batchcredal.decide.members import Ids, Members
 from batchcredal.model.directory import Model
 from batchcredal.model.features import rejected
 from batchcredal.scorer.recognition import Signatures, feature_signatures
@@ -25,7 +25,7 @@ class Inference:
 
     model: Model
     accepted: Indices
-    answers: NDArray[np.int32] | Floats  # of the accepted rows
+    answers: Ids | Floats  # of the accepted rows
     rejects: pa.Table
     signatures: Signatures | None = None  # of the accepted rows' features, where asked for
 
@@ -37,7 +37,7 @@ class Inference:
             if table is None:
                 members = Members.from_probabilities(normalised(np.asarray(answers, dtype=np.float64)))
             else:
-                members = Members.from_ids(table, np.asarray(answers, dtype=np.int32))
+                members = Members.from_ids(table, cast(Ids, answers))
             yield self.accepted[start : start + step], members
 
 
