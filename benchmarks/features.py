@@ -195,7 +195,7 @@ def groups(
         "boosters": (
             lambda: workloads.named("waveform", data),
             BaggingClassifier(XGBClassifier(), 5, random_state=0),
-            large // 4,
+            large,
             only_job("five XGBoost members, waveform"),
         ),
     }

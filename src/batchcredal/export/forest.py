@@ -8,8 +8,7 @@ from batchcredal.decide.grid import Floats, Indices, to_ticks
 from batchcredal.errors import ModelError
 from batchcredal.export.builder import GraphBuilder
 from batchcredal.export.trees import Tree, leaf_numbers, tree_node
-from batchcredal.model.ensemble import FEATURES_INPUT
-from batchcredal.model.trees import ANSWERS_OUTPUT, DISTRIBUTIONS_OUTPUT
+from batchcredal.model.ensemble import ANSWERS_OUTPUT, DISTRIBUTIONS_OUTPUT, FEATURES_INPUT
 
 # Trees are bound by branch misses, so rows that reach the same leaves of the first trees go through the rest together.
 _SORTING_TREES = 3
@@ -36,7 +35,7 @@ def forest_graph(trees: Sequence[Tree], width: int) -> bytes:
     order = _argsort(graph, key)
     sorted_features = graph.add("Gather", FEATURES_INPUT, order, axis=0)
 
-    narrow = np.min_scalar_type(len(distributions) - 1)  # in int32, a chunk's answers would cost a tenth of the trees' time
+    narrow = np.min_scalar_type(len(distributions) - 1)  # int32 would add a tenth to the trees' time
     by_member = []
     for number, (tree, answers) in enumerate(zip(trees, leaf_answers, strict=True)):
         if number < _SORTING_TREES:

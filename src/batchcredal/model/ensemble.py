@@ -1,7 +1,8 @@
 """The members' answers for a matrix of features."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -9,13 +10,18 @@ from batchcredal.choices import TreeEngine
 from batchcredal.decide.grid import Floats
 from batchcredal.decide.members import Distributions, Ids
 from batchcredal.model.graph import Graph, Matrix
-from batchcredal.model.trees import ANSWERS_OUTPUT, Trees
+from batchcredal.model.trees import Answer, Trees, count_trees
+
+if TYPE_CHECKING:
+    from batchcredal.model.cut_graph import CutGraph
 
 FEATURES_INPUT = "features"  # [rows, features]
 COLUMNS_OUTPUT = "columns"  # of the preprocessing, [rows, columns]
 PROBABILITIES_OUTPUT = "probabilities"  # float64 [rows, members, classes]
+ANSWERS_OUTPUT = "answers"  # of a forest: integers [rows, members], rows of the next
+DISTRIBUTIONS_OUTPUT = "distributions"  # float64 [distributions, classes]
 
-_NETWORK_ROWS = 1024
+_NETWORK_ROWS, _ALL_ROWS = 1024, 2**62
 
 
 class Ensemble(Protocol):
@@ -32,29 +38,50 @@ class OnnxEnsemble:
 
     def __init__(self, preprocessing: bytes | None, graphs: Sequence[bytes], trees: TreeEngine = "onnxruntime") -> None:
         self._preprocessing = None if preprocessing is None else Graph(preprocessing)
-        self._graphs = [Graph(content) for content in graphs]
-        first_to_run = [self._preprocessing] if self._preprocessing else self._graphs
+        loaded = [Graph(content) for content in graphs]
+        first_to_run = [self._preprocessing] if self._preprocessing else loaded
         self.input_type: type[np.floating] = np.result_type(np.float32, *{g.input_type for g in first_to_run}).type
-        first = self._graphs[0]
-        self.column_count = int(first.input_shape[1])
-        # A network's layers stay in cache for a few rows. Boosted trees gain from many.
-        self._rows_at_once = 2**62 if any(b"TreeEnsemble" in graph for graph in graphs) else _NETWORK_ROWS
-        self.trees = Trees(first, graphs[0], trees) if ANSWERS_OUTPUT in first.outputs else None
-        self.distributions = None if self.trees is None else Distributions(self.trees.distributions)
+        self.column_count = int(loaded[0].input_shape[1])
+        self.distributions: Distributions | None = None
+        if ANSWERS_OUTPUT in loaded[0].outputs:
+            self.distributions = Distributions(loaded[0].run(DISTRIBUTIONS_OUTPUT, np.zeros((1, self.column_count))))
+            self._stock: Answer = partial(loaded[0].run, ANSWERS_OUTPUT)
+            load_walk = partial(_walk_forest, graphs[0], self.column_count, len(self.distributions.probabilities))
+        else:
+            # A network's layers stay in cache for a few rows. Boosted trees gain from many.
+            step = _ALL_ROWS if any(b"TreeEnsemble" in graph for graph in graphs) else _NETWORK_ROWS
+            self._stock, load_walk = partial(_probabilities, loaded, step), partial(_walk_members, loaded, graphs)
+        self.trees = Trees(graphs, self._stock, load_walk, trees) if count_trees(graphs) else None
 
     def answers(self, features: Matrix) -> Ids | Floats:
         columns = self._preprocessing.run(COLUMNS_OUTPUT, features) if self._preprocessing else features
-        if self.trees is not None:
-            return self.trees.answers(columns)
-        answers = None
-        for start in range(0, len(columns), self._rows_at_once):
-            rows = np.ascontiguousarray(columns[start : start + self._rows_at_once])  # once for all the graphs
-            parts = [graph.run(PROBABILITIES_OUTPUT, rows) for graph in self._graphs]
-            if answers is None:
-                answers = np.empty((len(columns), sum(part.shape[1] for part in parts), parts[0].shape[2]))
-            np.concatenate(parts, axis=1, out=answers[start : start + len(rows)])
-        assert answers is not None
-        return answers
+        return self.trees.answers(columns) if self.trees else self._stock(columns)
+
+
+def _probabilities(graphs: Sequence["Graph | CutGraph"], rows_at_once: int, columns: Matrix) -> Floats:
+    answers = None
+    for start in range(0, len(columns), rows_at_once):
+        rows = np.ascontiguousarray(columns[start : start + rows_at_once])  # once for all the graphs
+        parts = [graph.run(PROBABILITIES_OUTPUT, rows) for graph in graphs]
+        if answers is None:
+            answers = np.empty((len(columns), sum(part.shape[1] for part in parts), parts[0].shape[2]))
+        np.concatenate(parts, axis=1, out=answers[start : start + len(rows)])
+    assert answers is not None
+    return answers
+
+
+def _walk_forest(content: bytes, width: int, answer_count: int) -> Answer | None:
+    from batchcredal.model.tree_tables import read_forest
+    from batchcredal.model.walk import walk
+
+    return partial(walk, read_forest(content, width, answer_count))
+
+
+def _walk_members(graphs: Sequence[Graph], contents: Sequence[bytes]) -> Answer | None:
+    from batchcredal.model.cut_graph import cut_at_trees
+
+    cut = [cut_at_trees(graph, content) or graph for graph, content in zip(graphs, contents, strict=True)]
+    return None if cut == graphs else partial(_probabilities, cut, _ALL_ROWS)
 
 
 class GivenProbabilities:

@@ -1,6 +1,7 @@
 """Running one ONNX graph."""
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ Matrix = NDArray[np.floating]
 _INPUT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
 
-class Graph:
-    """An inference session with one input of floats. It is safe to share between threads."""
+class Session:
+    """It is safe to share between threads."""
 
     def __init__(self, content: bytes) -> None:
         options = onnxruntime.SessionOptions()
@@ -33,19 +34,33 @@ class Graph:
             self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise _cannot_run(error) from error
-        inputs = self._session.get_inputs()
+        self.inputs = self._session.get_inputs()
+        self.outputs = [output.name for output in self._session.get_outputs()]
+
+    def run(self, outputs: Sequence[str], given: Mapping[str, Matrix]) -> Any:
+        try:
+            return self._session.run(outputs, given)
+        except Exception as error:
+            raise _cannot_run(error) from error
+
+
+class Graph:
+    """A session with one input of floats."""
+
+    def __init__(self, content: bytes) -> None:
+        self._session = Session(content)
+        inputs, self.outputs = self._session.inputs, self._session.outputs
         if len(inputs) != 1 or inputs[0].type not in _INPUT_TYPES:
             seen = ", ".join(f"{given.name}: {given.type}" for given in inputs)
             raise ModelError(f"The graph must have one input of floats, but it has ({seen}). Export it with one.")
-        self._input_name, self.input_shape = inputs[0].name, inputs[0].shape
+        self.input_name, self.input_shape = inputs[0].name, inputs[0].shape
         self.input_type = _INPUT_TYPES[inputs[0].type]
-        self.outputs = [output.name for output in self._session.get_outputs()]
+
+    def given(self, values: Matrix) -> dict[str, Matrix]:
+        return {self.input_name: np.ascontiguousarray(values, self.input_type)}
 
     def run(self, output: str, values: Matrix) -> Any:
-        try:
-            return self._session.run([output], {self._input_name: np.ascontiguousarray(values, self.input_type)})[0]
-        except Exception as error:
-            raise _cannot_run(error) from error
+        return self._session.run([output], self.given(values))[0]
 
 
 def _cannot_run(error: Exception) -> ModelError:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from numpy.typing import NDArray
 
-from batchcredal.decide.members import Ids
 from batchcredal.model.graph import Matrix
 from batchcredal.model.tree_tables import TreeTables
 
@@ -19,13 +19,13 @@ from batchcredal.model.tree_tables import TreeTables
 _BLOCK_ROWS = 2**16
 
 
-def walk(trees: TreeTables, columns: Matrix, answer_count: int) -> Ids:
-    """Each tree's answer, [rows, trees], laid out by tree."""
-    by_feature, row_count = np.ascontiguousarray(columns.T, dtype=np.float32), len(columns)
-    # With trees a power of two apart, a row's answers would compete for the same few lines of cache.
-    by_tree = np.empty((len(trees.roots), row_count + 64), dtype=np.min_scalar_type(answer_count - 1))
+def walk(trees: TreeTables, columns: Matrix) -> NDArray[Any]:
+    """The value of the leaf that each row reaches in each tree: [rows, trees], laid out by tree."""
+    by_feature, row_count = np.ascontiguousarray(columns.T, dtype=trees.splits["threshold"].dtype), len(columns)
+    # With trees a power of two apart, a row's values would compete for the same few lines of cache.
+    by_tree = np.empty((len(trees.roots), row_count + 64), dtype=trees.leaves.dtype)
     for start, stop in pairwise(np.linspace(0, row_count, -(-row_count // _BLOCK_ROWS) + 1).astype(int)):
-        _walk_block(by_feature, start, stop - start, trees.splits, trees.roots, trees.most_splits, by_tree)
+        _walk_block(by_feature, start, stop, trees.splits, trees.leaves, trees.roots, trees.most_splits, by_tree)
     return by_tree[:, :row_count].T
 
 
@@ -38,9 +38,10 @@ def _compiled(function: Any) -> Any:
 
 @_compiled
 def _walk_block(
-    by_feature: Any, start: int, row_count: int, splits: Any, roots: Any, most_splits: int, by_tree: Any
+    by_feature: Any, start: int, stop: int, splits: Any, leaves: Any, roots: Any, most_splits: int, by_tree: Any
 ) -> None:
     """Indices are unsigned in the inner loops, which spares numba's test for a negative one."""
+    row_count = stop - start
     lists = np.empty((2, row_count), dtype=np.uint16)  # a split reads its rows from one, and writes them to the other
     # The nodes that are yet to be visited, each with its stretch of one list. A path has one at most for each split.
     nodes, firsts, beyonds, sides = np.empty((4, most_splits + 2), dtype=np.int64)
@@ -54,8 +55,9 @@ def _walk_block(
             node, first, beyond, side = nodes[waiting], firsts[waiting], beyonds[waiting], sides[waiting]
             rows = lists[side]
             if node < 0:
+                leaf = leaves[~node]
                 for place in range(first, beyond):
-                    answers[rows[np.uint64(place)]] = ~node
+                    answers[rows[np.uint64(place)]] = leaf
                 continue
             split, sorted_rows = splits[node], lists[1 - side]
             values, sign, threshold = by_feature[split.feature, start:], split.sign, split.threshold

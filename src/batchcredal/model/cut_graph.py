@@ -1,0 +1,66 @@
+"""A member's graph, such as a booster's, cut at its trees. The walk runs those, and onnxruntime all around them."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx.utils import Extractor
+
+from batchcredal.decide.grid import Floats
+from batchcredal.model.graph import Graph, Matrix, Session
+from batchcredal.model.tree_tables import TREE_OPERATOR, TreeTables, read_trees
+from batchcredal.model.walk import walk
+
+# Every tree's value for a block of rows is held at once.
+_BLOCK_VALUES, _LEAST_ROWS = 2**22, 1024
+
+
+@dataclass(frozen=True)
+class CutGraph:
+    whole: Graph
+    before: Session
+    after: Session
+    trees: dict[str, tuple[TreeTables, list[str]]]  # by the columns that they read, with the names of their values
+
+    def run(self, output: str, values: Matrix) -> Floats:
+        step = max(_LEAST_ROWS, _BLOCK_VALUES // sum(len(names) for _, names in self.trees.values()))
+        blocks = (values[start : start + step] for start in range(0, len(values), step))
+        return np.concatenate([self._run_block(output, block) for block in blocks])
+
+    def _run_block(self, output: str, values: Matrix) -> Floats:
+        given = self.whole.given(values)
+        for columns, (tables, names) in zip(self.before.run(list(self.trees), given), self.trees.values(), strict=True):
+            given |= zip(names, walk(tables, columns).T[:, :, None], strict=True)
+        return np.asarray(self.after.run([output], given)[0])
+
+
+def cut_at_trees(whole: Graph, content: bytes) -> CutGraph | None:
+    """None without trees that the walk knows. A user's own ONNX file may have others."""
+    model, by_columns = onnx.load_model_from_string(content), defaultdict(list)
+    graph = model.graph
+    for node in graph.node:
+        if node.op_type == TREE_OPERATOR:
+            by_columns[node.input[0]].append(node)
+    if not by_columns or any(item.HasField("g") for node in graph.node for item in node.attribute):
+        return None
+    features, values = whole.input_name, {name: [node.output[0] for node in own] for name, own in by_columns.items()}
+    try:
+        for name, nodes in by_columns.items():
+            kind = {item.name: item for item in nodes[0].attribute}["nodes_splits"].t.data_type
+            graph.value_info.extend(
+                onnx.helper.make_tensor_value_info(cut, kind, None) for cut in [name, *values[name]]
+            )
+        extractor = Extractor(model)
+        before = Session(extractor.extract_model([features], list(by_columns)).SerializeToString())
+        examples = before.run(list(by_columns), whole.given(np.zeros((1, whole.input_shape[1]))))
+        trees = {
+            name: (read_trees(nodes, example.shape[1]), values[name])
+            for (name, nodes), example in zip(by_columns.items(), examples, strict=True)
+        }
+        inputs = [features, *(name for names in values.values() for name in names)]
+        return CutGraph(
+            whole, before, Session(extractor.extract_model(inputs, whole.outputs).SerializeToString()), trees
+        )
+    except (KeyError, IndexError, ValueError):
+        return None
