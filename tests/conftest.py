@@ -1,6 +1,8 @@
 import logging
+import os
 
 import pytest
+import s3_server
 from hypothesis import settings
 from sklearn.ensemble import RandomForestClassifier
 
@@ -19,13 +21,33 @@ def template(tmp_path_factory):
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("both_stores") and "store" in metafunc.fixturenames:
-        metafunc.parametrize("store", ["database", "directory"])
+    """`ALL_STORES=1 make test` takes every test of both stores to S3 too, which is slow."""
+    marker = next((mark.name for mark in metafunc.definition.iter_markers() if mark.name.endswith("_stores")), None)
+    if marker and "store" in metafunc.fixturenames:
+        on_s3 = marker == "all_stores" or "ALL_STORES" in os.environ
+        metafunc.parametrize("store", ["database", "directory", *["s3"] * on_s3])
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with s3_server.serving() as (port, _), pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in s3_server.environment(port).items():
+            patch.setenv(name, value)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture
 def store():
     return "database"
+
+
+@pytest.fixture(autouse=True)
+def _server_for_a_store_on_s3(request, store):
+    if store == "s3":
+        request.getfixturevalue("s3")
 
 
 @pytest.fixture

@@ -1,10 +1,12 @@
 """A folder with a real model, real tables and a job file, for tests to vary."""
 
+import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +14,17 @@ import duckdb
 import numpy as np
 import polars as pl
 import reference
+import s3_server
 import tomli_w
 from click.testing import CliRunner
+from fsspec.implementations.arrow import ArrowFSWrapper
+from pyarrow.fs import S3FileSystem
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 
 import batchcredal
 from batchcredal.cli.main import cli
+from batchcredal.warehouse.fingerprints import short_hash
 
 FEATURES = ["age", "tenure_days", "spend", "visits", "my col", 'say "x"']
 CLASSES = ["leaves", "pauses", "stays", "upgrades"]
@@ -52,6 +58,10 @@ def customers(rows):
     )
 
 
+def s3_files():
+    return S3FileSystem(region="us-east-1", endpoint_override=os.environ["AWS_ENDPOINT_URL"])
+
+
 def command(*arguments, stdin=None):
     return CliRunner().invoke(cli, [str(argument) for argument in arguments], stdin, catch_exceptions=False)
 
@@ -81,8 +91,24 @@ class Project:
     store: str = "database"
 
     @property
+    def url(self):
+        """A folder of its own on S3."""
+        return f"s3://{s3_server.BUCKET}/{hashlib.md5(bytes(self.folder)).hexdigest()}"
+
+    def output(self, name="scores"):
+        places = {"database": f"{name}.duckdb", "directory": name, "s3": f"{self.url}/{name}"}
+        return {"database" if self.store == "database" else "directory": places[self.store]}
+
+    @property
     def results(self):
         """The file that a reader opens."""
+        if self.store == "s3":
+            copy = self.folder.with_name(f"{self.folder.name}-catalog") / "catalog.duckdb"
+            copy.parent.mkdir(exist_ok=True)
+            copy.unlink(missing_ok=True)
+            with suppress(FileNotFoundError), s3_files().open_input_file(f"{self.url[5:]}/scores/{copy.name}") as file:
+                copy.write_bytes(file.read())
+            return copy
         return self.folder / ("scores.duckdb" if self.store == "database" else "scores/catalog.duckdb")
 
     @classmethod
@@ -107,7 +133,7 @@ class Project:
             "model": "model",
             "source": {"path": "customers.parquet", "key": ["customer_id"]},
             "calibration": {"path": "holdout.parquet", "label": "outcome"},
-            "output": {"directory": "scores"} if self.store == "directory" else {},
+            "output": {} if self.store == "database" else self.output(),
         }
         for name, change in changes.items():
             job[name] = _present(job.get(name, {}) | change) if isinstance(change, dict) else change
@@ -120,10 +146,28 @@ class Project:
     def leftovers(self):
         """Temporary files. Only empty lock files may stay."""
         work = [*self.folder.glob(".*/**/*"), *self.folder.glob("scores/_batchcredal/work/**/*")]
-        work += [*self.folder.glob("scores/_batchcredal/commit"), *self.folder.glob("scores/**/*.draft")]
-        return [
-            file for file in work if file.suffix != ".lock" and (file.is_file() or file.name in ("commit", "parts"))
-        ]
+        work += self.folder.glob("scores/_batchcredal/commit")
+        if self.store == "s3":
+            work += Path(os.environ["XDG_CACHE_HOME"], "batchcredal", short_hash(f"{self.url}/scores")).rglob("*")
+        drafts = [name for name in self.stored_files() if name.endswith(".draft")]
+        work = [file for file in work if file.suffix not in (".lock", ".name")]
+        return drafts + [file for file in work if file.is_file() or file.name in ("commit", "parts")]
+
+    def stored_files(self):
+        """Of a directory, here or on S3, with something that changes when they do."""
+        if self.store == "s3":
+            return s3_server.keys(f"{self.url}/scores")
+        files = (file for file in self.folder.glob("scores/**/*") if file.is_file())
+        return {file.relative_to(self.folder / "scores").as_posix(): file.stat().st_mtime_ns for file in files}
+
+    def connect(self, database=None):
+        connection = duckdb.connect(self.folder / (database or self.results), read_only=True)
+        return self.reaching(connection)
+
+    def reaching(self, connection):
+        if self.store == "s3":
+            connection.register_filesystem(ArrowFSWrapper(s3_files()))
+        return connection
 
     def write_source(self, table):
         table.write_parquet(self.folder / "customers.parquet")
@@ -139,7 +183,7 @@ class Project:
     def contents(self):
         """Every current result, without what differs from one attempt to the next."""
         columns = "COLUMNS(lambda name: name NOT IN ('run_id', 'fired_at'))"
-        with duckdb.connect(self.results, read_only=True) as connection:
+        with self.connect() as connection:
             return {
                 table: connection.execute(f"SELECT {columns} FROM {table} ORDER BY ALL").fetchall()
                 for table in RESULT_TABLES
@@ -151,11 +195,11 @@ class Project:
             connection.execute(script)
 
     def sql(self, query, database=None):
-        with duckdb.connect(self.folder / (database or self.results), read_only=True) as connection:
+        with self.connect(database) as connection:
             return connection.execute(query).fetchall()
 
     def table(self, query, database=None):
-        with duckdb.connect(self.folder / (database or self.results), read_only=True) as connection:
+        with self.connect(database) as connection:
             return connection.sql(query).pl()
 
     def predictions(self):

@@ -117,7 +117,7 @@ BAD_SETTINGS = {
     "a file for each partition": ({"output": {"database": "{partition}.duckdb"}}, "one store holds every partition"),
     "CSV setting astray": ({"source": {"delimiter": ";"}}, "It belongs under [source.csv]"),
     "model and members": ({"members": {"columns": ["p"], "classes": [1]}}, 'needs either "model"'),
-    "URL": ({"source": {"path": "s3://bucket/rows.parquet"}}, "is a URL"),
+    "URL": ({"source": {"path": "https://example.com/rows.parquet"}}, "has the URL"),
     "no such table": ({"source": {"path": None, "database": "scores.duckdb", "table": "run"}}, 'Did you mean "runs"?'),
     "not a SELECT": (
         {"source": {"path": None, "database": "scores.duckdb", "query": "DELETE FROM _runs"}},

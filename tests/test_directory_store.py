@@ -91,7 +91,7 @@ def test_a_manifest_is_never_replaced(project):
     project.run()
     manifests = Manifests(project.folder / "scores")
     latest = manifests.latest()
-    rival = manifests.committing(latest.model_copy(update={"rows": []}), {})
+    rival = manifests.committing(latest.model_copy(update={"rows": []}), {}, project.folder)
     with pytest.raises(batchcredal.TryLaterError, match="Another process"), rival:
         pass
     assert manifests.latest() == latest

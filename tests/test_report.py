@@ -197,7 +197,7 @@ def test_a_failed_write_leaves_the_earlier_page(project, monkeypatch):
 
     project.run()
     (earlier := project.folder / "report.html").write_text("earlier")
-    monkeypatch.setattr("batchcredal.warehouse.disk.flush", full_disk)
+    monkeypatch.setattr("batchcredal.storage.writes.flush", full_disk)
     assert command("report", project.job(), "-o", earlier).exit_code == 75
     assert (earlier.read_text(), list(project.folder.glob("*.draft"))) == ("earlier", [])
 

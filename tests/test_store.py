@@ -1,4 +1,4 @@
-"""What both stores promise."""
+"""What every store promises."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from projects import CLASSES, LABELS, PUBLIC_TABLES, command
 import batchcredal
 from batchcredal.warehouse.ledger import Ledger
 
-pytestmark = pytest.mark.both_stores
+pytestmark = pytest.mark.all_stores
 
 SELDOM_FILLED = ("rejects", "alerts", "calibration_rows")
 
@@ -47,15 +47,15 @@ def test_a_calibration_is_reused_until_its_rows_or_settings_change(project, capl
 @pytest.mark.parametrize("database", ["churn.duckdb", "memory.duckdb", "new/folder/my.scores.db"])
 def test_a_schema_may_have_any_name_even_its_files(project, database):
     for name, schema in [("a", "churn"), ("b", 'we"ird.{x}'), ("c", "catalog")]:
-        place = database if project.store == "database" else f"{database}/it's [{name}]"
-        project.run(name=name, output={project.store: place, "schema": schema})
+        place = {"database": database} if project.store == "database" else project.output(f"{database}/it's [{name}]")
+        project.run(name=name, output=place | {"schema": schema})
         job = project.folder / "job.toml"
         assert json.loads(command("sql", job, "SELECT count(*) AS n FROM predictions", "--json").stdout) == [{"n": 300}]
 
 
 def test_the_views_work_under_another_name_and_beside_tables_of_the_same_names(project):
     project.run(output={"schema": "churn"})
-    with duckdb.connect() as connection:
+    with project.reaching(duckdb.connect()) as connection:
         connection.execute("CREATE TABLE runs (x INTEGER); CREATE TABLE _scored (x INTEGER)")
         connection.execute("ATTACH ? AS other (READ_ONLY)", [str(project.results)])
         for table in PUBLIC_TABLES:
@@ -160,7 +160,7 @@ def test_reading_one_partition_scans_no_other(project):
     project.write_source(many)
     for day in "abcde":
         project.run(day, source={"key": ["customer_id", "copy"]}, output={"vertices": "imprecise"})
-    with duckdb.connect(project.results, read_only=True) as connection:
+    with project.connect() as connection:
         for table, day in [("predictions", "'c'"), ("predictions", "(SELECT max(partition_id) FROM runs)")]:
             query = (
                 f"EXPLAIN (ANALYZE, FORMAT json) SELECT sum(probabilities[1]) FROM {table} WHERE partition_id = {day}"

@@ -9,11 +9,11 @@ from projects import LABELS, NIGHTS, answer, command
 from batchcredal.warehouse.ledger import utc_now
 from batchcredal.workflows import status
 
-pytestmark = pytest.mark.both_stores
+pytestmark = pytest.mark.all_stores
 
 
-def everything(folder):
-    return {file: file.is_file() and file.read_bytes() for file in folder.rglob("*")}
+def everything(project):
+    return {file: file.is_file() and file.read_bytes() for file in project.folder.rglob("*")} | project.stored_files()
 
 
 def days_ago(days):
@@ -23,10 +23,10 @@ def days_ago(days):
 def test_check_scores_a_sample_of_the_last_partition_and_writes_nothing(project):
     project.write_night("a", project.source[:5]), project.write_night("b", project.source)
     job = project.job(source=NIGHTS, labels=LABELS | {"timeless": True})
-    before = everything(project.folder)
+    before = everything(project)
     checked = answer("check", job, "--rows", "120")
     assert "The job is ready to run." in command("check", job).stdout
-    assert everything(project.folder) == before
+    assert everything(project) == before
     assert (checked["partition_id"], checked["source_rows"], checked["labels_have_arrived"]) == ("b", 300, True)
     assert checked["calibration_id"] == answer("run", job, "--partition", "b")["calibration_id"]
     sizes = project.sql(
@@ -86,9 +86,9 @@ def test_prune_removes_superseded_runs_then_old_vertices_then_old_partitions(pro
     for day in [*days, days[2]]:
         project.run(day, force=True)
     before, options = project.contents(), ["--vertices-older-than", "30d", "--older-than", "365d"]
-    files = everything(project.folder)
+    files = everything(project)
     plan = answer("prune", job, *options, "--dry-run")["removals"]
-    assert everything(project.folder) == files
+    assert everything(project) == files
     assert [(step["run_id"], step["removes"], step["reason"]) for step in plan] == [
         (1, "rows", "old"),
         (2, "vertices", "old"),

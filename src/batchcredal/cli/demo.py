@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from batchcredal.cli.options import LocalPath
 from batchcredal.cli.report import report
 from batchcredal.cli.run import run
 from batchcredal.cli.sql import print_query
@@ -23,7 +24,7 @@ FROM coverage WHERE class IS NULL AND slice_column IS NULL AND method = 'credal'
 
 
 @click.command()
-@click.argument("directory", metavar="[DIR]", default="batchcredal-demo", type=click.Path(path_type=Path))
+@click.argument("directory", metavar="[DIR]", default="batchcredal-demo", type=LocalPath())
 @click.pass_context
 def demo(context: click.Context, directory: Path) -> None:
     """Train on handwritten digits, run a job, query it, and write a report.

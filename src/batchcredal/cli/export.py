@@ -18,15 +18,7 @@ from batchcredal.cli.output import print_json
 @exclude_option
 @table_option
 @csv_options
-@click.option(
-    "-o",
-    "--output",
-    "directory",
-    required=True,
-    metavar="DIR",
-    type=click.Path(path_type=Path),
-    help="The folder to write.",
-)
+@click.option("-o", "--output", "directory", required=True, metavar="DIR", help="The folder to write.")
 @click.option(
     "--classes", metavar="LIST", help="For ONNX: the classes in the order of the output, as 0,1,2 or cat,dog."
 )
@@ -39,7 +31,7 @@ def export(
     sample: str,
     exclude: tuple[str, ...],
     table: str | None,
-    directory: Path,
+    directory: str,
     classes: str | None,
     columns: tuple[str, ...],
     logits: bool,

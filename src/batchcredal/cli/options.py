@@ -4,10 +4,24 @@ import re
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import click
 
-job_argument = click.argument("job", type=click.Path(path_type=Path))
+
+class LocalPath(click.Path):
+    """A URL would otherwise become a folder named "s3:"."""
+
+    def __init__(self) -> None:
+        super().__init__(path_type=Path)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" in str(value):
+            self.fail("it is a URL. Give a path on this machine.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+job_argument = click.argument("job", type=LocalPath())
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 table_option = click.option("--table", metavar="NAME", help="The table to read, where DATA is a DuckDB file.")
 exclude_option = click.option(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from batchcredal.cli.options import job_argument, json_option
+from batchcredal.cli.options import LocalPath, job_argument, json_option
 from batchcredal.cli.output import print_json
 
 
@@ -14,7 +14,7 @@ from batchcredal.cli.output import print_json
 @click.option(
     "-o",
     "--output",
-    type=click.Path(path_type=Path),
+    type=LocalPath(),
     metavar="FILE.html",
     help="The page to write: report.html, or with --json none, unless given.",
 )

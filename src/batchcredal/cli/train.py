@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from batchcredal.cli.options import csv_options, exclude_option, json_option, table_option
+from batchcredal.cli.options import LocalPath, csv_options, exclude_option, json_option, table_option
 from batchcredal.cli.output import print_json, print_records
 
 _TABLE_1 = ["accuracy", "u65", "u80", "imprecise_size", "imprecise_accuracy", "imprecise_coverage"]
@@ -20,9 +20,7 @@ _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 @exclude_option
 @table_option
 @csv_options
-@click.option(
-    "-o", "--output", "directory", metavar="DIR", type=click.Path(path_type=Path), help="The folder to write."
-)
+@click.option("-o", "--output", "directory", metavar="DIR", type=LocalPath(), help="The folder to write.")
 @click.option("--trees", type=click.IntRange(1, 10_000), default=100, help="The members of the forest.")
 @click.option("--min-samples-leaf", type=click.IntRange(1), default=1, help="The fewest rows in a leaf.")
 @click.option("--holdout", type=_SHARE, default=0.25, help="The share of rows held out for calibration.")

@@ -24,6 +24,7 @@ from batchcredal.model.ensemble import OnnxEnsemble, digests
 from batchcredal.model.features import Binder
 from batchcredal.model.manifest import FORMAT_VERSION, ClassValue, Manifest, Probe, checksum
 from batchcredal.scorer.rejects import describe_first
+from batchcredal.storage.places import Place, place_of
 
 log = logging.getLogger(__name__)
 
@@ -38,12 +39,12 @@ def export_model(estimator: Any, sample: Any, directory: AnyPath) -> Manifest:
     `sample` is a polars, pandas or Arrow table of typical rows. Every member is compared with the original on its
     first 20,000 rows and on made-up probes. On any difference, nothing is saved.
     """
-    check_destination(Path(directory))
+    check_destination(place_of(directory))
     names = [fitted_names(one) for one in (estimator if isinstance(estimator, list | tuple) else [estimator])]
     table = _sample_table(sample, [name for own in names for name in own] if all(names) else [])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the libraries warn of the odd rows that we try on purpose
-        return _verify_and_save(EstimatorConverter(estimator, table).convert(), table, Path(directory))
+        return _verify_and_save(EstimatorConverter(estimator, table).convert(), table, place_of(directory))
 
 
 def export_onnx(
@@ -61,11 +62,11 @@ def export_onnx(
     `features` are the columns that fill the graphs' input, in order: by default, all of the sample's. `classes` are in
     the order of the output, unless a ZipMap names them. `output` picks one of several outputs.
     """
-    check_destination(Path(directory))
+    check_destination(place_of(directory))
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     table = _sample_table(sample, features or [])
     values = None if classes is None else plain_values(classes)
-    return _verify_and_save(convert_onnx(paths, table, values, features, logits, output), table, Path(directory))
+    return _verify_and_save(convert_onnx(paths, table, values, features, logits, output), table, place_of(directory))
 
 
 def load_estimator(path: Path) -> Any:
@@ -85,7 +86,7 @@ def _sample_table(sample: Any, needed: Sequence[str]) -> pa.Table:
     return table
 
 
-def _verify_and_save(conversion: Conversion, sample: pa.Table, directory: Path) -> Manifest:
+def _verify_and_save(conversion: Conversion, sample: pa.Table, directory: Place) -> Manifest:
     bound = Binder(conversion.features, np.float64).bind(sample, "the sample")
     rows = np.asarray(bound.matrix, dtype=np.float64)
     if not len(rows):

@@ -22,6 +22,8 @@ from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.export.exporting import export_model
 from batchcredal.export.labelled_rows import LabelledRows
 from batchcredal.job.settings import Location
+from batchcredal.storage.places import place_of
+from batchcredal.storage.urls import S3_SCHEME
 from batchcredal.warehouse.files import would_include
 from batchcredal.warehouse.layout import check_names
 
@@ -69,7 +71,9 @@ class TrainResult:
 def check_destination(directory: Path, data: Location, key: Sequence[str], replace: bool) -> None:
     """Before any time is spent."""
     check_names(key)
-    if data.path and any(would_include(data.path, directory / name) for name in (_JOB_FILE, _CALIBRATION_FILE)):
+    if data.path and any(
+        would_include(place_of(data.path), directory / name) for name in (_JOB_FILE, _CALIBRATION_FILE)
+    ):
         raise UsageError(f'What is written to {directory} would become part of "{data.path}". Give another folder.')
     taken = [name for name in (_JOB_FILE, _MODEL_FOLDER, _CALIBRATION_FILE) if (directory / name).exists()]
     if taken and not replace:
@@ -118,7 +122,7 @@ def _hold_out(positions: Indices, share: float, seed: int) -> Mask:
 def _starter_job(rows: LabelledRows, directory: Path) -> str:
     source: dict[str, object] = rows.location.model_dump(exclude_none=True)
     place = "path" if rows.location.path else "database"
-    if not Path(given := str(source[place])).is_absolute():
+    if not Path(given := str(source[place])).is_absolute() and not given.startswith(S3_SCHEME):
         source[place] = Path(os.path.relpath(given, directory.resolve())).as_posix()
     return _STARTER_JOB.format(
         header=tomli_w.dumps({"name": directory.resolve().name or "job", "model": _MODEL_FOLDER}),

@@ -46,7 +46,7 @@ def _explain(root: type[Section], problem: ErrorDetails) -> str:
     place = f"[{'.'.join(titles)}] " if titles else ""
     if not location:
         if problem["type"] == "value_error":
-            return f"{place or 'The job '}{problem['ctx']['error']}"
+            return f"{place or ('The job ' if root is Job else 'It ')}{problem['ctx']['error']}"
         return f"{place}is missing." if problem["type"] == "missing" else f"{place}must be a section."
     name, fields = str(location[0]), _fields(section)
     if problem["type"] == "extra_forbidden":

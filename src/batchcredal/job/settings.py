@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from batchcredal.choices import DISTANCES, Rule, TreeEngine, checked_distance
 from batchcredal.errors import listed
+from batchcredal.storage.urls import check_url, has_credentials
 
 Text = Annotated[str, Field(min_length=1)]
 PathText = Annotated[Text, AfterValidator(os.path.expanduser)]
@@ -35,7 +36,7 @@ class Location(Section):
     """Where a table is: `path`, or `database` with `table` or `query`."""
 
     path: PathText | None = None
-    """A Parquet or CSV file, glob or folder. `{partition}` stands for the partition."""
+    """A Parquet or CSV file, glob or folder, here or at s3://. `{partition}` stands for the partition."""
     database: PathText | None = None
     """A DuckDB file."""
     table: Text | None = None
@@ -51,6 +52,7 @@ class Location(Section):
         if given not in (["path"], ["database", "table"], ["database", "query"]):
             seen = f"It has {listed(given)}" if given else "It has none of them"
             raise ValueError(f'needs "path" alone, or "database" with one of "table" and "query". {seen}.')
+        check_url(str(self.path or self.database), takes_s3=self.path is not None)
         return self
 
 
@@ -145,7 +147,7 @@ class Output(Section):
     database: PathText = "scores.duckdb"
     """A DuckDB file, which may be the source's own."""
     directory: PathText | None = None
-    """In place of `database`: a folder of Parquet files."""
+    """In place of `database`: a folder of Parquet files, here or at s3://."""
     schema_name: Text = Field("main", alias="schema")
     """The schema for this job's tables. It belongs to the first job that writes it."""
     vertices: Literal["all", "imprecise", "none"] = "all"
@@ -157,12 +159,11 @@ class Output(Section):
 
     @model_validator(mode="after")
     def _is_one_ordinary_place(self) -> Self:
+        check_url(self.place, takes_s3=self.directory is not None)
         if self.directory is not None and "database" in self.model_fields_set:
             raise ValueError('has both "database" and "directory". Keep one.')
         if "{partition}" in self.place:
             raise ValueError(f'has {{partition}} in "{self.place}", but one store holds every partition. Take it out.')
-        if "://" in self.place:
-            raise ValueError(f'has the URL "{self.place}". Give a path on this machine.')
         if self.schema_name.casefold() in ("information_schema", "pg_catalog"):
             raise ValueError(f'names the schema "{self.schema_name}", which is DuckDB\'s own. Name another.')
         return self
@@ -220,10 +221,20 @@ class Runtime(Section):
     """What runs trees. "auto" takes the compiled walk if it is installed, and the table repays its start-up."""
     lock_wait: Annotated[float, Field(ge=0)] = 30
     """Seconds to wait for another process to let go of a DuckDB file, or of the partition."""
+    lock_lease: Annotated[float, Field(ge=1, le=86400)] = 60
+    """Seconds after which a lock on S3 passes to another machine, once its holder has fallen silent."""
     checkpoint_every: Annotated[float, Field(ge=0)] = 10
     """Seconds between checkpoints."""
     reader_grace: Annotated[float, Field(ge=0)] = 3600
     """Seconds for which the files of a `directory` outlive their last manifest, for readers that are still open."""
+    spark_master: Text | None = None
+    """Score on this Spark cluster, such as "yarn" or "spark://host:7077"."""
+
+    @model_validator(mode="after")
+    def _holds_no_secret(self) -> Self:
+        if has_credentials(self.spark_master or ""):
+            raise ValueError("has credentials in spark_master. Give those in Spark's own configuration.")
+        return self
 
 
 class Job(Section):
@@ -232,7 +243,7 @@ class Job(Section):
     name: Text
     """The job's name, which marks the output schema as its own."""
     model: PathText | None = None
-    """A model directory, written by `export` or `train`."""
+    """A model directory, written by `export` or `train`, here or at s3://."""
     members: MemberColumns | None = None
     source: Source
     calibration: CalibrationRows | None = None
@@ -251,6 +262,7 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
+        check_url(self.model or "")
         if (self.model is None) == (self.members is None):
             raise ValueError('needs either "model", a model directory, or a [members] section.')
         if self.calibration is None and self.credal.discard == "auto":

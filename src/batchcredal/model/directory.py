@@ -16,6 +16,8 @@ from batchcredal.model.ensemble import Ensemble, OnnxEnsemble, digests
 from batchcredal.model.features import Binder
 from batchcredal.model.manifest import GRAPH_NAME, MANIFEST_FILE, Feature, Manifest, checksum, damaged, read_manifest
 from batchcredal.model.trees import check_is_installed
+from batchcredal.storage.places import Place, for_each
+from batchcredal.storage.s3_path import S3Path
 
 # Networks in float32 differ in their last digits from one processor to another.
 _PROBE_TOLERANCE = 1e-4
@@ -42,17 +44,37 @@ class Model:
             self.ensemble.trees.expect(rows)
 
 
-def load_model(directory: Path, trees: TreeEngine = "auto") -> Model:
-    check_is_installed(trees)
+@dataclass(frozen=True)
+class ModelFiles:
+    """A model directory in memory, which can be sent to another process."""
+
+    directory: Place
+    manifest: Manifest
+    graphs: dict[str, bytes]
+
+
+def read_model(directory: Place) -> ModelFiles:
     manifest = read_manifest(directory)
-    files = {}
-    for name, expected in manifest.checksums.items():
+
+    def read(name: str) -> tuple[str, bytes]:
         try:
-            files[name] = (directory / name).read_bytes()
+            content = (directory / name).read_bytes()
         except OSError as error:
             raise damaged(directory, f"{name} cannot be read ({error.strerror})") from error
-        if checksum(files[name]) != expected:
+        if checksum(content) != manifest.checksums[name]:
             raise damaged(directory, f"{name} does not match its checksum")
+        return name, content
+
+    return ModelFiles(directory, manifest, dict(for_each(read, list(manifest.checksums), directory)))
+
+
+def load_model(directory: Place, trees: TreeEngine = "auto") -> Model:
+    return start_model(read_model(directory), trees)
+
+
+def start_model(stored: ModelFiles, trees: TreeEngine) -> Model:
+    check_is_installed(trees)
+    directory, manifest, files = stored.directory, stored.manifest, stored.graphs
     ensemble = OnnxEnsemble(files.get(manifest.preprocessing or ""), [files[name] for name in manifest.graphs], trees)
     rows = np.array([probe.features for probe in manifest.probes], dtype=np.float64)
     if not np.allclose(digests(ensemble, rows), [probe.digests for probe in manifest.probes], 0, _PROBE_TOLERANCE):
@@ -64,8 +86,12 @@ def load_model(directory: Path, trees: TreeEngine = "auto") -> Model:
     return Model(manifest.model_id, manifest.features, classes, manifest.members, ensemble, ensemble.column_count)
 
 
-def check_destination(directory: Path) -> None:
-    """An export may replace an earlier one, and nothing else."""
+def check_destination(directory: Place) -> None:
+    """An export may replace an earlier one, and nothing else. On S3 a failed upload would leave neither."""
+    if isinstance(directory, S3Path):
+        if (directory / MANIFEST_FILE).exists() or directory.glob("*.onnx"):
+            raise UsageError(f"{directory} already holds a model, or a part of one. Give each model a new folder.")
+        return
     if directory.exists() and not directory.is_dir():
         raise UsageError(f"{directory} is a file. Give a folder for the model.")
     manifest = directory / MANIFEST_FILE
@@ -79,10 +105,15 @@ def check_destination(directory: Path) -> None:
         )
 
 
-def save_model(directory: Path, manifest: Manifest, graphs: Mapping[str, bytes]) -> None:
+def save_model(directory: Place, manifest: Manifest, graphs: Mapping[str, bytes]) -> None:
     """Every file is written aside first, so a failed write leaves an earlier model whole."""
-    directory.mkdir(parents=True, exist_ok=True)
     files = {**graphs, MANIFEST_FILE: manifest.model_dump_json().encode()}
+    if isinstance(directory, S3Path):
+        for name, content in files.items():
+            if directory.bucket.put((directory / name).key, content, over=None) is None:
+                raise UsageError(f"Another export is writing to {directory}. Give each model a new folder.")
+        return
+    directory.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=directory, prefix=".export-") as aside:
         for name, content in files.items():
             Path(aside, name).write_bytes(content)

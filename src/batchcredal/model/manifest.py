@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import pydantic
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from batchcredal.errors import ModelError
+from batchcredal.storage.places import Place
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
@@ -96,11 +96,11 @@ def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def damaged(directory: Path, cause: str) -> ModelError:
+def damaged(directory: Place, cause: str) -> ModelError:
     return ModelError(f"The model in {directory} is damaged: {cause}. Restore it, or export it again.")
 
 
-def read_manifest(directory: Path) -> Manifest:
+def read_manifest(directory: Place) -> Manifest:
     if not (directory / MANIFEST_FILE).is_file():
         raise ModelError(
             f"{directory} is not a model directory: there is no {MANIFEST_FILE} in it. "
@@ -108,7 +108,7 @@ def read_manifest(directory: Path) -> Manifest:
         )
     try:
         fields = json.loads((directory / MANIFEST_FILE).read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, UnicodeError, json.JSONDecodeError) as error:
         raise damaged(directory, f"{MANIFEST_FILE} cannot be read ({error})") from error
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:

@@ -15,9 +15,11 @@ import pyarrow.parquet as pq
 
 from batchcredal.columns import is_filled
 from batchcredal.errors import DataError
+from batchcredal.storage.places import arrow_source
+from batchcredal.storage.urls import raise_if_s3_failed
+from batchcredal.storage.writes import flush
 from batchcredal.warehouse.csv_faults import advising, check_header, check_no_footer, check_rows, unnamed_places
 from batchcredal.warehouse.csv_file import CsvFile
-from batchcredal.warehouse.disk import flush
 from batchcredal.warehouse.engine import first_line
 from batchcredal.warehouse.fingerprints import short_hash
 
@@ -56,7 +58,7 @@ def parquet_copy(file: CsvFile, folder: Path) -> Path:
 
 
 def _version(file: CsvFile) -> str:
-    status = file.path.stat()
+    status = (file.path.parent / file.path.name).stat()  # free of what a listing said
     return short_hash(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
@@ -116,10 +118,11 @@ def _blocks(file: CsvFile, empty_rows: _EmptyRows) -> Iterator[pa.RecordBatch]:
         column_types=dict.fromkeys(places, pa.string()), null_values=[""], strings_can_be_null=True
     )
     try:
-        stream = pa.input_stream(file.path, compression="gzip" if file.is_compressed else None)
+        stream = pa.input_stream(arrow_source(file.path), compression="gzip" if file.is_compressed else None)
         with arrow_csv.open_csv(stream, reading, parsing, converting) as reader:
             yield from reader
     except (pa.ArrowInvalid, OSError, UnicodeError) as error:
+        raise_if_s3_failed(error)
         check_rows(file)  # Arrow counts rows, not lines, and blames an open quote on what follows it
         raise DataError(f"Cannot read {file.path}: {first_line(error)} Repair it, and run again.") from error
 

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Self
 
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.job.settings import Csv
+from batchcredal.storage.places import Place, open_stream
 
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # the range is how bytes that do not decode arrive
 
 
-def has_csv_name(file: Path) -> bool:
+def has_csv_name(file: Place) -> bool:
     return file.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
 
 
@@ -41,13 +41,13 @@ class Row:
 
 @dataclass(frozen=True)
 class CsvFile:
-    path: Path
+    path: Place
     delimiter: str
     encoding: str
     skip_rows: int
 
     @classmethod
-    def of(cls, path: Path, settings: Csv) -> Self:
+    def of(cls, path: Place, settings: Csv) -> Self:
         delimiter = settings.delimiter or ("\t" if path.name.lower().removesuffix(".gz").endswith(".tsv") else ",")
         if not delimiter.isascii() or delimiter in '"\r\n\0':
             raise UsageError(f'The delimiter {delimiter!r} cannot part fields. Use one such as ",", ";" or "\\t".')
@@ -61,7 +61,7 @@ class CsvFile:
 
     @property
     def is_compressed(self) -> bool:
-        return self.path.suffix.lower() == ".gz"
+        return self.path.name.lower().endswith(".gz")
 
     @cached_property
     def header(self) -> Row:
@@ -98,9 +98,10 @@ class CsvFile:
         return next(lines, None)
 
     def _lines(self) -> Iterator[str]:
-        opener = gzip.open if self.is_compressed else open
         try:
-            with opener(self.path, "rt", encoding=self.encoding, errors="surrogateescape", newline="") as text:
+            with open_stream(self.path) as stream:
+                content = gzip.GzipFile(fileobj=stream) if self.is_compressed else stream
+                text = io.TextIOWrapper(content, self.encoding, "surrogateescape", newline="")
                 for number, line in enumerate(text, 1):
                     if found := _NOT_TEXT.search(line):
                         raise self._wrong_encoding(f"line {number:,} has the byte {ord(found[0]) & 0xFF:#04x}")

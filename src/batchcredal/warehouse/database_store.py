@@ -12,8 +12,9 @@ from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.ledger import Attempt
 from batchcredal.warehouse.locks import Lock
 from batchcredal.warehouse.schema import ResultsSchema
-from batchcredal.warehouse.staging import read_parts
+from batchcredal.warehouse.staging import Parts, read_parts
 from batchcredal.warehouse.store import OpenStore, Store
+from batchcredal.warehouse.workspace import WorkArea
 
 _TABLES = {
     "predictions": "_scored",
@@ -29,8 +30,8 @@ class _TableRows:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def add(self, table: RowTable, run: Attempt, parts: Sequence[Path], layout: Layout | None = None) -> None:
-        self._connection.register("_staged", read_parts(self._connection, parts))
+    def add(self, table: RowTable, run: Attempt, parts: Parts, layout: Layout | None = None) -> None:
+        self._connection.register("_staged", read_parts(self._connection, parts.files[table]))
         ids = {"run_id": run.run_id} | ({"partition_id": run.partition_id} if table == "predictions" else {})
         values = ", ".join(f"${name} AS {name}" for name in ids)
         self._connection.execute(f"INSERT INTO {_TABLES[table]} BY NAME SELECT {values}, * FROM _staged", ids)
@@ -55,17 +56,18 @@ class _TableRows:
         """They always do."""
 
 
+def database_work_area(place: Path, job: Job) -> WorkArea:
+    file = place.resolve()
+    return WorkArea(file.with_name(f".{file.name}.work") / short_hash(job.output.schema_name.casefold()))
+
+
 class DatabaseStore(Store):
+    place: Path
     holds_parts = False
 
     def __init__(self, place: Path, job: Job, engine: Engine) -> None:
         super().__init__(place, job, engine)
         self.name = f'Schema "{job.output.schema_name}" of {place.name}'
-
-    @classmethod
-    def work_folder(cls, place: Path, job: Job, partition_id: str = "") -> Path:
-        file = place.resolve()
-        return file.with_name(f".{file.name}.work") / short_hash(job.output.schema_name.casefold())
 
     def tidy(self) -> None:
         """DuckDB does it."""
@@ -91,7 +93,7 @@ class DatabaseStore(Store):
 
     def _create(self) -> None:
         """Aside, since half a header would stop every later run."""
-        work = self.work_folder(self.place, self._job).parent
+        work = database_work_area(self.place, self._job).folder.parent
         with Lock(work / "new.lock", str(self.place)).held(self._engine.lock_wait):
             if not self._exists():
                 (work / "new.duckdb").unlink(missing_ok=True)

@@ -8,21 +8,34 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import NamedTuple, cast, get_args
 
 import duckdb
+from platformdirs import user_cache_path
 
 from batchcredal.choices import FILE_TABLES, SMALL_TABLES, RowTable
-from batchcredal.errors import UsageError, did_you_mean, listed
+from batchcredal.errors import TryLaterError, UsageError, did_you_mean, listed
 from batchcredal.job.settings import Job
-from batchcredal.warehouse.disk import flush, replace_text, unique_name
-from batchcredal.warehouse.engine import Connection, Engine, first_line, literal_paths, one_value
-from batchcredal.warehouse.file_rows import FileRows, check_none_is_missing, partition_folder
-from batchcredal.warehouse.locks import Lock
+from batchcredal.storage.places import Place, for_each
+from batchcredal.storage.writes import replace_file, replace_text, unique_name
+from batchcredal.warehouse.engine import (
+    Connection,
+    Engine,
+    first_line,
+    literal_paths,
+    one_value,
+    raise_if_storage_failed,
+)
+from batchcredal.warehouse.file_rows import FileRows, check_none_is_missing
+from batchcredal.warehouse.fingerprints import short_hash
+from batchcredal.warehouse.ledger import Attempt, Ledger
 from batchcredal.warehouse.manifests import PRIVATE_FOLDER, Manifest, Manifests, Snapshot
+from batchcredal.warehouse.run_folder import RunFolder
 from batchcredal.warehouse.schema import FORMAT_VERSION, ResultsSchema, check_owner
 from batchcredal.warehouse.schema_text import views_checksum
+from batchcredal.warehouse.staging import SCORED_TABLES, Parts
 from batchcredal.warehouse.store import OpenStore, Store
+from batchcredal.warehouse.workspace import WorkArea
 
 CATALOG_FILE = "catalog.duckdb"
 
@@ -34,30 +47,51 @@ class CurrentFile(NamedTuple):
     table: str
     partition_id: str | None  # None for a table that is one file
     run_id: int | None
-    path: Path
+    path: Place
+
+
+def check_is_free(place: Place) -> None:
+    if place.is_file():
+        raise UsageError(f"{place} is a file. Give a folder as the directory under [output].")
+    is_ours = (place / PRIVATE_FOLDER / "manifests").exists
+    taken = [] if is_ours() else [name for name in (CATALOG_FILE, *FILE_TABLES) if (place / name).exists()]
+    if taken and not is_ours():  # a first run may have just begun
+        raise UsageError(
+            f"{place} already has {listed(taken)}, which batchcredal did not create and will not touch. "
+            "Give this job a directory of its own under [output]."
+        )
+
+
+def directory_work_area(root: Place, job: Job) -> WorkArea:
+    if isinstance(root, Path):
+        return WorkArea(root / PRIVATE_FOLDER / "work")
+    local = user_cache_path("batchcredal") / short_hash(str(root)) / "work"
+    return WorkArea(local, root / PRIVATE_FOLDER / "leases", job.runtime.lock_lease)
 
 
 class DirectoryStore(Store):
     holds_parts = True
 
-    def __init__(self, place: Path, job: Job, engine: Engine) -> None:
+    def __init__(self, place: Place, job: Job, engine: Engine) -> None:
         super().__init__(place, job, engine)
         self.name, self._root = str(place), place.resolve()
-        self._manifests, self._private = Manifests(self._root), self._root / PRIVATE_FOLDER
-        self._catalog_note = self._private / "catalog.txt"
+        self._manifests, self._work = Manifests(self._root), directory_work_area(self._root, job)
+        self._catalog_note = self._root / PRIVATE_FOLDER / "catalog.txt"
+        engine.reach(self._root)
 
-    @classmethod
-    def work_folder(cls, place: Path, job: Job, partition_id: str = "") -> Path:
-        partition_folder(partition_id)
-        if place.is_file():
-            raise UsageError(f"{place} is a file. Give a folder as the directory under [output].")
-        taken = [name for name in (CATALOG_FILE, *FILE_TABLES) if (place / name).exists()]
-        if taken and not (place / PRIVATE_FOLDER / "manifests").exists():
-            raise UsageError(
-                f"{place} already has {listed(taken)}, which batchcredal did not create and will not touch. "
-                "Give this job a directory of its own under [output]."
-            )
-        return place.resolve() / PRIVATE_FOLDER / "work"
+    def reserve(self, attempt: Attempt) -> RunFolder:
+        """Where a running attempt may put its files. Unless it publishes them, they are removed once it has ended."""
+        folder = RunFolder(self._root, attempt.partition_id, attempt.run_id)
+        with self._locked():
+            self._manifests.reserve(attempt.run_id, list(map(folder.prefix, SCORED_TABLES)))
+        return folder
+
+    def parts_of(self, run: Attempt) -> Parts:
+        """As they are published."""
+        manifest = self._manifests.latest()
+        own = [files for files in manifest.rows if files.run_id == run.run_id] if manifest else []
+        check_none_is_missing(self._root, own)
+        return Parts({files.table: [self._root / path for path in files.paths] for files in own})
 
     def current_files(self, partitions: Collection[str] = ()) -> list[CurrentFile]:
         """From one manifest, of these partitions or of all."""
@@ -87,14 +121,24 @@ class DirectoryStore(Store):
         if (manifest := self._manifests.latest()) is None:
             return
         check_none_is_missing(self._root, manifest.rows)
-        derived = [CATALOG_FILE, str(self._catalog_note), *manifest.snapshot_paths]
-        is_shown = all((self._root / path).exists() for path in derived)
-        if not is_shown or self._catalog_note.read_text(encoding="utf-8") != self._describe_catalog(manifest):
+        derived = [self._catalog_note, *(self._root / path for path in [CATALOG_FILE, *manifest.snapshot_paths])]
+        is_shown = all(for_each(lambda file: file.exists(), derived, self._root))
+        if not is_shown or self._catalog_note.read_bytes().decode() != self._describe_catalog(manifest):
             with self.writing():
                 pass
         else:
             with self._locked():
+                self._manifests.settle_drafts(manifest, None)
                 self._manifests.remove_expired(self._job.runtime.reader_grace)
+
+    def _brought_near(self, parts: Parts, attempt: Attempt) -> Parts:
+        """An upload may take long. On a local disk, the commit links the files."""
+        if parts.placed_in is not None or isinstance(self._root, Path):
+            return parts
+        folder = self.reserve(attempt)
+        staged = {(table, n): part for table, files in parts.files.items() for n, part in enumerate(files)}
+        folder.place(cast(dict[tuple[RowTable, int], Path], staged))
+        return Parts(parts.files, folder)
 
     def _exists(self) -> bool:
         return bool(self._manifests.numbers())
@@ -114,20 +158,21 @@ class DirectoryStore(Store):
                 yield OpenStore(connection, schema, rows)
                 after, new_files = self._next_manifest(connection, schema, rows, before, scratch)
                 # The catalog is whole before the commit, so that a full disk stops both or neither.
-                with nullcontext() if after is before else self._manifests.committing(after, new_files):
+                with nullcontext() if after is before else self._manifests.committing(after, new_files, scratch):
                     schema.finish_views(rows.show)
                     connection.commit()
                     connection.execute("CHECKPOINT")
+                running = {attempt.run_id for attempt in Ledger(connection).running()}
+            self._manifests.settle_drafts(after, running)
             self._swap_catalog(catalog, after)
             self._manifests.remove_expired(self._job.runtime.reader_grace)
 
     @contextmanager
     def _locked(self) -> Iterator[Path]:
-        """Against other writers, with a folder on the store's disk."""
-        self._private.mkdir(parents=True, exist_ok=True)
-        with Lock(self._private / "commit.lock", self.name).held(self._engine.lock_wait):
-            self._manifests.remove_drafts()
-            scratch = self._private / "commit"
+        """Against other writers, with a local folder, which is on the store's disk if that is."""
+        scratch = self._work.folder.with_name("commit")
+        scratch.parent.mkdir(parents=True, exist_ok=True)
+        with self._work.lock(scratch.with_suffix(".lock"), self.name).held(self._engine.lock_wait):
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
             try:
@@ -147,11 +192,12 @@ class DirectoryStore(Store):
             schema.make_views()
         return schema, FileRows(connection, schema, self._root, manifest.rows if manifest else [])
 
-    def _load(self, connection: Connection, table: str, file: Path) -> None:
+    def _load(self, connection: Connection, table: str, file: Place) -> None:
         try:
             query = f"INSERT INTO {table} BY NAME FROM read_parquet(?, hive_partitioning = false)"
             connection.execute(query, literal_paths([file]))
         except duckdb.Error as error:
+            raise_if_storage_failed(error)
             raise UsageError(f"{self.name} is damaged: {first_line(error)} Restore that file.") from error
 
     def _next_manifest(
@@ -192,11 +238,9 @@ class DirectoryStore(Store):
 
     def _swap_catalog(self, catalog: Path, manifest: Manifest) -> None:
         """Open readers keep the old file. It is read-only, since a client that wrote to it would lose its work."""
-        flush(catalog)
         catalog.chmod(catalog.stat().st_mode & ~0o222)
-        catalog.replace(self._root / CATALOG_FILE)
-        flush(self._root)
-        with suppress(OSError):  # without the note, the next command only makes the catalog again
+        replace_file(self._root / CATALOG_FILE, catalog)
+        with suppress(OSError, TryLaterError):  # without the note, the next command only makes the catalog again
             replace_text(self._catalog_note, self._describe_catalog(manifest))
 
     def _describe_catalog(self, manifest: Manifest) -> str:

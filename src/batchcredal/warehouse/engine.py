@@ -16,6 +16,9 @@ import duckdb
 
 from batchcredal.errors import DISK_FULL, TryLaterError, UsageError
 from batchcredal.job.settings import Runtime
+from batchcredal.storage.places import Place
+from batchcredal.storage.s3_path import S3Path
+from batchcredal.storage.urls import raise_if_s3_failed
 from batchcredal.warehouse.sql_text import quoted
 
 log = logging.getLogger(__name__)
@@ -53,6 +56,14 @@ class Engine:
             }
         )
         self._instance.execute("SET GLOBAL disable_parquet_prefetching = true")  # it holds whole row groups
+
+    def reach(self, place: Place) -> None:
+        """Before DuckDB reads there."""
+        if isinstance(place, S3Path) and place.bucket and not self._instance.filesystem_is_registered("s3"):
+            from batchcredal.warehouse.s3_reader import S3Reader
+
+            self._instance.register_filesystem(S3Reader())
+            self._instance.execute("SET GLOBAL disable_parquet_prefetching = false")  # or each page is two requests
 
     def close(self) -> None:
         self._instance.close()
@@ -92,7 +103,7 @@ class Engine:
                 f"DuckDB ran out of memory: {first_line(error)} Raise memory_limit under [runtime]."
             ) from error
         except duckdb.Error as error:
-            raise_if_disk_full(error)
+            raise_if_storage_failed(error)
             raise
         finally:
             if database is not None:
@@ -162,7 +173,7 @@ def records(connection: Connection, query: str, /, *values: object, **named: obj
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def literal_paths(files: Iterable[Path]) -> list[str]:
+def literal_paths(files: Iterable[Place]) -> list[str]:
     """DuckDB takes every path for a glob."""
     return [glob.escape(str(file)) for file in files]
 
@@ -178,7 +189,9 @@ def is_disk_full(error: BaseException) -> bool:
     return any(os.strerror(number) in str(error) for number in DISK_FULL)
 
 
-def raise_if_disk_full(error: BaseException) -> None:
+def raise_if_storage_failed(error: BaseException) -> None:
+    """A disk on which DuckDB spills is full, or S3 has failed. Neither is the data's fault."""
+    raise_if_s3_failed(error)
     if is_disk_full(error):
         raise TryLaterError(f"{first_line(error)} Free some space, and run again.") from error
 

@@ -1,22 +1,25 @@
-"""The rows of a directory store: where each run's Parquet files go, and the views that read them."""
+"""The rows of a directory store: each run's Parquet files, and the views that read them."""
 
 import glob
 import os
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from urllib.parse import quote
+from typing import cast
 
 from batchcredal.choices import RowTable
 from batchcredal.errors import UsageError, listed
-from batchcredal.warehouse.disk import unique_name
+from batchcredal.storage.places import Place, for_each
 from batchcredal.warehouse.engine import Connection
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.ledger import Attempt
 from batchcredal.warehouse.manifests import RunFiles
+from batchcredal.warehouse.run_folder import RunFolder, numbered
 from batchcredal.warehouse.schema import ResultsSchema
 from batchcredal.warehouse.sql_text import literal, quoted, script
+from batchcredal.warehouse.staging import Parts
 
 # The view that shows each table's files. Those named for history show superseded runs too.
 _VIEWS: dict[RowTable, str] = {
@@ -26,23 +29,11 @@ _VIEWS: dict[RowTable, str] = {
     "calibration_rows": "calibration_rows",
     "coverage": "coverage_history",
 }
-_LONGEST_FOLDER = 255
 
 
-def partition_folder(partition_id: str) -> str:
-    """With its slash, or nothing without a partition. The files hold `partition_id`, so the folder has another key."""
-    value = quote(partition_id, safe="")
-    if value.upper() in ("NULL", "__HIVE_DEFAULT_PARTITION__"):
-        value = f"%{ord(value[0]):X}{value[1:]}"
-    folder = f"partition_key={value}"
-    if len(folder) > _LONGEST_FOLDER:
-        raise UsageError(f'The partition "{partition_id}" is too long to name a folder. Use a shorter one.')
-    return f"{folder}/" if partition_id else ""
-
-
-def check_none_is_missing(root: Path, runs: Sequence[RunFiles]) -> None:
-    for files in runs:
-        if _is_missing(root, files):
+def check_none_is_missing(root: Place, runs: Sequence[RunFiles]) -> None:
+    for files, is_missing in zip(runs, for_each(partial(_is_missing, root), runs, root), strict=True):
+        if is_missing:
             raise UsageError(
                 f"Files of run {files.run_id} are gone from {root / files.table}, but the manifest names them. Restore "
                 "them, or run `batchcredal prune JOB`. If that run is still current, give it up by adding "
@@ -50,29 +41,32 @@ def check_none_is_missing(root: Path, runs: Sequence[RunFiles]) -> None:
             )
 
 
-def _is_missing(root: Path, files: RunFiles) -> bool:
+def _is_missing(root: Place, files: RunFiles) -> bool:
     """By the first file, which finds a folder that someone removed."""
-    return not os.path.exists(f"{root}/{files.prefix}0.parquet")  # noqa: PTH110 (a year has thousands, and Path is slow)
+    first = numbered(files.prefix, 0)
+    if isinstance(root, Path):
+        return not os.path.exists(f"{root}/{first}")  # noqa: PTH110 (a year has thousands, and Path is slow)
+    return not (root / first).is_file()
 
 
 class FileRows:
-    def __init__(self, connection: Connection, schema: ResultsSchema, root: Path, runs: Sequence[RunFiles]) -> None:
+    def __init__(self, connection: Connection, schema: ResultsSchema, root: Place, runs: Sequence[RunFiles]) -> None:
         self._connection, self._schema, self._root = connection, schema, root
         self.runs = list(runs)
         self.new_files: dict[str, Path] = {}
 
-    def add(self, table: RowTable, run: Attempt, parts: Sequence[Path], layout: Layout | None = None) -> None:
+    def add(self, table: RowTable, run: Attempt, parts: Parts, layout: Layout | None = None) -> None:
         files = RunFiles(
             table=table,
             run_id=run.run_id,
             partition_id=run.partition_id,
-            # A resumed run has parts from an attempt with another id, so only their folder can hold it.
-            prefix=f"{table}/{partition_folder(run.partition_id)}run_id={run.run_id}/{unique_name()}-",
-            count=len(parts),
+            prefix=(parts.placed_in or RunFolder(self._root, run.partition_id, run.run_id)).prefix(table),
+            count=len(parts.files[table]),
             carried={} if layout is None else layout.carried if table == "predictions" else layout.key,
         )
         self.runs.append(files)
-        self.new_files |= dict(zip(files.paths, parts, strict=True))
+        if parts.placed_in is None:
+            self.new_files |= zip(files.paths, cast(list[Path], parts.files[table]), strict=True)
 
     def remove(self, table: RowTable, run_ids: Sequence[int]) -> None:
         unwanted = set(run_ids)

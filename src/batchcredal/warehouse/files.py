@@ -1,10 +1,13 @@
 """Which files a path means."""
 
 import glob
+import os
 from fnmatch import fnmatch
 from pathlib import Path
 
 from batchcredal.errors import DataError, UsageError
+from batchcredal.storage.places import Place, anchored, for_each, relative_name
+from batchcredal.storage.s3_path import S3Path
 
 PARTITION_MARK = "{partition}"
 
@@ -19,42 +22,56 @@ def with_partition(path: str, partition: str | None) -> str:
     return path.replace(PARTITION_MARK, partition)
 
 
-def list_files(path: str, folder: Path, partition: str | None) -> list[Path]:
+def list_files(path: str, job_folder: Path, partition: str | None) -> list[Place]:
     """The files of a path, which is a file, a folder or a glob."""
-    if "://" in path:
-        raise UsageError(f'"{path}" is a URL. Give a path on this machine.')
+    with_partition(path, partition)  # its errors name the whole path
+    folder, path = anchored(path, job_folder)
     named = Path(with_partition(path, partition))
     if (folder / named).is_file():
         return [folder / named]
-    matches = [named]
+    found = {named: folder / named}
     if not (folder / named).is_dir():
-        pattern = with_partition(path, partition and glob.escape(partition))
-        matches = [Path(match) for match in glob.glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207
+        found = matches(with_partition(path, partition and glob.escape(partition)), folder)
     asked_for = [part for part in named.parts if is_hidden(part)]
     visible = [
-        folder / match
-        for match in matches
+        place
+        for match, place in found.items()
         if all(any(fnmatch(part, asked) for asked in asked_for) for part in match.parts if is_hidden(part))
     ]
-    files = sorted({file for match in visible for file in _files_at(match)})
-    for parent in {parent for file in files for parent in file.parents}:
-        if (parent / "_delta_log").is_dir():
+    files = sorted({file for match in visible for file in _files_at(match)}, key=lambda file: file.parts)
+    parents = list({parent for file in files for parent in file.parents})
+    for parent, is_delta in zip(parents, for_each(_is_delta_table, parents, folder), strict=True):
+        if is_delta:
             raise DataError(f"{parent} is a Delta table, whose files include deleted rows. Export it to plain Parquet.")
     return files
 
 
-def would_include(path: str, file: Path) -> bool:
-    """Whether a path, relative to the working folder, would take in a file that is yet to be written."""
-    pattern, target = Path(path).resolve(), file.resolve()
-    if "**" in path:
+def matches(pattern: str, folder: Place) -> dict[Path, Place]:
+    """Of a glob, by their names as the glob spells them."""
+    if isinstance(folder, S3Path):
+        return {Path(relative_name(place, folder)): place for place in folder.glob(Path(pattern).as_posix())}
+    return {Path(name): folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True)}  # noqa: PTH207
+
+
+def would_include(path: Place, file: Place) -> bool:
+    """Whether a path or a glob would take in a file that is yet to be written."""
+    pattern, target = (Path(os.sep, str(place.resolve())) for place in (path, file))
+    if "**" in str(path):
         return fnmatch(str(target), str(pattern).replace("**/", "*"))
     return any(place == pattern or place.match(str(pattern)) for place in (target, *target.parents))
 
 
-def _files_at(place: Path) -> list[Path]:
+def _files_at(place: Place) -> list[Place]:
     if not place.is_dir():
         return [place]
     return [file for child in place.iterdir() if not is_hidden(child.name) for file in _files_at(child)]
+
+
+def _is_delta_table(folder: Place) -> bool:
+    try:
+        return (folder / "_delta_log").is_dir()
+    except UsageError:  # credentials need not reach above the files
+        return False
 
 
 def is_hidden(name: str) -> bool:

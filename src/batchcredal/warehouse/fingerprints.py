@@ -1,16 +1,17 @@
 """Two proofs that an input is unchanged: its files' stamp, which is quick, and a fingerprint of its values."""
 
 import hashlib
-import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from duckdb.sqltypes import DuckDBPyType
 from numpy.typing import NDArray
+
+from batchcredal.storage.places import Place, for_each, relative_name
 
 Hashes = NDArray[np.uint64]
 
@@ -42,13 +43,20 @@ class Fingerprint:
 
     types: str
     is_ordered: bool
+    first_row: int = 0  # of a piece of the table
     rows: int = 0
     total: int = 0
 
     def add(self, hashes: Hashes) -> None:
         if self.is_ordered:
-            hashes = hashes * (2 * np.arange(self.rows, self.rows + len(hashes), dtype=np.uint64) + 1)
+            start = self.first_row + self.rows
+            hashes = hashes * (2 * np.arange(start, start + len(hashes), dtype=np.uint64) + 1)
         self.rows, self.total = self.rows + len(hashes), (self.total + int(hashes.sum())) % 2**64
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Fingerprint"]) -> "Fingerprint":
+        rows, total = sum(piece.rows for piece in pieces), sum(piece.total for piece in pieces)
+        return cls(pieces[0].types, pieces[0].is_ordered, 0, rows, total % 2**64)
 
     def __str__(self) -> str:
         return short_hash(self.types, self.rows, self.total)
@@ -57,7 +65,7 @@ class Fingerprint:
 class FileStamp:
     """Names, sizes and times. A program can set a file's modification time back, but not its change time."""
 
-    def __init__(self, files: Iterable[Path], folder: Path) -> None:
+    def __init__(self, files: Iterable[Place], folder: Path) -> None:
         now = time.time_ns()
         self._facts = {file: _facts(file) for file in files}
         # Within one tick of the file system's clock, a second write would leave the same times.
@@ -65,18 +73,20 @@ class FileStamp:
             facts is not None and now - facts[2] > (_SECOND // 20 if facts[2] % _SECOND else 2 * _SECOND)
             for facts in self._facts.values()
         )
-        named = [(os.path.relpath(file, folder), facts) for file, facts in self._facts.items()]
+        named = [(relative_name(file, folder), facts) for file, facts in self._facts.items()]
         self.value = short_hash(named) if named and is_settled else None
 
     def proves(self, earlier: str | None) -> bool:
         return self.value is not None and self.value == earlier
 
-    def changed_file(self) -> Path | None:
+    def changed_file(self) -> Place | None:
         """One that has changed since the stamp was taken."""
-        return next((file for file, facts in self._facts.items() if _facts(file) != facts), None)
+        files = [file.parent / file.name for file in self._facts]  # free of what a listing said
+        now = for_each(_facts, files, files[0]) if files else []
+        return next((file for file, facts in zip(files, now, strict=True) if facts != self._facts[file]), None)
 
 
-def _facts(file: Path) -> tuple[int, int, int] | None:
+def _facts(file: Place) -> tuple[int, int, int] | None:
     try:
         status = file.stat()
     except FileNotFoundError:

@@ -28,9 +28,9 @@ class Lock:
     def held(self, wait: float) -> Iterator[None]:
         lock = FileLock(self._file)
         if not _acquired(lock, 0):
-            log.info("%s is locked by %s. Waiting up to %g seconds.", self._what, self._holder(), wait)
+            self._announce_wait(self._holder(), wait)
             if not _acquired(lock, wait):
-                raise TryLaterError(f"{self._what} is locked by {self._holder()}. Run again when it has finished.")
+                raise self._refusal(self._holder())
         try:
             self._holder_file.write_text(this_process(), encoding="utf-8")
             yield
@@ -51,6 +51,12 @@ class Lock:
             return False
         with self.held_if_free() as is_free:
             return not is_free
+
+    def _announce_wait(self, holder: str, wait: float) -> None:
+        log.info("%s is locked by %s. Waiting up to %g seconds.", self._what, holder, wait)
+
+    def _refusal(self, holder: str) -> TryLaterError:
+        return TryLaterError(f"{self._what} is locked by {holder}. Run again when it has finished.")
 
     def _holder(self) -> str:
         with suppress(OSError):

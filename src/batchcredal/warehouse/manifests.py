@@ -1,18 +1,21 @@
 """The numbered manifests of a directory store. A file is in the store once a manifest names it, and not before."""
 
-import os
+import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
+from typing import Annotated
 
 import pydantic
 
 from batchcredal.choices import RowTable
-from batchcredal.errors import TryLaterError, UsageError
-from batchcredal.warehouse.disk import flush, unique_name
+from batchcredal.errors import BatchcredalError, TryLaterError, UsageError
+from batchcredal.storage.places import Place, relative_name
+from batchcredal.storage.writes import create_file, place_files, remove_files, replace_text, unique_name
 from batchcredal.warehouse.layout import Layout
+from batchcredal.warehouse.run_folder import numbered
 from batchcredal.warehouse.schema import check_format
 
 PRIVATE_FOLDER = "_batchcredal"
@@ -32,7 +35,7 @@ class RunFiles(pydantic.BaseModel):
 
     @property
     def paths(self) -> list[str]:
-        return [f"{self.prefix}{number}.parquet" for number in range(self.count)]
+        return [numbered(self.prefix, number) for number in range(self.count)]
 
 
 class Snapshot(pydantic.BaseModel):
@@ -58,89 +61,118 @@ class Manifest(_Format):
     def snapshot_paths(self) -> list[str]:
         return [snapshot.path for snapshots in (self.ledger, self.small_tables) for snapshot in snapshots.values()]
 
+    @property
+    def prefixes(self) -> set[str]:
+        """Of every file that it names."""
+        return {*(files.prefix for files in self.rows), *self.snapshot_paths}
+
     def paths_beyond(self, other: "Manifest | None") -> list[str]:
         """The files that this one names, and the other does not."""
-        named = {*(files.prefix for files in other.rows), *other.snapshot_paths} if other else set()
+        named = other.prefixes if other else set()
         paths = [path for files in self.rows if files.prefix not in named for path in files.paths]
         return paths + [path for path in self.snapshot_paths if path not in named]
 
 
-class Manifests:
-    """Readers need no lock. Hold the store's to commit or to remove files."""
+class _Draft(pydantic.BaseModel):
+    """Written before files are put in place, so that those which no commit takes up can be found and removed.
 
-    def __init__(self, root: Path) -> None:
+    They are in doubt until manifest `number` exists, and the attempt `run_id` has ended. No lock decides that.
+    """
+
+    number: int
+    run_id: int | None = None
+    prefixes: list[Annotated[str, _RelativePath]]
+
+
+class Manifests:
+    """Readers need no lock. Hold the store's to write, which spares a lost race, and keeps drafts whole."""
+
+    def __init__(self, root: Place) -> None:
         self._root, self._folder = root, root / PRIVATE_FOLDER / "manifests"
 
     def numbers(self) -> list[int]:
-        return sorted(int(file.stem) for file in self._folder.glob("[0-9]" * 12 + ".json"))
+        return list(self._listed())
 
     def latest(self) -> Manifest | None:
         numbers = self.numbers()
-        return self._read(self._file(numbers[-1])) if numbers else None
+        return self._read(numbers[-1]) if numbers else None
+
+    def reserve(self, run_id: int, prefixes: list[str]) -> None:
+        """For the files of a running attempt, which puts them in place itself."""
+        self._write_draft(_Draft(number=self.numbers()[-1], run_id=run_id, prefixes=prefixes))
 
     @contextmanager
-    def committing(self, manifest: Manifest, new_files: Mapping[str, Path]) -> Iterator[None]:
-        """The files are in place inside, and committed on leaving.
-
-        The draft comes first, so that the files of a commit that was cut short can be found and removed.
-        """
-        self._folder.mkdir(parents=True, exist_ok=True)
-        draft = self._folder / f"{unique_name()}.draft"
+    def committing(self, manifest: Manifest, new_files: Mapping[str, Path], scratch: Path) -> Iterator[None]:
+        """The files are in place inside, and committed on leaving."""
+        prefixes = sorted({re.sub(r"(?<=-)\d+\.parquet$", "", path) for path in new_files})
+        draft, content = self._write_draft(_Draft(number=manifest.number, prefixes=prefixes)), scratch / "manifest.json"
         try:
-            draft.write_text(manifest.model_dump_json(), encoding="utf-8")
-            for path, file in new_files.items():
-                (self._root / path).parent.mkdir(parents=True, exist_ok=True)
-                os.link(file, self._root / path)  # the staged part stays, as a checkpoint
-            folders = {self._root / folder for path in new_files for folder in Path(path).parents}
-            flush(draft, *new_files.values(), *folders)
+            content.write_text(manifest.model_dump_json(), encoding="utf-8")
+            place_files(self._root, new_files)
             yield
-            try:
-                os.link(draft, self._file(manifest.number))  # unlike a rename, it never replaces
-            except FileExistsError as error:
-                raise TryLaterError(f"Another process has just committed to {self._root}. Run again.") from error
         except BaseException:
-            self.remove_drafts()
+            with suppress(BatchcredalError):  # the first error matters more, and the draft remains
+                remove_files(self._root, list(new_files))
+                remove_files(self._folder, [draft])
             raise
-        flush(self._folder)
-        draft.unlink()
+        is_created = create_file(self._folder / _name(manifest.number), content)
+        # A writer that has slept through several commits could take a number that has expired since.
+        if not is_created or self.numbers()[-1] != manifest.number:
+            raise TryLaterError(f"Another process has just committed to {self._root}. Run again.")
+        remove_files(self._folder, [draft])
 
-    def remove_drafts(self) -> None:
-        for draft in self._folder.glob("*.draft"):
-            with suppress(pydantic.ValidationError):  # it was torn, so no file had been placed
-                self._remove(Manifest.model_validate_json(draft.read_bytes()).paths_beyond(self.latest()))
-            draft.unlink()
-
-    def expired(self, grace: float) -> list[int]:
-        """Those whose successors are at least `grace` seconds old."""
-        numbers, expired = self.numbers(), []
-        for number, successor in pairwise(numbers):
-            if time.time() - self._file(successor).stat().st_mtime < grace:
-                break
-            expired.append(number)
-        return expired
+    def settle_drafts(self, manifest: Manifest, running: Collection[int] | None) -> None:
+        """As of a manifest, in which these attempts are running. With None, that is not known."""
+        for file in self._folder.glob("*.draft"):
+            unwanted = []
+            with suppress(pydantic.ValidationError, FileNotFoundError):  # a torn one comes before any file
+                draft = _Draft.model_validate_json(file.read_bytes())
+                may_be_running = draft.run_id is not None and (running is None or draft.run_id in running)
+                if draft.number > manifest.number or may_be_running:
+                    continue
+                unwanted = self._unnamed(draft, manifest)
+            remove_files(self._root, unwanted)
+            remove_files(self._folder, [file.name])
 
     def remove_expired(self, grace: float) -> None:
-        """A file that leaves the manifests never comes back."""
-        if expired := self.expired(grace):
-            survivor = self._read(self._file(self.numbers()[len(expired)]))
-            for number in expired:
-                self._remove(self._read(self._file(number)).paths_beyond(survivor))
-                self._file(number).unlink()
+        """Those whose successors are `grace` seconds old. A file that leaves the manifests never comes back."""
+        listed, now = self._listed(), time.time()
+        aged = list(takewhile(lambda pair: now - listed[pair[1]].stat().st_mtime >= grace, pairwise(listed)))
+        if aged:
+            survivor = self._read(aged[-1][1])
+            for number, _ in aged:
+                remove_files(self._root, self._read(number).paths_beyond(survivor))
+                remove_files(self._folder, [_name(number)])
 
-    def _remove(self, paths: list[str]) -> None:
-        for path in paths:
-            (self._root / path).unlink(missing_ok=True)
-        for folder in sorted({folder for path in paths for folder in Path(path).parents[:-2]}, reverse=True):
-            with suppress(OSError):  # it is not empty
-                (self._root / folder).rmdir()
+    def _unnamed(self, draft: _Draft, manifest: Manifest) -> list[str]:
+        found = [
+            relative_name(file, self._root)
+            for prefix in set(draft.prefixes) - manifest.prefixes
+            for file in self._root.glob(f"{prefix}*")
+        ]
+        since = [number for number in self.numbers() if number >= draft.number] if found else []
+        named = tuple(prefix for number in since for prefix in self._read(number).prefixes.intersection(draft.prefixes))
+        return [path for path in found if not path.startswith(named)]
 
-    def _file(self, number: int) -> Path:
-        return self._folder / f"{number:012}.json"
+    def _write_draft(self, draft: _Draft) -> str:
+        file = self._folder / f"{unique_name()}.draft"
+        if isinstance(file, Path):
+            file.parent.mkdir(parents=True, exist_ok=True)
+        replace_text(file, draft.model_dump_json(), f"{unique_name()}.draft")
+        return file.name
 
-    def _read(self, file: Path) -> Manifest:
-        text = file.read_bytes()
+    def _listed(self) -> dict[int, Place]:
+        files: Iterable[Place] = self._folder.glob("[0-9]" * 12 + ".json")
+        return dict(sorted((int(file.name.removesuffix(".json")), file) for file in files))
+
+    def _read(self, number: int) -> Manifest:
+        text = (file := self._folder / _name(number)).read_bytes()
         try:
             check_format(_Format.model_validate_json(text).format_version, str(self._root))
             return Manifest.model_validate_json(text)
         except pydantic.ValidationError as error:
             raise UsageError(f"{file} is damaged: {error.errors()[0]['msg']}. Restore it from a backup.") from error
+
+
+def _name(number: int) -> str:
+    return f"{number:012}.json"

@@ -1,64 +1,100 @@
 """Several Parquet files as one table, without the silent surprises of reading them together."""
 
-import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, groupby
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchcredal.errors import DataError
+from batchcredal.storage.places import Place, arrow_source, for_each, relative_name
+from batchcredal.storage.urls import raise_if_s3_failed
 from batchcredal.warehouse.engine import Connection, Relation, literal_paths
 from batchcredal.warehouse.files import PARTITION_MARK
 from batchcredal.warehouse.sql_text import quoted
 
 _HIVE_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+_ROW_IN_FILE = "file_row_number"
+
+
+@dataclass(frozen=True)
+class ParquetScan:
+    files: list[Place]
+    is_mixed: bool  # whether their columns differ
+    folder_columns: dict[str, list[object]]  # with a value for each file
+    rows: range | None = None  # of the one file, in place of all
+
+    def relation(self, connection: Connection) -> Relation:
+        """Folders such as day=1 give a column only where the files have none, which DuckDB's own reading overrides."""
+        names = enumerate(self.folder_columns, 3)
+        columns = "".join(f", ${number}[file_index::BIGINT + 1] AS {quoted(name)}" for number, name in names)
+        query = f"SELECT *{columns} FROM read_parquet($1, hive_partitioning = false, union_by_name = $2)"
+        if self.rows is not None:
+            query += f" WHERE {_ROW_IN_FILE} >= {self.rows.start} AND {_ROW_IN_FILE} < {self.rows.stop}"
+        return connection.sql(query, params=[literal_paths(self.files), self.is_mixed, *self.folder_columns.values()])
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some consecutive rows of a table, which another machine can open."""
+
+    table_name: str
+    scan: ParquetScan
+    types: dict[str, str]
+    first_row: int
+    row_count: int
+
+
+class _Footer(NamedTuple):
+    schema: pa.Schema
+    stored_types: int  # a hash, of more than the Arrow schema tells
+    group_rows: list[int]
 
 
 class ParquetFiles:
     """`files` has each of the user's files with the Parquet file that holds its rows: itself, or a copy of it.
 
-    `path` is as the job gives it. `folder` is the job's: the names of folders above it give no columns.
+    `path` is as the job gives it. `folder` is where that starts: the names of folders above it give no columns.
     """
 
-    def __init__(self, files: Mapping[Path, Path], path: str, folder: Path) -> None:
+    def __init__(self, files: Mapping[Place, Place], path: str, folder: Place) -> None:
         self._parquet_files = list(files.values())
-        self._schemas: dict[Path, pa.Schema] = {}
-        self.row_count = 0
-        for file, parquet_file in files.items():
-            try:
-                footer = pq.read_metadata(parquet_file)
-            except (OSError, pa.ArrowException) as error:
-                raise DataError(
-                    f"{file} is not a whole Parquet file: {str(error).rstrip('.')}. "
-                    "Write it again, leave it out with a glob such as *.parquet, or name it *.csv if it is CSV."
-                ) from error
-            self._schemas[file] = footer.schema.to_arrow_schema()
-            self.row_count += footer.num_rows
+        footers = for_each(lambda file: _read_footer(file, files[file]), list(files), self._parquet_files[0])
+        self._schemas = {file: footer.schema for file, footer in zip(files, footers, strict=True)}
+        self._group_rows = [footer.group_rows for footer in footers]
+        self._is_mixed = len({footer.stored_types for footer in footers}) > 1  # DuckDB then reads every footer again
+        self.row_count = sum(map(sum, self._group_rows))
         self._names = {file: {name.casefold() for name in schema.names} for file, schema in self._schemas.items()}
-        self._folder_values = {file: _hive_values(Path(os.path.relpath(file, folder)).parent) for file in files}
+        self._folder_values = {file: _hive_values(Path(relative_name(file, folder)).parent) for file in files}
         self._partition_names = {name for name, value in _hive_values(Path(path)).items() if PARTITION_MARK in value}
+
+    @classmethod
+    def of_parts(cls, parts: Sequence[Place]) -> "ParquetFiles":
+        """Files of ours, from one folder."""
+        return cls(dict(zip(parts, parts, strict=True)), "", parts[0].parent)
 
     @property
     def spellings(self) -> list[list[str]]:
         """Each file's own column names. DuckDB renames those that differ only in case."""
         return [schema.names for schema in self._schemas.values()]
 
-    def relation(self, connection: Connection) -> Relation:
-        """Folders such as day=1 give a column only where the files have none, which DuckDB's own reading overrides."""
-        in_files = set[str]().union(*self._names.values())
-        names = dict.fromkeys(name for values in self._folder_values.values() for name in values)
-        names = dict.fromkeys(name for name in names if name.casefold() not in in_files)
-        if names and "file_index" in in_files:
-            raise DataError('A column named "file_index" hides which folder a row is from. Rename it.')
-        columns = "".join(
-            f", ${number}[file_index::BIGINT + 1] AS {quoted(name)}" for number, name in enumerate(names, 3)
-        )
-        query = f"SELECT *{columns} FROM read_parquet($1, hive_partitioning = false, union_by_name = $2)"
-        files = literal_paths(self._parquet_files)
-        return connection.sql(query, params=[files, len(files) > 1, *map(self._folder_column, names)])
+    def scan(self, files: slice = slice(None), rows: range | None = None) -> ParquetScan:
+        folder_columns = {name: values[files] for name, values in self._folder_columns.items()}
+        return ParquetScan(self._parquet_files[files], self._is_mixed, folder_columns, rows)
+
+    def split(self, rows: int) -> Iterator[tuple[ParquetScan, range]]:
+        """Into runs of small files, and runs of the row groups of a large one, each with its rows of the table."""
+        start = 0
+        for files, own_rows in self._cuts(rows):
+            count = sum(map(sum, self._group_rows[files])) if own_rows is None else len(own_rows)
+            yield self.scan(files, own_rows), range(start, start + count)
+            start += count
 
     def check_all_have(self, names: Collection[str]) -> None:
         """A file that lacks a column would give NULLs for it, which a forest scores."""
@@ -80,6 +116,29 @@ class ParquetFiles:
                     f'The key "{name}" is a float in {floats[0]}, but not in the other files. Cast it there.'
                 )
 
+    def _cuts(self, rows: int) -> Iterator[tuple[slice, range | None]]:
+        lengths = list(map(sum, self._group_rows))
+        can_cut = not any(_ROW_IN_FILE in names for names in self._names.values())
+        for is_large, alike in groupby(range(len(lengths)), lambda place: can_cut and lengths[place] > rows):
+            places = list(alike)
+            if is_large:
+                for place in places:
+                    edges = [0, *accumulate(self._group_rows[place])]
+                    for groups in _runs(self._group_rows[place], rows):
+                        yield slice(place, place + 1), range(edges[groups.start], edges[groups.stop])
+            else:
+                for files in _runs([lengths[place] for place in places], rows):
+                    yield slice(places[0] + files.start, places[0] + files.stop), None
+
+    @cached_property
+    def _folder_columns(self) -> dict[str, list[object]]:
+        in_files = set[str]().union(*self._names.values())
+        names = dict.fromkeys(name for values in self._folder_values.values() for name in values)
+        columns = {name: self._folder_column(name) for name in names if name.casefold() not in in_files}
+        if columns and "file_index" in in_files:
+            raise DataError('A column named "file_index" hides which folder a row is from. Rename it.')
+        return columns
+
     def _folder_column(self, name: str) -> list[object]:
         """Integers or dates where all the values are written as such. A partition is text, whatever tonight's is."""
         values = (values.get(name) for values in self._folder_values.values())
@@ -89,6 +148,29 @@ class ParquetFiles:
                 if texts.cast(kind).cast(pa.string()).equals(texts):
                     return list(texts.cast(kind).to_pylist())
         return list(texts.to_pylist())
+
+
+def _read_footer(file: Place, parquet_file: Place) -> _Footer:
+    try:
+        footer = pq.read_metadata(arrow_source(parquet_file))
+    except (OSError, pa.ArrowException) as error:
+        raise_if_s3_failed(error)
+        raise DataError(
+            f"{file} is not a whole Parquet file: {str(error).rstrip('.')}. "
+            "Write it again, leave it out with a glob such as *.parquet, or name it *.csv if it is CSV."
+        ) from error
+    group_rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+    return _Footer(footer.schema.to_arrow_schema(), hash(str(footer.schema).partition("\n")[2]), group_rows)
+
+
+def _runs(lengths: Sequence[int], least: int) -> Iterator[range]:
+    """Consecutive places whose lengths add up to `least`, or to what is left."""
+    start, total = 0, 0
+    for place, length in enumerate(lengths, 1):
+        total += length
+        if total >= least or place == len(lengths):
+            yield range(start, place)
+            start, total = place, 0
 
 
 def _hive_values(folder: Path) -> dict[str, str]:

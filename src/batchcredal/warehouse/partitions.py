@@ -1,13 +1,13 @@
 """Which partitions a source has."""
 
-import glob
 import re
 from pathlib import Path
 
 from batchcredal.errors import TryLaterError, UsageError
 from batchcredal.job.settings import Location, Source
+from batchcredal.storage.places import anchored
 from batchcredal.warehouse.engine import Engine
-from batchcredal.warehouse.files import PARTITION_MARK, is_hidden, list_files
+from batchcredal.warehouse.files import PARTITION_MARK, is_hidden, list_files, matches
 from batchcredal.warehouse.sources import open_table
 
 
@@ -40,15 +40,16 @@ def _partitions(source: Source, folder: Path, engine: Engine) -> list[str]:
     return [partition for partition in _candidates(path, folder) if list_files(path, folder, partition)]
 
 
-def _candidates(path: str, folder: Path) -> set[str]:
+def _candidates(path: str, job_folder: Path) -> set[str]:
     """From the names that match the first part of the path that has the mark."""
+    folder, path = anchored(path, job_folder)
     parts = Path(path).parts
     depth = next(number for number, part in enumerate(parts) if PARTITION_MARK in part)
     before, after = parts[depth].split(PARTITION_MARK, 1)
     # In "{partition}-*.parquet" a date's own dashes belong to it, so the partition takes all that it can.
     name = re.compile(f"{_as_regex(before)}(?P<partition>.+){_as_regex(after)}")
     pattern = str(Path(*parts[: depth + 1])).replace(PARTITION_MARK, "*")
-    names = {Path(match).name for match in glob.glob(pattern, root_dir=folder, recursive=True)}  # noqa: PTH207
+    names = {match.name for match in matches(pattern, folder)}
     visible = (found for found in names if is_hidden(before) or not is_hidden(found))
     return {match["partition"] for found in visible if (match := name.fullmatch(found))}
 

@@ -7,6 +7,7 @@ import duckdb
 import pyarrow as pa
 
 from batchcredal.errors import UsageError
+from batchcredal.storage.urls import raise_if_s3_failed
 from batchcredal.warehouse.sources import single_select
 from batchcredal.warehouse.store import Store
 
@@ -25,4 +26,5 @@ def query_results(store: Store, query: str, *, as_text: bool) -> Iterator[pa.Rec
         except BrokenPipeError:
             raise
         except (duckdb.Error, OSError, OverflowError, pa.ArrowException) as error:
+            raise_if_s3_failed(error)
             raise UsageError(f"The query failed. {error}") from error

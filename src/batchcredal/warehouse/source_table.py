@@ -16,9 +16,9 @@ from batchcredal.errors import DataError, listed
 from batchcredal.warehouse.column_types import stored_type, travels_as_text
 from batchcredal.warehouse.csv_faults import layout_advice
 from batchcredal.warehouse.csv_values import CsvValues
-from batchcredal.warehouse.engine import Connection, Relation, first_line, raise_if_disk_full
+from batchcredal.warehouse.engine import Connection, Relation, first_line, raise_if_storage_failed
 from batchcredal.warehouse.fingerprints import Fingerprint, Hashes, row_hash
-from batchcredal.warehouse.parquet import ParquetFiles
+from batchcredal.warehouse.parquet import ParquetFiles, Piece
 from batchcredal.warehouse.sql_text import quoted
 
 _HASHED_AT_ONCE = 2**17
@@ -42,10 +42,17 @@ class SourceTable:
     relation: Relation
     files: ParquetFiles | None = None
     csv: CsvValues | None = None
+    first_row: int = 0  # of a piece, within its table
 
     @property
     def row_count(self) -> int | None:
         return self.files.row_count if self.files else None
+
+    def pieces(self, rows: int) -> list[Piece]:
+        """Of a table in Parquet, in order, each of about that many rows. There is at least one."""
+        assert self.files is not None and self.csv is None
+        types = {name: str(kind) for name, kind in self.types.items()}
+        return [Piece(self.name, scan, types, span.start, len(span)) for scan, span in self.files.split(rows)]
 
     def find(self, wanted: Sequence[str], needed_by: str) -> dict[str, str]:
         """Each wanted column, with the table's spelling of it."""
@@ -101,7 +108,7 @@ class SourceTable:
         except duckdb.OutOfMemoryException:
             raise
         except (duckdb.Error, OSError, pa.ArrowException) as error:  # in mid-stream, DuckDB's arrive as the others
-            raise_if_disk_full(error)  # DuckDB was spilling
+            raise_if_storage_failed(error)
             raise DataError(f"Cannot read {self.name}: {first_line(error)} Repair it, and run again.") from error
 
     def _check_have_no_twins(self, columns: Sequence[str]) -> None:
@@ -125,7 +132,7 @@ class Selection:
     types: str
 
     def chunks(self, rows: int) -> Generator[Chunk]:
-        first_row, table = 0, self.table
+        first_row, table = self.table.first_row, self.table
         with table.reading(), self.relation.project(f"*, {self._row_hash}").to_arrow_reader(rows) as reader:
             for batch in reader:
                 *arrays, hashes = batch.columns
@@ -139,13 +146,13 @@ class Selection:
         if table.row_count not in (None, first_row):
             raise DataError(f"{table.name} changed while it was read. Run again once it is written.")
 
-    def fingerprint(self, *, is_ordered: bool) -> str:
+    def fingerprint(self, *, is_ordered: bool) -> Fingerprint:
         """The same as the hashes of `chunks` add up to."""
-        fingerprint = Fingerprint(self.types, is_ordered)
+        fingerprint = Fingerprint(self.types, is_ordered, self.table.first_row)
         with self.table.reading(), self.relation.project(self._row_hash).to_arrow_reader(_HASHED_AT_ONCE) as reader:
             for batch in reader:
                 fingerprint.add(batch[0].to_numpy())
-        return str(fingerprint)
+        return fingerprint
 
     @property
     def _row_hash(self) -> str:

@@ -9,19 +9,20 @@ import duckdb
 
 from batchcredal.errors import DataError, TryLaterError, UsageError, did_you_mean, listed
 from batchcredal.job.settings import CalibrationRows, Csv, Labels, Location, Source
+from batchcredal.storage.places import Place, anchored, place_of
 from batchcredal.warehouse.csv_copy import parquet_copy
 from batchcredal.warehouse.csv_file import CsvFile, has_csv_name
 from batchcredal.warehouse.csv_values import CsvValues
-from batchcredal.warehouse.engine import Connection, Engine, Relation, first_line
+from batchcredal.warehouse.engine import Connection, Engine, Relation, first_line, raise_if_storage_failed
 from batchcredal.warehouse.files import PARTITION_MARK, list_files, with_partition
 from batchcredal.warehouse.fingerprints import FileStamp
-from batchcredal.warehouse.parquet import ParquetFiles
+from batchcredal.warehouse.parquet import ParquetFiles, ParquetScan, Piece
 from batchcredal.warehouse.source_table import SourceTable
 from batchcredal.warehouse.sql_text import quoted
 
 
 class InputMissingError(TryLaterError):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         super().__init__(f"There is no file at {path}. Check the path, or run again when its data has arrived.")
         self.path = path
 
@@ -32,16 +33,12 @@ def open_table(location: Location, folder: Path, engine: Engine, partition: str 
         name = with_partition(location.path, partition)
         paths = list_files(location.path, folder, partition)
         if not paths:
-            raise InputMissingError(folder / name)
+            raise InputMissingError(place_of(name, folder))
         csv_files = _csv_files(paths, location.csv, name)
         copies = {file.path: parquet_copy(file, engine.copies) for file in csv_files}
-        files = ParquetFiles({path: copies.get(path, path) for path in paths}, location.path, folder)
-        with engine.connect() as connection:
-            try:
-                relation = files.relation(connection)
-            except duckdb.Error as error:
-                raise DataError(f"Cannot read {name}: {first_line(error)}") from error
-            table = SourceTable(name, connection, relation, files)
+        start, _ = anchored(location.path, folder)
+        files = ParquetFiles({path: copies.get(path, path) for path in paths}, location.path, start)
+        with open_parquet(name, files, engine) as table:
             yield _as_csv(table, csv_files, location) if csv_files else table
         return
 
@@ -64,6 +61,37 @@ def open_table(location: Location, folder: Path, engine: Engine, partition: str 
         yield SourceTable(name, connection, relation)
 
 
+@contextmanager
+def open_parquet(name: str, files: ParquetFiles, engine: Engine) -> Iterator[SourceTable]:
+    with _scanning(name, files.scan(), engine) as (connection, relation):
+        yield SourceTable(name, connection, relation, files)
+
+
+@contextmanager
+def open_piece(piece: Piece, engine: Engine) -> Iterator[SourceTable]:
+    """Its columns have the types that they have in the whole table, where other files may widen them."""
+    with _scanning(piece.table_name, piece.scan, engine) as (connection, relation):
+        own = {name.casefold(): str(kind) for name, kind in zip(relation.columns, relation.types, strict=True)}
+        columns = (
+            f"{quoted(name)}{'' if own[name.casefold()] == kind else f'::{kind}'} AS {quoted(name)}"
+            for name, kind in piece.types.items()
+            if name.casefold() in own
+        )
+        yield SourceTable(piece.table_name, connection, relation.project(", ".join(columns)), first_row=piece.first_row)
+
+
+@contextmanager
+def _scanning(name: str, scan: ParquetScan, engine: Engine) -> Iterator[tuple[Connection, Relation]]:
+    engine.reach(scan.files[0])
+    with engine.connect() as connection:
+        try:
+            relation = scan.relation(connection)
+        except duckdb.Error as error:
+            raise_if_storage_failed(error)
+            raise DataError(f"Cannot read {name}: {first_line(error)}") from error
+        yield connection, relation
+
+
 def stamp_files(location: Location, folder: Path, partition: str | None) -> FileStamp:
     """A DuckDB file gets a stamp that proves nothing: its views and queries may read anything."""
     return FileStamp([] if location.path is None else list_files(location.path, folder, partition), folder)
@@ -76,7 +104,7 @@ def picks_partition(location: Location) -> bool:
     return PARTITION_MARK in str(location.path or location.database)
 
 
-def _csv_files(paths: Sequence[Path], settings: Csv | None, name: str) -> list[CsvFile]:
+def _csv_files(paths: Sequence[Place], settings: Csv | None, name: str) -> list[CsvFile]:
     """All of the files, or none."""
     if settings is None:
         others = [path for path in paths if not has_csv_name(path)]

@@ -1,8 +1,9 @@
 """A run's results as Parquet parts, kept outside the store until they are published. They are its checkpoints too."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,8 +11,11 @@ import pyarrow.parquet as pq
 import pydantic
 
 from batchcredal.choices import RowTable
-from batchcredal.warehouse.disk import flush, replace_text
+from batchcredal.storage.places import Place
+from batchcredal.storage.writes import flush, replace_text
 from batchcredal.warehouse.engine import Connection, Relation, literal_paths
+from batchcredal.warehouse.parquet import ParquetFiles
+from batchcredal.warehouse.run_folder import RunFolder
 from batchcredal.warehouse.sql_text import quoted
 
 SCORED_TABLES: tuple[RowTable, ...] = ("predictions", "vertices", "rejects", "calibration_rows")
@@ -29,6 +33,25 @@ class Checkpoint(pydantic.BaseModel):
     part_bytes: int = 0
 
 
+@dataclass(frozen=True)
+class Parts:
+    """A run's files, for each table that has any. They are staged on this machine, unless `placed_in` a store."""
+
+    files: Mapping[RowTable, Sequence[Place]]
+    placed_in: RunFolder | None = None
+
+    def row_count(self, table: RowTable) -> int:
+        return ParquetFiles.of_parts(self.files[table]).row_count if table in self.files else 0
+
+    def rows(self, connection: Connection, table: RowTable) -> Relation | None:
+        return read_parts(connection, self.files[table]) if table in self.files else None
+
+    def keys(self, connection: Connection, key: Sequence[str]) -> Relation:
+        """Of every row, scored or rejected."""
+        files = [*self.files.get("predictions", []), *self.files.get("rejects", [])]
+        return read_parts(connection, files, by_name="rejects" in self.files).project(", ".join(map(quoted, key)))
+
+
 class Stage:
     """Where `is_final`, the parts are the very files that users will read."""
 
@@ -43,21 +66,15 @@ class Stage:
         with ExitStack() as stack:
             for block in blocks:
                 if block.num_rows:
-                    writer = writer or stack.enter_context(self._writer(file, block.schema))
+                    writer = writer or stack.enter_context(part_writer(file, block.schema, is_final=self.is_final))
                     writer.write_table(block)
         return file
 
     def files(self, *tables: RowTable) -> list[Path]:
         return [file for table in tables for file in sorted(self.folder.glob(f"{table}-*.parquet"))]
 
-    def rows(self, connection: Connection, table: RowTable) -> Relation | None:
-        files = self.files(table)
-        return read_parts(connection, files) if files else None
-
-    def keys(self, connection: Connection, key: Sequence[str]) -> Relation:
-        """Of every row, scored or rejected."""
-        parts = read_parts(connection, self.files("predictions", "rejects"), by_name=bool(self.files("rejects")))
-        return parts.project(", ".join(map(quoted, key)))
+    def parts(self) -> Parts:
+        return Parts({table: files for table in SCORED_TABLES if (files := self.files(table))})
 
     def save(self, checkpoint: Checkpoint) -> None:
         """The parts reach the disk before the checkpoint that vouches for them."""
@@ -90,15 +107,16 @@ class Stage:
         parts = self.files(*SCORED_TABLES)
         return [part for part in parts if int(part.stem.rpartition("-")[2]) < row]
 
-    def _writer(self, file: Path, schema: pa.Schema) -> pq.ParquetWriter:
-        file.unlink(missing_ok=True)  # a store may hold a link to it
-        if not self.is_final:  # read back within minutes, so encoding it more tightly would cost more than it saves
-            return pq.ParquetWriter(file, schema, compression="none", use_dictionary=False, write_statistics=False)
-        flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
-        return pq.ParquetWriter(file, schema, compression="snappy", use_dictionary=False, write_statistics=flat)
+
+def part_writer(file: Path, schema: pa.Schema, *, is_final: bool) -> pq.ParquetWriter:
+    file.unlink(missing_ok=True)  # a store may hold a link to it
+    if not is_final:  # read back within minutes, so encoding it more tightly would cost more than it saves
+        return pq.ParquetWriter(file, schema, compression="none", use_dictionary=False, write_statistics=False)
+    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    return pq.ParquetWriter(file, schema, compression="snappy", use_dictionary=False, write_statistics=flat)
 
 
-def read_parts(connection: Connection, files: Sequence[Path], *, by_name: bool = False) -> Relation:
+def read_parts(connection: Connection, files: Sequence[Place], *, by_name: bool = False) -> Relation:
     return connection.read_parquet(literal_paths(files), hive_partitioning=False, union_by_name=by_name)
 
 

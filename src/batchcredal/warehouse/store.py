@@ -9,23 +9,23 @@ from typing import Protocol
 
 import duckdb
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from batchcredal.choices import RowTable
 from batchcredal.errors import TryLaterError, UsageError, did_you_mean
 from batchcredal.job.settings import Job
+from batchcredal.storage.places import Place
 from batchcredal.warehouse.engine import ROW_GROUP_ROWS, Connection, Engine, Relation, first_line
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.ledger import Alert, Attempt, EvaluatedWith, Evaluation, Ledger, StoredCalibration, utc_now
 from batchcredal.warehouse.schema import ResultsSchema
 from batchcredal.warehouse.sql_text import quoted
-from batchcredal.warehouse.staging import SCORED_TABLES, Stage
+from batchcredal.warehouse.staging import Parts
 
 
 class Rows(Protocol):
     """The tables that grow with every run."""
 
-    def add(self, table: RowTable, run: Attempt, parts: Sequence[Path], layout: Layout | None = None) -> None: ...
+    def add(self, table: RowTable, run: Attempt, parts: Parts, layout: Layout | None = None) -> None: ...
 
     def remove(self, table: RowTable, run_ids: Sequence[int]) -> None: ...
 
@@ -49,7 +49,7 @@ class Diagnosis:
 class Publication:
     attempt: Attempt
     layout: Layout
-    stage: Stage
+    parts: Parts
     classes: pa.Table
     distributions: pa.Table | None  # what packed vertices refer to
     calibration: StoredCalibration | None
@@ -75,7 +75,7 @@ class OpenStore:
     def set_diagnosis(self, run: Attempt, diagnosis: Diagnosis) -> list[Alert]:
         """Returns the alerts that are new."""
         self.rows.remove("coverage", [run.run_id])
-        self.rows.add("coverage", run, [diagnosis.coverage])
+        self.rows.add("coverage", run, Parts({"coverage": [diagnosis.coverage]}))
         self.ledger.set_evaluation(run, diagnosis.evaluation, diagnosis.inputs)
         return self.ledger.set_alerts(run, diagnosis.alerts)
 
@@ -84,13 +84,8 @@ class Store(ABC):
     name: str  # for messages
     holds_parts: bool  # as they were staged, and for users to read
 
-    def __init__(self, place: Path, job: Job, engine: Engine) -> None:
+    def __init__(self, place: Place, job: Job, engine: Engine) -> None:
         self.place, self._job, self._engine = place, job, engine
-
-    @classmethod
-    @abstractmethod
-    def work_folder(cls, place: Path, job: Job, partition_id: str = "") -> Path:
-        """For locks and staged parts. Refuses a place that cannot take this job's results, or this partition's."""
 
     @abstractmethod
     def _exists(self) -> bool: ...
@@ -166,17 +161,17 @@ class Store(ABC):
             raise TryLaterError(f"Cannot write {self.place}: {first_line(error)} Check its disk.") from error
 
     def publish(self, run: Publication) -> None:
-        attempt, stage = run.attempt, run.stage
-        if sum(pq.read_metadata(part).num_rows for part in stage.files("predictions")) != attempt.rows_scored:
-            raise TryLaterError(f"Staged files vanished from {stage.folder} during the run. Run again.")
+        attempt, parts = run.attempt, run.parts
+        if parts.row_count("predictions") != attempt.rows_scored:
+            raise TryLaterError(f"Files that were staged for {self.place} vanished during the run. Run again.")
+        parts = self._brought_near(parts, attempt)
         with self.writing(run.layout, run.chunk_rows) as store:
             if run.layout != store.schema.layout:
                 store.rows.show()
-                store.schema.adopt(run.layout, stage.rows(store.connection, "predictions"))
+                store.schema.adopt(run.layout, parts.rows(store.connection, "predictions"))
                 store.schema.make_views()
-            for table in SCORED_TABLES:
-                if parts := stage.files(table):
-                    store.rows.add(table, attempt, parts, run.layout)
+            for table in parts.files:
+                store.rows.add(table, attempt, parts, run.layout)
             ledger = store.ledger
             ledger.add_once("classes", run.classes, "model_id", attempt.model_id)
             if run.distributions is not None:
@@ -187,6 +182,10 @@ class Store(ABC):
             attempt.status, attempt.finished_at = "finished", utc_now()
             if not ledger.end(attempt):
                 raise TryLaterError(f"{self.name} no longer shows run {attempt.run_id} as running. Run again.")
+
+    def _brought_near(self, parts: Parts, attempt: Attempt) -> Parts:
+        """Whatever is slow, and can be done before the store is locked."""
+        return parts
 
     def no_results(self) -> UsageError:
         return UsageError(f"{self.name} has no results yet. Make them with `batchcredal run`.")

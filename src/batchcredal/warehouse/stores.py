@@ -4,30 +4,34 @@ from pathlib import Path
 
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import Job
-from batchcredal.warehouse.database_store import DatabaseStore
-from batchcredal.warehouse.directory_store import DirectoryStore
+from batchcredal.storage.places import place_of
+from batchcredal.warehouse.database_store import DatabaseStore, database_work_area
+from batchcredal.warehouse.directory_store import DirectoryStore, check_is_free, directory_work_area
 from batchcredal.warehouse.engine import Engine
 from batchcredal.warehouse.files import PARTITION_MARK, would_include
+from batchcredal.warehouse.run_folder import partition_folder
 from batchcredal.warehouse.store import Store
+from batchcredal.warehouse.workspace import WorkArea
 
 
 def job_store(job: Job, folder: Path, engine: Engine) -> Store:
-    return _kind(job)(folder / job.output.place, job, engine)
+    if job.output.directory:
+        return DirectoryStore(place_of(job.output.directory, folder), job, engine)
+    return DatabaseStore(folder / job.output.database, job, engine)
 
 
-def work_folder(job: Job, folder: Path, partition_id: str = "") -> Path:
+def work_area(job: Job, folder: Path, partition_id: str = "") -> WorkArea:
     """For the locks and the staged parts. Refuses an output that cannot work, before anything is written."""
-    place = folder / job.output.place
+    place = place_of(job.output.place, folder)
     if "?" in str(place.resolve()):
         raise UsageError(f'DuckDB cannot write under a path with "?" in it, as {place.resolve()} has. Use another.')
-    work = _kind(job).work_folder(place, job, partition_id)
-    for location in (job.source, job.calibration, job.labels) if job.output.directory else ():
+    if not job.output.directory:
+        return database_work_area(folder / job.output.database, job)
+    partition_folder(partition_id)
+    check_is_free(place)
+    for location in (job.source, job.calibration, job.labels):
         if location is not None and location.path is not None:
-            pattern = str(folder / location.path).replace(PARTITION_MARK, "*")
+            pattern = place_of(location.path.replace(PARTITION_MARK, "*"), folder)
             if any(would_include(pattern, place / file) for file in ("runs/a.parquet", "coverage/run_id=1/a.parquet")):
                 raise UsageError(f'The results in {place} would become part of "{location.path}". Move them elsewhere.')
-    return work
-
-
-def _kind(job: Job) -> type[Store]:
-    return DirectoryStore if job.output.directory else DatabaseStore
+    return directory_work_area(place.resolve(), job)

@@ -1,13 +1,16 @@
-"""A partition's lock and temporary files. They are on the store's own disk, since the system's is often small."""
+"""A partition's lock and temporary files. They are on a local store's own disk, since the system's is often small."""
 
 import json
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from batchcredal.storage.s3_path import S3Path
 from batchcredal.warehouse.fingerprints import short_hash
+from batchcredal.warehouse.leases import Lease
 from batchcredal.warehouse.ledger import Ending
 from batchcredal.warehouse.locks import Lock
 from batchcredal.warehouse.staging import CHECKPOINT_FILE
@@ -16,19 +19,35 @@ _CHECKPOINT_LIFE = 7 * 24 * 3600
 _CRASHED = Ending("crashed", "The process ended without a word: it was killed, or its disk or machine failed.")
 
 
+@dataclass(frozen=True)
+class WorkArea:
+    """A local folder. Other machines may share a store on S3, so its locks are also `leases` there."""
+
+    folder: Path
+    leases: S3Path | None = None
+    lease_seconds: float = 0
+
+    def lock(self, file: Path, what: str = "") -> Lock:
+        return (
+            Lock(file, what) if self.leases is None else Lease(file, what, self.leases / file.name, self.lease_seconds)
+        )
+
+    def of(self, partition_id: str) -> "Workspace":
+        return Workspace(self, short_hash(partition_id), f'Partition "{partition_id}"' if partition_id else "The job")
+
+    def for_upkeep(self) -> "Workspace":
+        return Workspace(self, short_hash(None), "Evaluating and pruning")
+
+    def sweep(self) -> None:
+        for folder in self.folder.glob("?" * len(short_hash())):
+            Workspace(self, folder.name).sweep()
+
+
 class Workspace:
-    def __init__(self, folder: Path, what: str = "") -> None:
-        self.lock = Lock(folder.with_suffix(".lock"), what)
-        self.folder, self._note = folder, folder.with_suffix(".ending")
+    def __init__(self, area: WorkArea, name: str, what: str = "") -> None:
+        self.area, self.folder = area, (folder := area.folder / name)
+        self.lock, self._note = area.lock(folder.with_suffix(".lock"), what), folder.with_suffix(".ending")
         self.parts, self.copies, self.scratch = folder / "parts", folder / "copies", folder / "scratch"
-
-    @classmethod
-    def of(cls, work: Path, partition_id: str) -> "Workspace":
-        return cls(work / short_hash(partition_id), f'Partition "{partition_id}"' if partition_id else "The job")
-
-    @classmethod
-    def for_upkeep(cls, work: Path) -> "Workspace":
-        return cls(work / short_hash(None), "Evaluating and pruning")
 
     @contextmanager
     def claimed(self, lock_wait: float) -> Iterator[None]:
@@ -77,8 +96,3 @@ class Workspace:
         checkpoint = self.parts / CHECKPOINT_FILE
         is_wanted = checkpoint.exists() and time.time() - checkpoint.stat().st_mtime < _CHECKPOINT_LIFE
         shutil.rmtree(self.scratch if is_wanted else self.folder, ignore_errors=True)
-
-
-def sweep_workspaces(work: Path) -> None:
-    for folder in work.glob("?" * len(short_hash())):
-        Workspace(folder).sweep()

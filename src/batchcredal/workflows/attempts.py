@@ -87,14 +87,13 @@ def _ending(error: BaseException) -> Ending:
 
 def _is_dead(attempt: Attempt, own: Workspace) -> bool:
     """A live attempt holds its partition's lock. The caller holds that of `own`."""
-    theirs = Workspace.of(own.folder.parent, attempt.partition_id)
+    theirs = own.area.of(attempt.partition_id)
     return theirs.folder == own.folder or not theirs.lock.is_held()
 
 
 def _mark_dead(ledger: Ledger, own: Workspace) -> None:
     for attempt in ledger.running():
         if _is_dead(attempt, own):
-            theirs = Workspace.of(own.folder.parent, attempt.partition_id)
-            attempt.status, attempt.message = theirs.ending_of(attempt.run_id)
+            attempt.status, attempt.message = own.area.of(attempt.partition_id).ending_of(attempt.run_id)
             log.warning("Run %d (%s) never finished. %s", attempt.run_id, attempt.process, attempt.message)
             ledger.end(attempt)

@@ -36,7 +36,7 @@ def identify_calibration(context: JobContext) -> str | None:
     if job.calibration is None:
         return None
     with open_calibration_rows(context, job.calibration) as table:
-        rows = _labelled(context, table, job.calibration.label).fingerprint(is_ordered=False)
+        rows = str(_labelled(context, table, job.calibration.label).fingerprint(is_ordered=False))
     return short_hash(model_id, job.credal, job.conformal, rows, version("batchcredal"))
 
 

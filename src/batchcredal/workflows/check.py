@@ -11,11 +11,12 @@ from batchcredal.errors import UsageError
 from batchcredal.scorer.inference import default_chunk_rows, infer
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.scoring import ChunkScorer
+from batchcredal.storage.places import Place, place_of
 from batchcredal.warehouse.keys import check_key
 from batchcredal.warehouse.layout import check_names
 from batchcredal.warehouse.partitions import find_partitions, hides_partitions
 from batchcredal.warehouse.sources import picks_partition
-from batchcredal.warehouse.stores import work_folder
+from batchcredal.warehouse.stores import work_area
 from batchcredal.workflows.calibrate import identify_calibration, job_scorer
 from batchcredal.workflows.context import JobContext, JobFile
 from batchcredal.workflows.labels import labels_have_arrived, set_labels_aside
@@ -41,7 +42,7 @@ class Checked:
     calibration_id: str | None
     discard: float
     labels_have_arrived: bool | None  # None without [labels]
-    output: Path
+    output: Place
     has_results: bool
     sample: Sample
 
@@ -53,7 +54,7 @@ def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: 
     check_partition(partition)
     check_names(job.source.key, job.source.kept, job.source.segments)
     partition = partition or _last_partition(file)
-    _check_is_writable(work_folder(job, file.folder, partition or ""), file.folder / job.output.place)
+    _check_is_writable(work_area(job, file.folder, partition or "").folder, place_of(job.output.place, file.folder))
     with file.opened(partition) as context:
         if error := context.store.missing_file():
             raise error
@@ -86,8 +87,9 @@ def _last_partition(file: JobFile) -> str | None:
         return find_partitions(source, file.folder, context.engine)[-1]
 
 
-def _check_is_writable(*places: Path) -> None:
-    for place in places:
+def _check_is_writable(*places: Place) -> None:
+    """Only a write would tell on S3."""
+    for place in (place for place in places if isinstance(place, Path)):
         nearest = next(path for path in (place, *place.parents) if path.exists())
         if not os.access(nearest, os.W_OK) or (nearest != place and not nearest.is_dir()):
             raise UsageError(f"The results cannot be written to {nearest}. Check [output], and the permissions.")

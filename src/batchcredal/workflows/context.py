@@ -12,11 +12,12 @@ from batchcredal.job.loading import load_job
 from batchcredal.job.settings import Job
 from batchcredal.model.directory import Model, load_model
 from batchcredal.model.given import model_of_columns
+from batchcredal.storage.places import place_of
 from batchcredal.warehouse.engine import Engine, start_engine
 from batchcredal.warehouse.source_table import SourceTable
 from batchcredal.warehouse.store import Store
-from batchcredal.warehouse.stores import job_store, work_folder
-from batchcredal.warehouse.workspace import Workspace, sweep_workspaces
+from batchcredal.warehouse.stores import job_store, work_area
+from batchcredal.warehouse.workspace import Workspace
 
 
 class JobFile:
@@ -29,7 +30,7 @@ class JobFile:
     def model(self) -> Model:
         if members := self.job.members:
             return model_of_columns(members.columns, members.classes, members.per_column)
-        return load_model(self.folder / str(self.job.model), self.job.runtime.trees)
+        return load_model(place_of(str(self.job.model), self.folder), self.job.runtime.trees)
 
     @contextmanager
     def opened(self, partition: str | None = None) -> Iterator["JobContext"]:
@@ -40,14 +41,14 @@ class JobFile:
     @contextmanager
     def claimed(self, partition_id: str | None) -> Iterator[tuple["JobContext", Workspace]]:
         """For writing a partition, or with None for the upkeep of them all. It waits for whoever else does so."""
-        work = work_folder(self.job, self.folder, partition_id or "")
-        workspace = Workspace.for_upkeep(work) if partition_id is None else Workspace.of(work, partition_id)
+        work = work_area(self.job, self.folder, partition_id or "")
+        workspace = work.for_upkeep() if partition_id is None else work.of(partition_id)
         try:
             with (
                 workspace.claimed(self.job.runtime.lock_wait),
                 start_engine(self.job.runtime, workspace.scratch, workspace.copies) as engine,
             ):
-                sweep_workspaces(work)
+                work.sweep()
                 yield JobContext(self, engine, partition_id or None), workspace
         except OSError as error:
             raise explained(error) from error

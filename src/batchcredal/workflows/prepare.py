@@ -13,7 +13,7 @@ from batchcredal.scorer.results import distribution_columns
 from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.keys import check_key
 from batchcredal.warehouse.ledger import Attempt, StoredCalibration
-from batchcredal.warehouse.staging import Stage
+from batchcredal.warehouse.staging import Parts, Stage
 from batchcredal.warehouse.store import Publication
 from batchcredal.warehouse.workspace import Workspace
 from batchcredal.workflows.attempts import begin
@@ -61,25 +61,26 @@ def prepare(
     attempt.rows_scored, attempt.rows_resumed = scored.rows_read - scored.rows_rejected, scored.rows_resumed
     attempt.input_fingerprint, attempt.input_features = scored.fingerprint, context.features
     attempt.trees = None if model.ensemble.trees is None else model.ensemble.trees.in_use
+    parts = stage.parts()
     if job.source.key and not scored.key_is_unique:
         with context.engine.connect() as connection:
-            check_key(connection, stage.keys(connection, job.source.key), job.source.key, source.table.name)
+            check_key(connection, parts.keys(connection, job.source.key), job.source.key, source.table.name)
 
     facts = RunFacts(attempt, source.layout.key, model.classes, calibration, volumes)
     leaves = None if stage.is_final else model.ensemble.distributions
     return Publication(
         attempt=attempt,
         layout=source.layout,
-        stage=stage,
+        parts=parts,
         classes=pa.table({"position": np.arange(1, len(model.classes) + 1), "class": model.classes.array}),
         distributions=leaves and distribution_columns(leaves.ticks),
         calibration=calibration,
-        diagnosis=diagnose(context, facts, partial(_staged_rows, context, stage), stage),
+        diagnosis=diagnose(context, facts, partial(_staged_rows, context, parts), stage),
         chunk_rows=default_chunk_rows(model),
     )
 
 
 @contextmanager
-def _staged_rows(context: JobContext, stage: Stage) -> Iterator[tuple[Connection, Relation | None, Relation | None]]:
+def _staged_rows(context: JobContext, parts: Parts) -> Iterator[tuple[Connection, Relation | None, Relation | None]]:
     with context.engine.connect() as connection:
-        yield connection, stage.rows(connection, "predictions"), stage.rows(connection, "calibration_rows")
+        yield connection, parts.rows(connection, "predictions"), parts.rows(connection, "calibration_rows")

@@ -19,10 +19,11 @@ def location_of(data: str, table: str | None, csv_options: Mapping[str, object])
     given = {name: value for name, value in csv_options.items() if value is not None}
     csv = validated(Csv, given, "the CSV options") if given else None
     if table:
-        return Location(database=data, table=table, csv=csv)
-    if not data or data.endswith((".duckdb", ".db", ".ddb")):
+        return validated(Location, {"database": data, "table": table, "csv": csv}, "the data")
+    location = validated(Location, {"path": data, "csv": csv}, "the data") if data else None
+    if location is None or data.endswith((".duckdb", ".db", ".ddb")):
         raise UsageError(f'Give a Parquet or CSV path, or a DuckDB file and its --table, in place of "{data}".')
-    return Location(path=data, csv=csv)
+    return location
 
 
 def read_table(

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from batchcredal.errors import TryLaterError, UsageError
+from batchcredal.storage.places import Place, place_of
 from batchcredal.warehouse.layout import check_names
 from batchcredal.warehouse.ledger import Alert, Attempt
 from batchcredal.warehouse.locks import this_process
@@ -35,7 +36,7 @@ class RunResult:
     rows_rejected: int
     discard: float
     database: Path | None
-    directory: Path | None
+    directory: Place | None
     schema: str
     seconds: float
     skipped: bool
@@ -72,7 +73,7 @@ def run_partition(file: JobFile, partition: str | None, when: When, progress: Pr
         rows_rejected=run.rows_rejected or 0,
         discard=run.discard,
         database=None if job.output.directory else file.folder / job.output.database,
-        directory=file.folder / job.output.directory if job.output.directory else None,
+        directory=place_of(job.output.directory, file.folder) if job.output.directory else None,
         schema=job.output.schema_name,
         seconds=time.perf_counter() - started,
         skipped=run is not attempt,

@@ -27,7 +27,7 @@ class BoundSource:
 
     def fingerprint(self) -> str:
         """It reads every row."""
-        return self.selection.fingerprint(is_ordered=not self.key)
+        return str(self.selection.fingerprint(is_ordered=not self.key))
 
     def empty_fingerprint(self) -> Fingerprint:
         return Fingerprint(self.selection.types, is_ordered=not self.key)

@@ -3,11 +3,10 @@
 import os
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from pathlib import Path
 
+from batchcredal.storage.places import Place
 from batchcredal.warehouse.ledger import Alert, Attempt, utc_now
-from batchcredal.warehouse.stores import work_folder
-from batchcredal.warehouse.workspace import Workspace
+from batchcredal.warehouse.stores import work_area
 from batchcredal.workflows.context import open_job
 
 
@@ -27,7 +26,7 @@ class AttemptSummary:
 @dataclass
 class Status:
     job: str
-    output: Path
+    output: Place
     partitions: int = 0
     newest: AttemptSummary | None = None  # the current run of the newest partition
     age_seconds: float | None = None
@@ -43,7 +42,7 @@ def job_status(path: str | os.PathLike[str], max_age: timedelta | None) -> Statu
     with open_job(path) as context, context.store.ledger() as ledger:
         if error := context.store.missing_file():
             raise error
-        status, work = Status(context.job.name, context.store.place), work_folder(context.job, context.folder)
+        status, work = Status(context.job.name, context.store.place), work_area(context.job, context.folder)
         current = ledger.current() if ledger else []
         if ledger and current:
             newest = current[-1]
@@ -52,7 +51,7 @@ def job_status(path: str | os.PathLike[str], max_age: timedelta | None) -> Statu
             status.age_seconds = (utc_now() - newest.finished_at).total_seconds()
             status.alerts, status.partitions_with_alerts = ledger.alerts(newest.run_id), ledger.alerted_partitions()
         for attempt in ledger.unfinished() if ledger else []:
-            workspace = Workspace.of(work, attempt.partition_id)
+            workspace = work.of(attempt.partition_id)
             if attempt.status == "running" and not workspace.lock.is_held():
                 attempt.status, attempt.message = workspace.ending_of(attempt.run_id)
             (status.running if attempt.status == "running" else status.failing).append(_summary(attempt))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -26,6 +25,7 @@ from batchcredal.scorer.results import (
     with_nulls_for_rejects,
 )
 from batchcredal.scorer.scoring import ChunkScorer, Decisions
+from batchcredal.storage.places import place_of
 from batchcredal.warehouse.source_table import Chunk
 from batchcredal.workflows.calibrate import calibrate_on, job_scorer
 from batchcredal.workflows.context import open_job
@@ -58,7 +58,7 @@ class Scorer:
         credal, conformal, checks = _own(Credal, settings), _own(Conformal, settings), _own(Checks, settings)
         if (calibration is None) != (label is None):
             raise UsageError("Give both calibration, a table, and label, the name of its column of true classes.")
-        model, runtime, fitted = load_model(Path(directory)), Runtime.model_validate({}), None
+        model, runtime, fitted = load_model(place_of(directory)), Runtime.model_validate({}), None
         if label is not None:
             where, rows = "the calibration table", _needed_columns(calibration, model, [label])
             chunks = _chunks(rows, find_columns([label], rows.column_names, where, "calibration"), model, runtime)

@@ -1,0 +1,63 @@
+"""A file's place is a local path or a key of S3, and reading either is written once."""
+
+import io
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from batchcredal.errors import UsageError
+from batchcredal.storage.s3_path import S3Path
+from batchcredal.storage.urls import S3_SCHEME, check_url
+
+Place = Path | S3Path
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_REQUESTS_AT_ONCE = 16
+_READ_AHEAD = 2**22
+
+
+def place_of(path: str | os.PathLike[str], folder: Path = Path()) -> Place:
+    """`folder` is where a relative path starts."""
+    start, rest = anchored(os.fspath(path), folder)
+    return start / rest
+
+
+def anchored(path: str, folder: Path) -> tuple[Place, str]:
+    """Where a path or a glob starts, and the rest of it."""
+    try:
+        check_url(path)
+    except UsageError as error:
+        raise UsageError(f"The call {error}") from None
+    if not path.startswith(S3_SCHEME):
+        return folder, path
+    bucket, _, key = path.removeprefix(S3_SCHEME).partition("/")
+    return S3Path(bucket), key.lstrip("/")
+
+
+def relative_name(place: Place, folder: Place) -> str:
+    """The same wherever a local folder is moved."""
+    if isinstance(place, Path) and isinstance(folder, Path):
+        return os.path.relpath(place, folder)
+    return "/".join(place.parts[len(folder.parts) :]) if isinstance(folder, S3Path) else str(place)
+
+
+def open_stream(file: Place) -> BinaryIO:
+    """For reading from start to end."""
+    return file.open("rb") if isinstance(file, Path) else io.BufferedReader(file.open("rb"), _READ_AHEAD)
+
+
+def arrow_source(file: Place) -> Any:
+    """What pyarrow's readers take, and read without the interpreter."""
+    return file if isinstance(file, Path) else file.open("rb")
+
+
+def for_each(work: Callable[[Item], Result], items: Sequence[Item], near: Place) -> list[Result]:
+    """Many at once on S3, where each waits for a round trip."""
+    if isinstance(near, Path) or len(items) < 2:
+        return list(map(work, items))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(work, items))

@@ -1,0 +1,49 @@
+"""Which URLs a job may name, and what S3's errors mean. Neither may give credentials away."""
+
+import os
+import re
+
+from batchcredal.errors import BatchcredalError, TryLaterError, UsageError
+
+S3_SCHEME = "s3://"
+
+_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_HAS_CREDENTIALS = re.compile(r"://[^/]*@|://[^/:]+:.*@|://.*\?[^/]*=")
+_PASSING = re.compile(r"NETWORK_CONNECTION|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|TIMEOUT|HTTP status 5")
+
+
+def has_credentials(url: str) -> bool:
+    return bool(_HAS_CREDENTIALS.search(url))
+
+
+def check_url(path: str, *, takes_s3: bool = True) -> None:
+    """The message continues a sentence about whatever has this path."""
+    if has_credentials(path):
+        raise UsageError("has a URL with credentials or options in it. Give those in the environment.")
+    if "://" not in path:
+        return
+    if not takes_s3:
+        raise UsageError(f'has the URL "{path}". Give a path on this machine.')
+    if not re.match(rf"{S3_SCHEME}[\w.-]+(/|$)", path, re.ASCII) or ".." in path.split("/"):
+        raise UsageError(f'has the URL "{path}". Give a path on this machine, or s3://BUCKET/KEY.')
+
+
+def without_secrets(text: str) -> str:
+    for name in _SECRETS:
+        if secret := os.environ.get(name, "").strip():
+            text = text.replace(secret, f"<{name}>")
+    return text
+
+
+def s3_failure(text: str, *, is_passing: bool) -> BatchcredalError:
+    text = without_secrets(text).strip().split("\n")[0].rstrip(".")
+    if is_passing:
+        return TryLaterError(f"S3 did not answer. {text}. Check the network and the endpoint, and run again.")
+    return UsageError(f"S3 refused. {text}. Check the bucket, the credentials and what they allow.")
+
+
+def raise_if_s3_failed(error: BaseException) -> None:
+    """pyarrow's errors say so only in their text, which DuckDB passes on. The data is not to blame for these."""
+    for line in str(error).split("\n"):
+        if "AWS Error" in line and not isinstance(error, BatchcredalError):
+            raise s3_failure(line, is_passing=bool(_PASSING.search(line))) from None

@@ -1,0 +1,69 @@
+"""An S3 server on loopback, and an environment in which no client looks anywhere else. As a script, it serves."""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+
+BUCKET = "warehouse"
+ACCESS_KEY, SECRET_KEY, TOKEN = "AKIADUMMYDUMMYDUMMY0", "dummy-secret-of-the-tests", "dummy-token-of-the-tests"
+
+
+def environment(port):
+    return {
+        "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        "AWS_SESSION_TOKEN": TOKEN,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+
+
+@contextmanager
+def serving():
+    """Yields its port, and the process."""
+    with subprocess.Popen([sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        try:
+            yield int(server.stdout.readline()), server
+        finally:
+            server.kill()
+
+
+def client():
+    import boto3
+
+    return boto3.client("s3")
+
+
+def keys(url):
+    """Below a folder, by boto3's own listing."""
+    bucket, _, prefix = f"{url}/".removeprefix("s3://").partition("/")
+    pages = client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+    return {item["Key"].removeprefix(prefix): item["ETag"] for page in pages for item in page.get("Contents", [])}
+
+
+def _serve():
+    from moto.server import create_backend_app
+    from werkzeug.serving import make_server
+
+    app, one_at_a_time = create_backend_app("s3"), threading.Lock()
+
+    def atomically(request, respond):  # S3 checks a write's condition and writes in one step, and moto in two
+        with one_at_a_time:
+            return list(app(request, respond))
+
+    logging.disable(logging.INFO)
+    app.test_client().put(f"/{BUCKET}")
+    server = make_server("127.0.0.1", 0, atomically, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    print(server.port, flush=True)
+    sys.stdin.read()  # it ends with whoever started it
+
+
+if __name__ == "__main__":
+    _serve()
