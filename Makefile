@@ -11,7 +11,7 @@ demo: $(VENV)/.plain
 	$(BIN)/batchcredal demo
 
 test: $(VENV)/.dev
-	OLD_DUCKDB=$(VENV)/old-duckdb $(BIN)/pytest --numprocesses auto --maxprocesses 4
+	OLD_DUCKDB=$(VENV)/old-duckdb $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ import s3_server
 import tomli_w
 from click.testing import CliRunner
 from fsspec.implementations.arrow import ArrowFSWrapper
+from platformdirs import user_cache_path
 from pyarrow.fs import S3FileSystem
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
@@ -95,6 +96,11 @@ class Project:
         """A folder of its own on S3."""
         return f"s3://{s3_server.BUCKET}/{hashlib.md5(bytes(self.folder)).hexdigest()}"
 
+    @property
+    def cache(self):
+        """Where this machine works for a store on S3."""
+        return user_cache_path("batchcredal") / short_hash(f"{self.url}/scores")
+
     def output(self, name="scores"):
         places = {"database": f"{name}.duckdb", "directory": name, "s3": f"{self.url}/{name}"}
         return {"database" if self.store == "database" else "directory": places[self.store]}
@@ -148,7 +154,7 @@ class Project:
         work = [*self.folder.glob(".*/**/*"), *self.folder.glob("scores/_batchcredal/work/**/*")]
         work += self.folder.glob("scores/_batchcredal/commit")
         if self.store == "s3":
-            work += Path(os.environ["XDG_CACHE_HOME"], "batchcredal", short_hash(f"{self.url}/scores")).rglob("*")
+            work += self.cache.rglob("*")
         drafts = [name for name in self.stored_files() if name.endswith(".draft")]
         work = [file for file in work if file.suffix not in (".lock", ".name")]
         return drafts + [file for file in work if file.is_file() or file.name in ("commit", "parts")]

@@ -6,6 +6,9 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from functools import cache
+
+import boto3
 
 BUCKET = "warehouse"
 ACCESS_KEY, SECRET_KEY, TOKEN = "AKIADUMMYDUMMYDUMMY0", "dummy-secret-of-the-tests", "dummy-token-of-the-tests"
@@ -34,17 +37,34 @@ def serving():
             server.kill()
 
 
+@cache
 def client():
-    import boto3
-
     return boto3.client("s3")
 
 
 def keys(url):
-    """Below a folder, by boto3's own listing."""
-    bucket, _, prefix = f"{url}/".removeprefix("s3://").partition("/")
-    pages = client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
-    return {item["Key"].removeprefix(prefix): item["ETag"] for page in pages for item in page.get("Contents", [])}
+    """Below a folder, by boto3's own listing, with their tags."""
+    pages = client().get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=_prefix(url))
+    return {item["Key"].removeprefix(_prefix(url)): item["ETag"] for page in pages for item in page.get("Contents", [])}
+
+
+def download(url):
+    return {name: client().get_object(Bucket=BUCKET, Key=_prefix(url) + name)["Body"].read() for name in keys(url)}
+
+
+def upload(url, files):
+    for name, content in files.items():
+        client().put_object(Bucket=BUCKET, Key=_prefix(url) + name, Body=content)
+
+
+def restore(url, files):
+    for name in keys(url).keys() - files.keys():
+        client().delete_object(Bucket=BUCKET, Key=_prefix(url) + name)
+    upload(url, files)
+
+
+def _prefix(url):
+    return f"{url}/".removeprefix(f"s3://{BUCKET}/")
 
 
 def _serve():

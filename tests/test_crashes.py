@@ -13,11 +13,12 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import s3_server
 from projects import LABELS, answer, command
 
 import batchcredal
 
-pytestmark = pytest.mark.both_stores
+pytestmark = pytest.mark.all_stores
 
 KILLS = int(os.environ.get("KILLS", "6"))
 IN_STEPS = {"chunk_rows": 40, "checkpoint_every": 0}
@@ -56,6 +57,7 @@ class Night:
         project.run(conformal={"coverage": 0.8})
         self.before = project.contents()
         self._saved = shutil.copytree(self.folder, self.folder / "saved", ignore=shutil.ignore_patterns("saved"))
+        self._saved_on_s3 = s3_server.download(project.url) if project.store == "s3" else {}
         project.write_source(project.source[20:].with_columns(pl.col("age").replace(0.0, float("inf"))))
         with running(project.job(**CHANGED)) as run:
             started = time.monotonic()
@@ -69,6 +71,9 @@ class Night:
             shutil.rmtree(place) if place.is_dir() else place.unlink()
         for place in self._saved.glob("scores*") if has_earlier_run else []:
             (shutil.copytree if place.is_dir() else shutil.copy)(place, self.folder / place.name)
+        if self.project.store == "s3":
+            shutil.rmtree(self.project.cache)
+            s3_server.restore(self.project.url, self._saved_on_s3 if has_earlier_run else {})
         self._has_earlier_run = has_earlier_run
 
     def assert_whole_then_recovers(self):
@@ -83,7 +88,8 @@ class Night:
         statuses = project.table("FROM runs")["status"].to_list()
         assert (statuses.count("finished"), statuses.count("running")) == (1 + self._has_earlier_run, 0)
         assert project.sql("SELECT count(DISTINCT run_id) FROM prediction_history") == [(1 + self._has_earlier_run,)]
-        assert len(list(self.folder.glob("scores/predictions/*"))) <= 1 + self._has_earlier_run
+        runs = {name.split("/")[1] for name in project.stored_files() if name.startswith("predictions/")}
+        assert len(runs) <= 1 + self._has_earlier_run
         assert not project.leftovers()
         return statuses
 
@@ -104,6 +110,7 @@ def test_a_kill_at_any_moment_shows_no_part_of_a_run_and_the_retry_equals_an_und
     assert crashes
 
 
+@pytest.mark.both_stores
 @pytest.mark.parametrize("kilobytes", [2, 8, 300])
 def test_a_limit_on_the_size_of_files_exits_75_and_loses_nothing(project, kilobytes):
     night = Night(project)
@@ -120,6 +127,7 @@ def test_a_limit_on_the_size_of_files_exits_75_and_loses_nothing(project, kiloby
     night.assert_whole_then_recovers()
 
 
+@pytest.mark.both_stores
 def test_a_disk_that_is_really_full_exits_75_and_loses_nothing(project, request):
     """It runs itself again in a mount namespace of its own, where it can have a small disk."""
     if "SMALL_DISK" not in os.environ:
@@ -143,6 +151,7 @@ def test_a_disk_that_is_really_full_exits_75_and_loses_nothing(project, request)
     assert (codes[0], set(codes) - {0}) == (75, {75})
 
 
+@pytest.mark.both_stores
 def test_a_source_that_breaks_in_mid_stream_publishes_nothing(project):
     night, file = Night(project), project.folder / "customers.parquet"
     night.reset(has_earlier_run=True)
@@ -188,7 +197,7 @@ def test_a_retry_carries_on_from_the_checkpoint_only_where_it_still_holds(projec
     if change.endswith("rows"):
         project.write_source(rows[:-1] if change == "later rows" else rows[1:])
     elif change == "parts":
-        min(project.folder.glob("**/parts/predictions-*")).unlink()
+        min((project.cache if project.store == "s3" else project.folder).glob("**/parts/predictions-*")).unlink()
     project.run(**settings)
     assert project.sql("SELECT status, rows_resumed FROM runs ORDER BY run_id") == [
         ("crashed", None),
@@ -230,6 +239,7 @@ def test_many_runs_at_once_score_each_partition_once(project):
     assert project.sql("SELECT count(*) FROM runs") == [(3,)]
 
 
+@pytest.mark.both_stores
 def test_a_signal_does_not_wait_for_a_slow_chunk(project):
     """The chunk alone would outlast the time that the run is given to stop."""
     noise = pl.DataFrame({"copy": range(3000)}).with_columns(noise=pl.col("copy") / 3000)

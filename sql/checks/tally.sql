@@ -37,31 +37,24 @@ _by_slice AS (
         unnest([NULL, prediction::VARCHAR, size::VARCHAR, was_empty::VARCHAR, {segment_values}]) AS slice_value
     FROM _by_method
     WHERE size IS NOT NULL
-),
-
-_tally AS (
-    SELECT
-        method,
-        slice_column,
-        slice_value,
-        -- A slice needs only to know whether a row has a label.
-        if(slice_column IS NULL, class, class * 0) AS class,
-        label_fault,
-        size,
-        covered,
-        credit,
-        point_right,
-        sum(rows)::BIGINT AS rows
-    FROM _by_slice
-    WHERE CASE slice_column
-        WHEN 'set_size' THEN method <> 'point'
-        WHEN 'conformal_was_empty' THEN method = 'conformal'
-        ELSE true
-    END
-    GROUP BY ALL
 )
 
-SELECT * EXCLUDE (slice_rows)
-FROM (SELECT *, sum(rows) OVER (PARTITION BY method, slice_column, slice_value) AS slice_rows FROM _tally)
-QUALIFY dense_rank() OVER (PARTITION BY method, slice_column ORDER BY slice_rows DESC, slice_value) <= $most_values
-    OR list_contains($segments::VARCHAR[], slice_column) IS NOT TRUE;
+SELECT
+    method,
+    slice_column,
+    slice_value,
+    -- A slice needs only to know whether a row has a label.
+    if(slice_column IS NULL, class, class * 0) AS class,
+    label_fault,
+    size,
+    covered,
+    credit,
+    point_right,
+    sum(rows)::BIGINT AS rows
+FROM _by_slice
+WHERE CASE slice_column
+    WHEN 'set_size' THEN method <> 'point'
+    WHEN 'conformal_was_empty' THEN method = 'conformal'
+    ELSE true
+END
+GROUP BY ALL

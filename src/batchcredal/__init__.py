@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from batchcredal.export.exporting import export_model, export_onnx
     from batchcredal.workflows.evaluate import evaluate_job
     from batchcredal.workflows.run import RunResult, run_job
+    from batchcredal.workflows.spark_function import score_spark
     from batchcredal.workflows.sql_function import register_scorer
     from batchcredal.workflows.table_scorer import Scorer
 
@@ -37,6 +38,7 @@ __all__ = [
     "reference_points",
     "register_scorer",
     "run_job",
+    "score_spark",
 ]
 
 # Imported on first use, so that `--help` is quick and scoring never loads scikit-learn.
@@ -53,6 +55,7 @@ _HOMES = {
     "reference_points": "decide.arrays",
     "register_scorer": "workflows.sql_function",
     "run_job": "workflows.run",
+    "score_spark": "workflows.spark_function",
 }
 
 

@@ -7,7 +7,6 @@ import click
 from batchcredal.choices import FILE_TABLES
 from batchcredal.cli.options import job_argument, json_option, partitions_option
 from batchcredal.cli.output import print_json_rows
-from batchcredal.errors import UsageError
 
 
 @click.command()
@@ -23,13 +22,10 @@ def files(job: Path, table: str, partitions: tuple[str, ...], as_json: bool) -> 
     \b
     batchcredal files churn/job.toml --partition 2027-01-31
     """
-    from batchcredal.warehouse.directory_store import DirectoryStore
     from batchcredal.workflows.context import open_job
 
     with open_job(job) as context:
-        if not isinstance(store := context.store, DirectoryStore):
-            raise UsageError(f"{store.place} is a DuckDB file. Only a directory under [output] has files to list.")
-        found = [file for file in store.current_files(partitions) if table in (file.table, "all")]
+        found = [file for file in context.directory.current_files(partitions) if table in (file.table, "all")]
     if as_json:
         print_json_rows(file._asdict() for file in found)
     else:

@@ -60,6 +60,8 @@ def run(
         if not any(result.alerts for result in results):
             raise
         click.echo(f"Error: {error}", err=True)  # an alert fires once, so a quiet retry would bury it
+    finally:
+        backfill.close()
     if not results:
         click.echo("No partition is new or has changed.", err=as_json)
     if any(result.alerts for result in results):

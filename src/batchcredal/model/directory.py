@@ -38,6 +38,10 @@ class Model:
     def binder(self) -> Binder:
         return Binder(self.features, self.ensemble.input_type)
 
+    @property
+    def tree_engine(self) -> str | None:
+        return None if self.ensemble.trees is None else self.ensemble.trees.in_use
+
     def expect(self, rows: int | None) -> None:
         """Say how many rows are coming, so that an engine can judge whether its start-up will pay."""
         if self.ensemble.trees is not None and rows is not None:

@@ -1,6 +1,7 @@
 """Keeping count of the rows that cannot be scored, and refusing a table with too many."""
 
 import logging
+from collections.abc import Sequence
 
 import pyarrow as pa
 
@@ -22,15 +23,24 @@ def describe_first(rejects: pa.Table, rows_before: int | None = 0) -> str:
 class RejectCount:
     """`row_count` is the table's length where that is known, which lets a refusal come early."""
 
-    def __init__(self, max_rejected: float, where: str, row_count: int | None = None) -> None:
+    def __init__(self, max_rejected: float, where: str, row_count: int | None = None, first_row: int = 0) -> None:
         self.read = self.rejected = 0
         self.example = ""
         self._most, self._where, self._row_count = max_rejected, where, row_count
+        self._first_row = first_row  # of a piece of the table
+
+    @classmethod
+    def joined(cls, pieces: Sequence["RejectCount"]) -> "RejectCount":
+        """Give them in order."""
+        whole = cls(pieces[0]._most, pieces[0]._where, pieces[0]._row_count)
+        whole.read, whole.rejected = sum(piece.read for piece in pieces), sum(piece.rejected for piece in pieces)
+        whole.example = next((piece.example for piece in pieces if piece.rejected), "")
+        return whole
 
     def add(self, rows: int, rejects: pa.Table) -> None:
         """Give the chunks in order."""
         if rejects.num_rows and not self.rejected:
-            self.example = describe_first(rejects, self.read)
+            self.example = describe_first(rejects, self._first_row + self.read)
         self.read += rows
         self.rejected += rejects.num_rows
         if self._row_count is not None or self._most == 0:
@@ -45,8 +55,13 @@ class RejectCount:
 
     def _check(self, row_count: int) -> None:
         if self.rejected > exact(self._most) * row_count:
+            rows = (
+                f"{self.read:,} rows from row {self._first_row + 1:,}"
+                if self._first_row
+                else f"first {self.read:,} rows"
+            )
             raise DataError(
-                f"The model cannot score {self.rejected:,} of the first {self.read:,} rows of {self._where}, and "
+                f"The model cannot score {self.rejected:,} of the {rows} of {self._where}, and "
                 f"max_rejected is {self._most:g}. {self.example} Correct the rows, or raise max_rejected under "
                 "[checks] to set them aside."
             )

@@ -30,7 +30,7 @@ def check_url(path: str, *, takes_s3: bool = True) -> None:
 
 def without_secrets(text: str) -> str:
     for name in _SECRETS:
-        if secret := os.environ.get(name, "").strip():
+        for secret in re.findall(r"\S{8,}", os.environ.get(name, "")):  # a message may escape a stray line break
             text = text.replace(secret, f"<{name}>")
     return text
 

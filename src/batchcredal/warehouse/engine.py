@@ -4,6 +4,7 @@ import glob
 import itertools
 import logging
 import os
+import re
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -196,5 +197,10 @@ def raise_if_storage_failed(error: BaseException) -> None:
         raise TryLaterError(f"{first_line(error)} Free some space, and run again.") from error
 
 
+def message_of(error: BaseException) -> str:
+    """DuckDB quotes an error from Python, such as a read of S3 gives, with its traceback."""
+    return re.sub(r"Traceback \(most recent call last\):\n( .*\n)*", "", str(error))
+
+
 def first_line(error: BaseException) -> str:
-    return str(error).strip().split("\n")[0].rstrip(".") + "."
+    return message_of(error).strip().split("\n")[0].rstrip(".") + "."

@@ -2,15 +2,17 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.job.settings import Labels
-from batchcredal.warehouse.engine import Relation
+from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.fingerprints import row_hash, short_hash
 from batchcredal.warehouse.partition_times import partition_span
 from batchcredal.warehouse.source_table import SourceTable
@@ -30,26 +32,32 @@ def check_labels_are_placed(labels: Labels, picks_partition: bool, partition_id:
         )
 
 
+class Survey(NamedTuple):
+    """Of one scan of some labels."""
+
+    totals: dict[str, list[int]]  # for each partition that has any: how many, and the sum of their hashes
+    spellings: dict[bool, str]  # an example of a partition's name that is a date, and of one that is not
+
+
 class LabelTable:
     """Refuses a table that lacks a column of the join."""
 
     def __init__(self, table: SourceTable, labels: Labels, key: Sequence[str]) -> None:
-        self._table, self._labels = table, labels
+        self.table, self.settings = table, labels
         self._key = table.find(key, "the join of [labels]")
         others = [name for name in (labels.label, labels.partition_column, labels.latest_by) if name is not None]
         self._columns = table.find(list(dict.fromkeys(others)), "[labels]")
 
-    def fingerprints(self, partition_ids: Sequence[str]) -> dict[str, str]:
-        """Of each partition's labels, from one scan. Those with none are left out."""
-        table, columns = self._table, [*self._key.values(), *self._columns.values()]
+    def survey(self, partition_ids: Sequence[str]) -> Survey:
+        table, columns = self.table, [*self._key.values(), *self._columns.values()]
         totals = f"count(*), sum({row_hash((quoted('_labels', column), table.types[column]) for column in columns)})"
-        found = {}
+        found, spellings = {}, {}
         with table.reading():
             table.connection.register("_all_labels", table.relation)
-            if named := [name for name in partition_ids if name and self._labels.partition_column]:
-                own_name = self._columns[str(self._labels.partition_column)]
+            if named := [name for name in partition_ids if name and self.settings.partition_column]:
+                own_name = self._columns[str(self.settings.partition_column)]
                 if all(map(partition_span, named)):
-                    self._check_spells_dates(own_name)
+                    spellings = self._spellings(own_name)
                 column = quoted(own_name)
                 table.connection.register("_partitions", _partition_table(named))
                 query = (
@@ -62,32 +70,39 @@ class LabelTable:
             if len(named) < len(partition_ids):
                 whole = list(table.connection.execute(f"SELECT {totals} FROM _all_labels AS _labels").fetchall()[0])
                 found |= {name: whole for name in partition_ids if name not in named and whole[0]}
-        return {name: short_hash(own_totals) for name, own_totals in found.items()}
+        return Survey(found, spellings)
+
+    def fingerprints(self, pieces: Sequence[Survey]) -> dict[str, str]:
+        """Of each partition's labels. Those with none are left out."""
+        self._check_spells_dates(
+            dict(sorted((pair for piece in pieces for pair in piece.spellings.items()), reverse=True))
+        )
+        totals = defaultdict(list)
+        for name, own in (pair for piece in pieces for pair in piece.totals.items()):
+            totals[name].append(own)
+        return {name: short_hash(list(map(sum, zip(*own, strict=True)))) for name, own in totals.items()}
 
     def set_aside(self, partition_id: str, key: Mapping[str, str]) -> None:
-        """As `memory.main._labels`, with the key in the given types, and `_label`. It spills to disk if it must."""
-        table, relation = self._table, self._table.relation.set_alias("_labels")
-        if partition_id and self._labels.partition_column:
+        with self.table.reading():
+            set_aside(self.table.connection, self.picked(partition_id, key), key)
+
+    def picked(self, partition_id: str, key: Mapping[str, str]) -> Relation:
+        """The key in the given types, `_label`, and `_latest` if the job has such a column. Inside `reading`."""
+        table, relation = self.table, self.table.relation.set_alias("_labels")
+        if partition_id and self.settings.partition_column:
             table.connection.execute("SET VARIABLE partition = ?", _partition_table([partition_id]).to_pylist())
             relation = relation.filter(self._is_in([partition_id], "getvariable('partition')"))
         columns = [quoted(column) for column in self._key.values()]
         values = [f"{column} AS {quoted(name)}" for column, name in zip(columns, key, strict=True)]
-        values.append(f"{table.exportable(self._columns[self._labels.label])} AS _label")
-        query = "FROM _picked"
-        with table.reading():
-            if self._labels.latest_by is not None:
-                values.append(f"{self._in_order(relation, self._columns[self._labels.latest_by])} AS _latest")
-                window = f"PARTITION BY {', '.join(map(quoted, key))} ORDER BY _latest DESC NULLS LAST"
-                query = f"SELECT * EXCLUDE (_latest) FROM _picked QUALIFY rank() OVER ({window}) = 1"
-            table.connection.register("_picked", _with_key_types(relation.project(", ".join(values)), key))
-            table.connection.execute(
-                f"CREATE OR REPLACE TABLE memory.main._labels AS FROM ({query}) WHERE _label IS NOT NULL"
-            )
+        values.append(f"{table.exportable(self._columns[self.settings.label])} AS _label")
+        if self.settings.latest_by is not None:
+            values.append(f"{self._in_order(relation, self._columns[self.settings.latest_by])} AS _latest")
+        return _with_key_types(relation.project(", ".join(values)), key)
 
     def _is_in(self, partition_ids: Sequence[str], partition: str) -> str:
         """SQL for whether a label belongs to `partition`, which is a row of `_partition_table`."""
-        name = self._columns[str(self._labels.partition_column)]
-        column, kind = quoted("_labels", name), self._table.types[name]
+        name = self._columns[str(self.settings.partition_column)]
+        column, kind = quoted("_labels", name), self.table.types[name]
         time = f"timezone('UTC', {column})" if "zone" in kind.id else column
         is_spelled = "false"
         if not _holds_times(kind):
@@ -98,16 +113,19 @@ class LabelTable:
             log.warning('Column "%s" of the labels holds times, so it names no partition %s.', name, listed(others))
         return f"({is_spelled} OR ({time} >= ({partition}).start_time AND {time} < ({partition}).end_time))"
 
-    def _check_spells_dates(self, column: str) -> None:
-        """Labels under 01/02/2027 would never join, and would pass for labels that have not come yet."""
-        if _holds_times(self._table.types[column]):
-            return
+    def _spellings(self, column: str) -> dict[bool, str]:
+        if _holds_times(self.table.types[column]):
+            return {}
         value = f"{quoted(column)}::VARCHAR"
         query = f"SELECT regexp_matches({value}, ?), min({value}) FROM _all_labels WHERE {value} <> '' GROUP BY 1"
-        examples = dict(self._table.connection.execute(query, [_YEAR_FIRST]).fetchall())
+        return dict(self.table.connection.execute(query, [_YEAR_FIRST]).fetchall())
+
+    def _check_spells_dates(self, examples: Mapping[bool, str]) -> None:
+        """Labels under 01/02/2027 would never join, and would pass for labels that have not come yet."""
         if False in examples:
+            column = self._columns[str(self.settings.partition_column)]
             message = (
-                f'Column "{column}" of {self._table.name} holds "{examples[False]}", which is no date such as '
+                f'Column "{column}" of {self.table.name} holds "{examples[False]}", which is no date such as '
                 "2027-01-31, so those labels join no night. Write it so, or convert it in a query."
             )
             if True not in examples:
@@ -117,15 +135,25 @@ class LabelTable:
     def _in_order(self, rows: Relation, column: str) -> str:
         """SQL for a value that sorts as the column is meant. As text, 9 would come after 10."""
         value = quoted(column)
-        if self._table.types[column].id != "varchar":
+        if self.table.types[column].id != "varchar":
             return value
         ordered = f"coalesce(TRY_CAST({value} AS DECIMAL(38, 9)), epoch_us(TRY_CAST({value} AS TIMESTAMPTZ)))"
         for (text,) in rows.filter(f"{value} IS NOT NULL AND {ordered} IS NULL").project(value).limit(1).fetchall():
             raise DataError(
-                f'Column "{column}" of {self._table.name} holds "{text}", but latest_by needs a number or a time such '
+                f'Column "{column}" of {self.table.name} holds "{text}", but latest_by needs a number or a time such '
                 "as 2027-01-31 09:30. Correct it, or convert it in a query."
             )
         return ordered
+
+
+def set_aside(connection: Connection, picked: Relation, key: Collection[str]) -> None:
+    """As `memory.main._labels`, which spills to disk if it must."""
+    query = "FROM _picked"
+    if "_latest" in picked.columns:
+        window = f"PARTITION BY {', '.join(map(quoted, key))} ORDER BY _latest DESC NULLS LAST"
+        query = f"SELECT * EXCLUDE (_latest) FROM _picked QUALIFY rank() OVER ({window}) = 1"
+    connection.register("_picked", picked)
+    connection.execute(f"CREATE OR REPLACE TABLE memory.main._labels AS FROM ({query}) WHERE _label IS NOT NULL")
 
 
 def _holds_times(kind: DuckDBPyType) -> bool:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from batchcredal.errors import UsageError
 from batchcredal.storage.urls import raise_if_s3_failed
+from batchcredal.warehouse.engine import message_of
 from batchcredal.warehouse.sources import single_select
 from batchcredal.warehouse.store import Store
 
@@ -27,4 +28,4 @@ def query_results(store: Store, query: str, *, as_text: bool) -> Iterator[pa.Rec
             raise
         except (duckdb.Error, OSError, OverflowError, pa.ArrowException) as error:
             raise_if_s3_failed(error)
-            raise UsageError(f"The query failed. {error}") from error
+            raise UsageError(f"The query failed. {message_of(error)}") from error

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from threading import get_ident
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -9,22 +10,48 @@ from fsspec import AbstractFileSystem
 from batchcredal.storage.s3_path import S3Path
 
 
+class _SharedFile:
+    """DuckDB's threads seek and read on one file at once. With one position, each could get another's bytes."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._positions = file, dict[int, int]()
+
+    def seek(self, position: int) -> None:
+        self._positions[get_ident()] = position
+        __import__("time").sleep(0)
+
+    def tell(self) -> int:
+        return self._positions.get(get_ident(), 0)
+
+    def read(self, count: int) -> bytes:
+        content: bytes = self._file.read_at(count, self.tell())
+        self.seek(self.tell() + len(content))
+        return content
+
+    def close(self) -> None:
+        self._file.close()
+
+
 class S3Reader(AbstractFileSystem):  # type: ignore[misc]
-    protocol = "s3"
+    protocol, cachable = "s3", False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sizes: dict[str, int] = {}
 
     def glob(self, path: str, **options: Any) -> list[str]:
         """Every path names one file. A view has thousands, and asking after each would take minutes."""
         return [re.sub(r"\[([*?[])\]", r"\1", path)]
 
-    def _open(self, path: str, mode: str = "rb", **options: Any) -> Any:
-        return self._place(path).open("rb")
+    def open(self, path: str, mode: str = "rb", **options: Any) -> _SharedFile:
+        file = S3Path(self._strip_protocol(path)).open("rb")
+        self._sizes[path] = file.size()
+        return _SharedFile(file)
 
-    def info(self, path: str, **options: Any) -> dict[str, Any]:
-        return {"name": path, "type": "file", "size": self._place(path).stat().st_size}
+    def size(self, path: str) -> int:
+        """Of a file that DuckDB has opened."""
+        return self._sizes[path]
 
     def modified(self, path: str) -> datetime:
         """DuckDB asks for the sake of a cache that is turned off."""
         return datetime.fromtimestamp(0, UTC)
-
-    def _place(self, path: str) -> S3Path:
-        return S3Path(self._strip_protocol(path))

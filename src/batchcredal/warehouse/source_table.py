@@ -48,6 +48,10 @@ class SourceTable:
     def row_count(self) -> int | None:
         return self.files.row_count if self.files else None
 
+    def check_has(self, rows_read: int) -> None:
+        if self.row_count not in (None, rows_read):
+            raise DataError(f"{self.name} changed while it was read. Run again once it is written.")
+
     def pieces(self, rows: int) -> list[Piece]:
         """Of a table in Parquet, in order, each of about that many rows. There is at least one."""
         assert self.files is not None and self.csv is None
@@ -143,8 +147,7 @@ class Selection:
                     hashes.to_numpy().copy(),  # a view would keep the whole batch alive
                 )
                 first_row += batch.num_rows
-        if table.row_count not in (None, first_row):
-            raise DataError(f"{table.name} changed while it was read. Run again once it is written.")
+        table.check_has(first_row)
 
     def fingerprint(self, *, is_ordered: bool) -> Fingerprint:
         """The same as the hashes of `chunks` add up to."""

@@ -1,6 +1,7 @@
 """A run's results as Parquet parts, kept outside the store until they are published. They are its checkpoints too."""
 
 import shutil
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -106,6 +107,28 @@ class Stage:
     def _parts_before(self, row: int) -> list[Path]:
         parts = self.files(*SCORED_TABLES)
         return [part for part in parts if int(part.stem.rpartition("-")[2]) < row]
+
+
+class PieceStage:
+    """One file for each table, however many chunks come. Threads may write at once. Close it to finish the files."""
+
+    is_final = True
+
+    def __init__(self, folder: Path) -> None:
+        self.files: dict[RowTable, Path] = {}
+        self._folder, self._writers, self._lock = folder, dict[RowTable, pq.ParquetWriter](), threading.Lock()
+
+    def write(self, table: RowTable, first_row: int, blocks: Iterable[pa.Table]) -> None:
+        for block in (block for block in blocks if block.num_rows):
+            with self._lock:
+                if table not in self.files:
+                    self.files[table] = self._folder / f"{table}.parquet"
+                    self._writers[table] = part_writer(self.files[table], block.schema, is_final=True)
+                self._writers[table].write_table(block)
+
+    def close(self) -> None:
+        for writer in self._writers.values():
+            writer.close()
 
 
 def part_writer(file: Path, schema: pa.Schema, *, is_final: bool) -> pq.ParquetWriter:

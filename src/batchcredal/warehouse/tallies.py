@@ -1,6 +1,6 @@
 """Counting the outcomes of scored rows, out of core, against whatever labels there are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,69 +11,83 @@ from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.sql_text import quoted, scored_columns, script
 
 MOST_SEGMENT_VALUES = 1000
+SLICE_COLUMNS = ["method", "slice_column", "slice_value"]
+
+_SET_COLUMNS = ("prediction", "credal_set", "conformal_set", "conformal_was_empty")
 _EXAMPLES = 10
 
 
 @dataclass(frozen=True)
-class Tallier:
-    """`credits` is [true, predicted], or None under 0/1 costs."""
+class Tally:
+    counts: pa.Table
+    conflicting_keys: Sequence[str] = ()  # a few, as are the next
+    unknown_labels: Sequence[str] = ()
 
-    connection: Connection
+
+@dataclass(frozen=True)
+class Tallier:
+    """`credits` is [true, predicted], or None under 0/1 costs. `of_pieces` leaves it to `summed` to drop slices."""
+
     classes: Classes
     credits: Floats | None
     has_conformal: bool
     segments: Sequence[str] = ()
+    of_pieces: bool = False
 
-    def without_labels(self, rows: Relation) -> pa.Table:
+    def needed(self, rows: Relation, key: Collection[str]) -> Relation:
+        """The columns that a tally reads."""
+        wanted = {name.casefold() for name in (*key, *self.segments, *_SET_COLUMNS)}
+        return rows.project(", ".join(quoted(name) for name in rows.columns if name.casefold() in wanted))
+
+    def without_labels(self, connection: Connection, rows: Relation) -> Tally:
         nothing = "NULL::BIGINT AS _position, NULL AS _class, NULL::VARCHAR AS _fault"
-        self.connection.execute(f"CREATE OR REPLACE TEMPORARY VIEW _truth AS SELECT {nothing}")
-        return self._count(rows, "false", None)
+        connection.execute(f"CREATE OR REPLACE TEMPORARY VIEW _truth AS SELECT {nothing}")
+        return Tally(self._count(connection, rows, "false", None))
 
-    def with_labels(self, rows: Relation, key: Mapping[str, str], calibration_rows: Relation | None) -> pa.Table:
-        """Against the labels that `LabelTable` has set aside. `key` has the key's types."""
-        connection, in_calibration = self.connection, "false"
+    def with_labels(
+        self, connection: Connection, rows: Relation, key: Mapping[str, str], calibration_rows: Relation | None
+    ) -> Tally:
+        """Against the labels that were set aside. `key` has the key's types."""
         labels = connection.sql("SELECT DISTINCT _label FROM memory.main._labels").to_arrow_table()["_label"]
-        positions = pa.array(map(self.classes.position, labels.to_pylist()), pa.int64())
+        positions, in_calibration = pa.array(map(self.classes.position, labels.to_pylist()), pa.int64()), "false"
         known = {"_label": labels, "_position": positions, "_class": self.classes.array.take(positions)}
         connection.register("_known_labels", pa.table(known))
         if calibration_rows is not None:
             connection.register("_calibrated", calibration_rows)
             in_calibration = f"EXISTS (FROM _calibrated AS _scored WHERE {_keys_match(key)})"
         connection.execute(script("checks/truth.sql", key_columns=scored_columns(key), in_calibration=in_calibration))
-        return self._count(rows, _keys_match(key), self.credits)
-
-    def class_names(self) -> list[str]:
-        """As the slices spell them."""
-        self.connection.register("_classes", pa.table({"class": self.classes.array}))
-        return [name for (name,) in self.connection.execute("SELECT class::VARCHAR FROM _classes").fetchall()]
-
-    def conflicting_keys(self, key: Mapping[str, str]) -> list[str]:
-        """A few, once `with_labels` has run."""
-        values = ", ".join(quoted("_truth", name) for name in key)
-        return self._examples(f"concat_ws(', ', {values})", "_truth", "_fault = 'conflicting'", key)
-
-    def unknown_labels(self, key: Mapping[str, str]) -> list[str]:
-        labels = "memory.main._labels AS _truth"
-        is_unknown = "_label IN (SELECT _label FROM _known_labels WHERE _position IS NULL)"
-        return self._examples("_label::VARCHAR", labels, is_unknown, key)
-
-    def _examples(self, value: str, table: str, condition: str, key: Mapping[str, str]) -> list[str]:
-        query = (
-            f"SELECT DISTINCT {value} FROM {table} SEMI JOIN _tallied AS _scored ON {_keys_match(key)} "
-            f"WHERE {condition} ORDER BY 1 LIMIT {_EXAMPLES}"
+        counts = self._count(connection, rows, _keys_match(key), self.credits)
+        faults = counts["label_fault"].unique().to_pylist()
+        return Tally(
+            counts,
+            _conflicting_keys(connection, key) if "conflicting" in faults else [],
+            _unknown_labels(connection, key) if "unknown" in faults else [],
         )
-        return [example for (example,) in self.connection.execute(query).fetchall()]
 
-    def _count(self, rows: Relation, keys_match: str, credits: Floats | None) -> pa.Table:
-        self.connection.register("_tallied", rows)
+    def summed(self, connection: Connection, tallies: Sequence[Tally]) -> Tally:
+        """Between them, they must hold the whole of any slice that they hold a part of."""
+        connection.register("_tallies", pa.concat_tables([tally.counts for tally in tallies]))
+        return Tally(
+            self._largest_slices(connection, "FROM _tallies"),
+            sorted({key for tally in tallies for key in tally.conflicting_keys})[:_EXAMPLES],
+            sorted({label for tally in tallies for label in tally.unknown_labels})[:_EXAMPLES],
+        )
+
+    def class_names(self, connection: Connection) -> list[str]:
+        """As the slices spell them."""
+        connection.register("_classes", pa.table({"class": self.classes.array}))
+        return [name for (name,) in connection.execute("SELECT class::VARCHAR FROM _classes").fetchall()]
+
+    def _count(self, connection: Connection, rows: Relation, keys_match: str, credits: Floats | None) -> pa.Table:
+        connection.register("_tallied", rows)
         if credits is None:
             macro = "_credit(_set, _true_class) AS list_contains(_set, _true_class)"
-            self.connection.execute(f"CREATE OR REPLACE TEMPORARY MACRO {macro}")
+            connection.execute(f"CREATE OR REPLACE TEMPORARY MACRO {macro}")
         else:
             true, predicted = (self.classes.array.take(positions) for positions in credits.nonzero())
             earnings = {"_true": true, "_predicted": predicted, "_earned": credits[credits.nonzero()]}
-            self.connection.register("_credits", pa.table(earnings))
-            self.connection.execute(script("checks/credit_by_costs.sql"))
+            connection.register("_credits", pa.table(earnings))
+            connection.execute(script("checks/credit_by_costs.sql"))
         # A kept column with only NULLs is not stored.
         present = {name.casefold() for name in rows.columns}
         values = [quoted("_scored", name) if name.casefold() in present else "NULL" for name in self.segments]
@@ -85,8 +99,31 @@ class Tallier:
             segment_columns="".join(f"{value} AS _segment_{number}, " for number, value in enumerate(values)),
             segment_values=", ".join(f"_segment_{number}::VARCHAR" for number in range(len(values))),
         )
+        if self.of_pieces:
+            return connection.sql(query, params={"segments": list(self.segments)}).to_arrow_table()
+        return self._largest_slices(connection, query)
+
+    def _largest_slices(self, connection: Connection, tallies: str) -> pa.Table:
         parameters = {"segments": list(self.segments), "most_values": MOST_SEGMENT_VALUES}
-        return self.connection.sql(query, params=parameters).to_arrow_table()
+        return connection.sql(script("checks/largest_slices.sql", tallies=tallies), params=parameters).to_arrow_table()
+
+
+def _conflicting_keys(connection: Connection, key: Mapping[str, str]) -> list[str]:
+    values = ", ".join(quoted("_truth", name) for name in key)
+    return _examples(connection, f"concat_ws(', ', {values})", "_truth", "_fault = 'conflicting'", key)
+
+
+def _unknown_labels(connection: Connection, key: Mapping[str, str]) -> list[str]:
+    is_unknown = "_label IN (SELECT _label FROM _known_labels WHERE _position IS NULL)"
+    return _examples(connection, "_label::VARCHAR", "memory.main._labels AS _truth", is_unknown, key)
+
+
+def _examples(connection: Connection, value: str, table: str, condition: str, key: Mapping[str, str]) -> list[str]:
+    query = (
+        f"SELECT DISTINCT {value} FROM {table} SEMI JOIN _tallied AS _scored ON {_keys_match(key)} "
+        f"WHERE {condition} ORDER BY 1 LIMIT {_EXAMPLES}"
+    )
+    return [example for (example,) in connection.execute(query).fetchall()]
 
 
 def _keys_match(key: Mapping[str, str]) -> str:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 class Backfill:
     def __init__(self, path: str | os.PathLike[str], wanted: Sequence[str], when: When, *, is_range: bool) -> None:
-        self._file, self._when = JobFile(path), when
+        self._file, self._when = JobFile(path).choose_engine(), when
         self._failures: dict[str | None, DataError | InputMissingError] = {}
         for partition in wanted:
             check_partition(partition)
@@ -39,6 +39,9 @@ class Backfill:
             log.warning("Partition %s was not published. %s", partition, error)
             self._failures[partition] = error
             return None
+
+    def close(self) -> None:
+        self._file.close()
 
     def raise_failures(self) -> None:
         """A refusal outweighs a late input, since no retry will mend it."""

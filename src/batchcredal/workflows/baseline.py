@@ -36,8 +36,8 @@ def calibration_baseline(context: JobContext, rows: CalibrationRows, scorer: Chu
         with closing(map_in_order(stage_sets, chunks, context.job.runtime.threads)) as staged:
             parts = [part for part in staged if part.exists()]
     with context.engine.connect() as connection:
-        tallier = Tallier(connection, classes, None, has_conformal=True)
-        tally = pl.DataFrame(tallier.without_labels(read_parts(connection, parts)))
+        tallier = Tallier(classes, None, has_conformal=True)
+        tally = pl.DataFrame(tallier.without_labels(connection, read_parts(connection, parts)).counts)
     return tally.group_by("method", "slice_column", "slice_value").agg(scored=pl.col("rows").sum()).to_arrow()
 
 

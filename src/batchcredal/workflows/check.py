@@ -19,7 +19,7 @@ from batchcredal.warehouse.sources import picks_partition
 from batchcredal.warehouse.stores import work_area
 from batchcredal.workflows.calibrate import identify_calibration, job_scorer
 from batchcredal.workflows.context import JobContext, JobFile
-from batchcredal.workflows.labels import labels_have_arrived, set_labels_aside
+from batchcredal.workflows.labels import labels_have_arrived, partition_labels
 from batchcredal.workflows.run import check_partition
 from batchcredal.workflows.score import empty_source
 from batchcredal.workflows.source import BoundSource, open_source
@@ -49,7 +49,7 @@ class Checked:
 
 def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: int) -> Checked:
     """Without a partition, a partitioned source is checked on its last."""
-    file = JobFile(path)
+    file = JobFile(path).choose_engine()
     job = file.job
     check_partition(partition)
     check_names(job.source.key, job.source.kept, job.source.segments)
@@ -61,10 +61,14 @@ def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: 
         stored_layout, has_labels = context.store.layout(), labels_have_arrived(context)
         calibration_id, scorer = identify_calibration(context), job_scorer(context)
         with open_source(context) as source:
+            context.is_spread(source.table, "source")
             if stored_layout is not None:
                 stored_layout.extended_to(source.layout, context.store.name)
             sample = _score_sample(context, source, scorer, sample_rows)
-        set_labels_aside(context, partition or "", source.layout.key)
+        if not file.is_on_spark:  # or they would all pass through this machine
+            with partition_labels(context, partition or "") as (labels, _):
+                if labels is not None:
+                    labels.set_aside(partition or "", source.layout.key)
         return Checked(
             partition_id=partition or "",
             source=source.table.name,

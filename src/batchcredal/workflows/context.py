@@ -1,36 +1,81 @@
 """What every step of a job starts from."""
 
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
-from batchcredal.errors import explained
+from batchcredal.cluster.session import spark_session
+from batchcredal.errors import TryLaterError, UsageError, explained
 from batchcredal.job.loading import load_job
 from batchcredal.job.settings import Job
-from batchcredal.model.directory import Model, load_model
+from batchcredal.model.directory import Model, ModelFiles, read_model, start_model
 from batchcredal.model.given import model_of_columns
 from batchcredal.storage.places import place_of
+from batchcredal.warehouse.directory_store import DirectoryStore
 from batchcredal.warehouse.engine import Engine, start_engine
 from batchcredal.warehouse.source_table import SourceTable
 from batchcredal.warehouse.store import Store
 from batchcredal.warehouse.stores import job_store, work_area
 from batchcredal.warehouse.workspace import Workspace
+from batchcredal.workflows.engines import not_parquet, wants_spark
+
+if TYPE_CHECKING:
+    from pyspark import Broadcast
+    from pyspark.sql import SparkSession
+
+Result = TypeVar("Result")
+
+
+def job_model(job: Job, files: ModelFiles | None) -> Model:
+    if files is not None:
+        return start_model(files, job.runtime.trees)
+    assert job.members is not None
+    return model_of_columns(job.members.columns, job.members.classes, job.members.per_column)
 
 
 class JobFile:
-    """A job, with its model loaded once and only when needed."""
+    """A job. Its model and its Spark session are started once, and only when needed. Close it to stop the session."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.job, self.folder = load_job(path)
+        self.is_on_spark = False
+        self._session: SparkSession | None = None
+        self._shipped: Broadcast[ModelFiles | None] | None = None
+        self._started = ExitStack()
 
     @cached_property
     def model(self) -> Model:
-        if members := self.job.members:
-            return model_of_columns(members.columns, members.classes, members.per_column)
-        return load_model(place_of(str(self.job.model), self.folder), self.job.runtime.trees)
+        return job_model(self.job, self._read_model())
+
+    def choose_engine(self) -> "JobFile":
+        """Before any step that goes through every row. Refuses a job that asks for Spark, and cannot run there."""
+        self.is_on_spark = wants_spark(self.job)
+        return self
+
+    def spark(self) -> "SparkSession":
+        if self._session is None:
+            self._session = self._started.enter_context(spark_session(self.job.runtime.spark_master, self.job.name))
+        return self._session
+
+    def shipped_model(self, session: "SparkSession") -> "Broadcast[ModelFiles | None]":
+        if self._shipped is None:
+            files = self._read_model()  # again, since keeping them would double a local job's memory
+            if files is not None and files.manifest.model_id != self.model.model_id:
+                raise TryLaterError(f"The model in {files.directory} was replaced during the run. Run again.")
+            self._shipped = session.sparkContext.broadcast(files)
+        return self._shipped
+
+    def close(self) -> None:
+        if self._shipped is not None:
+            self._started.callback(self._shipped.unpersist)
+        self._started.close()
+
+    def _read_model(self) -> ModelFiles | None:
+        return None if self.job.model is None else read_model(place_of(self.job.model, self.folder))
 
     @contextmanager
     def opened(self, partition: str | None = None) -> Iterator["JobContext"]:
@@ -77,6 +122,12 @@ class JobContext:
         return job_store(self.job, self.folder, self.engine)
 
     @property
+    def directory(self) -> DirectoryStore:
+        if not isinstance(store := self.store, DirectoryStore):
+            raise UsageError(f"{store.place} is a DuckDB file. Only a directory under [output] has files of its own.")
+        return store
+
+    @property
     def features(self) -> dict[str, bool]:
         """Whether the model takes each as a number."""
         return {feature.name: feature.type == "number" for feature in self.model.features}
@@ -84,6 +135,20 @@ class JobContext:
     @property
     def numeric_features(self) -> list[str]:
         return [name for name, is_number in self.features.items() if is_number]
+
+    def is_spread(self, table: SourceTable, section: str) -> bool:
+        """Whether Spark's executors read a table. A folder may turn out to hold CSV files."""
+        if self.file.is_on_spark and table.csv is not None:
+            raise UsageError(f"On Spark, {not_parquet(section)}, and {table.name} is CSV.")
+        return self.file.is_on_spark
+
+    def over(self, table: SourceTable, section: str, work: Callable[[SourceTable], Result]) -> list[Result]:
+        """What `work` gives for each piece of a table. On this machine, it is one piece."""
+        if not self.is_spread(table, section):
+            return [work(table)]
+        from batchcredal.workflows.spread.tasks import over_pieces
+
+        return over_pieces(self, table, work)
 
     def find_features(self, table: SourceTable) -> dict[str, str]:
         return table.find(list(self.features), "the model")

@@ -14,25 +14,33 @@ from batchcredal.job.settings import Conformal, Credal
 from batchcredal.model.classes import Classes
 from batchcredal.scorer.methods import credal_method
 from batchcredal.warehouse.engine import Connection, Relation
-from batchcredal.warehouse.ledger import Attempt, Evaluation, StoredCalibration
-from batchcredal.warehouse.staging import Stage
+from batchcredal.warehouse.ledger import Attempt, EvaluatedWith, Evaluation, StoredCalibration
+from batchcredal.warehouse.staging import Parts, Stage
 from batchcredal.warehouse.store import Diagnosis
-from batchcredal.warehouse.tallies import MOST_SEGMENT_VALUES, Tallier
+from batchcredal.warehouse.tallies import MOST_SEGMENT_VALUES, SLICE_COLUMNS, Tallier, Tally
 from batchcredal.workflows.alerts import coverage_alerts, drift_alerts, volume_alerts
 from batchcredal.workflows.context import JobContext
-from batchcredal.workflows.labels import set_labels_aside
+from batchcredal.workflows.labels import partition_labels
 
 log = logging.getLogger(__name__)
 
 # A connection, with a run's predictions and its calibration rows on it, or None where it has none.
 OpenRows = Callable[[], AbstractContextManager[tuple[Connection, Relation | None, Relation | None]]]
 
-_SLICE = ["method", "slice_column", "slice_value"]
+_Counted = tuple[Tally | None, int, EvaluatedWith]  # None without rows, and then how many are calibration rows
 _TALLY = pl.Schema(
-    dict.fromkeys([*_SLICE, "label_fault"], pl.String)
+    dict.fromkeys([*SLICE_COLUMNS, "label_fault"], pl.String)
     | {"class": pl.Int64, "size": pl.Int64, "rows": pl.Int64, "credit": pl.Float64}
     | {"covered": pl.Boolean, "point_right": pl.Boolean}
 )
+
+
+@dataclass(frozen=True)
+class RunRows:
+    """Two ways to a run's rows: on this machine, and for Spark's executors."""
+
+    opened: OpenRows
+    parts: Callable[[], Parts]
 
 
 @dataclass(frozen=True)
@@ -46,22 +54,17 @@ class RunFacts:
     recent_volumes: list[int]
 
 
-def diagnose(context: JobContext, facts: RunFacts, open_rows: OpenRows, stage: Stage) -> Diagnosis:
+def diagnose(context: JobContext, facts: RunFacts, rows: RunRows, stage: Stage) -> Diagnosis:
     run, classes, settings = facts.run, facts.classes, context.job.alerts
     credal, conformal = Credal(**run.settings["credal"]), Conformal(**run.settings["conformal"])
-    inputs = set_labels_aside(context, run.partition_id, facts.key)
-    with open_rows() as (connection, rows, calibration_rows):
-        credits, segments = credal_method(credal, classes).credits, _segments(context, run)
-        tallier = Tallier(connection, classes, credits, facts.calibration is not None, segments)
-        if rows is None:
-            tally = _TALLY.to_frame()
-        elif inputs.labels_fingerprint is None:
-            tally = _typed(tallier.without_labels(rows))
-        else:
-            tally = _typed(tallier.with_labels(rows, facts.key, calibration_rows))
-        in_calibration = 0 if calibration_rows is None else calibration_rows.shape[0]
-        evaluation = _account(tally, tallier, facts, in_calibration)
-        coverage = _coverage(tally, tallier)
+    segments = _segments(context, run)
+    tallier = Tallier(classes, credal_method(credal, classes).credits, facts.calibration is not None, segments)
+    count = _count_on_spark if context.file.is_on_spark else _count_here
+    tally, in_calibration, inputs = count(context, facts, tallier, rows)
+    counts = _TALLY.to_frame() if tally is None else pl.DataFrame(tally.counts).select(_TALLY.names()).cast(_TALLY)
+    evaluation = _account(counts, tally, in_calibration)
+    with context.engine.connect() as connection:
+        coverage = _coverage(counts, tallier.has_conformal, tallier.class_names(connection))
     _warn(run, evaluation, coverage, segments, has_labels=inputs.labels_fingerprint is not None)
 
     alerts = volume_alerts(run.rows_read or 0, facts.recent_volumes, settings)
@@ -84,35 +87,56 @@ def _segments(context: JobContext, run: Attempt) -> list[str]:
     return [name for name in dict.fromkeys(context.job.source.segments) if name.casefold() in carried]
 
 
-def _typed(tally: pa.Table) -> pl.DataFrame:
-    return pl.DataFrame(tally).select(_TALLY.names()).cast(_TALLY)
+def _count_here(context: JobContext, facts: RunFacts, tallier: Tallier, rows: RunRows) -> _Counted:
+    with partition_labels(context, facts.run.partition_id) as (labels, inputs):
+        if labels is not None:
+            labels.set_aside(facts.run.partition_id, facts.key)
+    with rows.opened() as (connection, predictions, calibration_rows):
+        if predictions is None:
+            return None, 0, inputs
+        if labels is None:
+            tally = tallier.without_labels(connection, predictions)
+        else:
+            tally = tallier.with_labels(connection, predictions, facts.key, calibration_rows)
+        return tally, 0 if calibration_rows is None else calibration_rows.shape[0], inputs
 
 
-def _coverage(tally: pl.DataFrame, tallier: Tallier) -> pl.DataFrame:
+def _count_on_spark(context: JobContext, facts: RunFacts, tallier: Tallier, rows: RunRows) -> _Counted:
+    from batchcredal.workflows.spread.tallies import tally_on_spark
+
+    with partition_labels(context, facts.run.partition_id) as (labels, inputs):
+        if "predictions" not in (parts := rows.parts()).files:
+            return None, 0, inputs
+        table = None if labels is None else labels.table
+        tally = tally_on_spark(context, tallier, parts, table, facts.run.partition_id, facts.key)
+    return tally, parts.row_count("calibration_rows"), inputs
+
+
+def _coverage(tally: pl.DataFrame, has_conformal: bool, class_names: list[str]) -> pl.DataFrame:
     """With `class` as a position, and `class_name`."""
-    methods = ["credal", "point", *(["conformal"] if tallier.has_conformal else [])]
+    methods = ["credal", "point", *(["conformal"] if has_conformal else [])]
     tally = pl.concat([tally, pl.DataFrame({"method": methods, "size": 1, "rows": 0})], how="diagonal_relaxed")
     by_class = measure(tally.filter(pl.col("slice_column").is_null()).drop_nulls("class"), by=["method", "class"])
-    coverage = pl.concat([measure(tally, by=_SLICE), by_class], how="diagonal")
+    coverage = pl.concat([measure(tally, by=SLICE_COLUMNS), by_class], how="diagonal")
     return coverage.select(
         "method",
         "class",
         pl.exclude("method", "class"),
         labelled_share=(pl.col("labelled") / pl.col("scored")).fill_nan(None),
-        class_name=pl.Series(tallier.class_names()).gather(coverage["class"]),
+        class_name=pl.Series(class_names).gather(coverage["class"]),
     )
 
 
-def _account(tally: pl.DataFrame, tallier: Tallier, facts: RunFacts, in_calibration: int) -> Evaluation:
-    rows = tally.filter(pl.col("slice_column").is_null(), method="point")
+def _account(counts: pl.DataFrame, tally: Tally | None, in_calibration: int) -> Evaluation:
+    rows = counts.filter(pl.col("slice_column").is_null(), method="point")
     conflicting, unknown = (int(rows.filter(label_fault=fault)["rows"].sum()) for fault in ("conflicting", "unknown"))
     return Evaluation(
         rows_labelled=int(rows.drop_nulls("class")["rows"].sum()),
         rows_conflicting=conflicting,
         rows_unknown=unknown,
         rows_in_calibration=in_calibration,
-        conflicting_keys=tallier.conflicting_keys(facts.key) if conflicting else [],
-        unknown_labels=tallier.unknown_labels(facts.key) if unknown else [],
+        conflicting_keys=list(tally.conflicting_keys) if tally else [],
+        unknown_labels=list(tally.unknown_labels) if tally else [],
     )
 
 

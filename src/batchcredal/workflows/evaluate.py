@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,11 +11,11 @@ from batchcredal.model.classes import Classes
 from batchcredal.stopping import stop_requested
 from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.ledger import Alert, Attempt, Evaluation
-from batchcredal.warehouse.staging import Stage
+from batchcredal.warehouse.staging import Parts, Stage
 from batchcredal.warehouse.store import Diagnosis, Store
 from batchcredal.workflows.alerts import RECENT_RUNS
 from batchcredal.workflows.context import JobContext, JobFile
-from batchcredal.workflows.diagnose import RunFacts, diagnose
+from batchcredal.workflows.diagnose import RunFacts, RunRows, diagnose
 from batchcredal.workflows.labels import due_for_evaluation
 
 
@@ -33,10 +33,10 @@ class Evaluated(Evaluation):
 
 def evaluate_job(path: str | os.PathLike[str], partitions: Sequence[str] | None = None) -> list[Evaluated]:
     """Update `coverage` and `alerts` wherever labels have arrived or changed, in these partitions or in all."""
-    file = JobFile(path)
+    file = JobFile(path).choose_engine()
     if file.job.labels is None:
         raise UsageError(f"{path} has no [labels] section. Add one that locates the true classes.")
-    with file.claimed(None) as (context, _):
+    with closing(file), file.claimed(None) as (context, _):
         wanted = [partitions] if isinstance(partitions, str) else partitions or []
         return evaluate_runs(context, context.store.current_runs(wanted))
 
@@ -50,7 +50,8 @@ def evaluate_runs(context: JobContext, runs: Sequence[Attempt]) -> list[Evaluate
     diagnoses, refusals = [], {}
     for facts in _facts(context, due) if due else []:
         try:
-            diagnoses.append((facts.run, diagnose(context, facts, partial(_published_rows, context, facts.run), stage)))
+            rows = RunRows(partial(_published_rows, context, facts.run), partial(_published_parts, context, facts.run))
+            diagnoses.append((facts.run, diagnose(context, facts, rows, stage)))
         except DataError as error:
             if len(due) == 1 or stop_requested.is_set():
                 raise
@@ -105,6 +106,10 @@ def _facts(context: JobContext, runs: Sequence[Attempt]) -> list[RunFacts]:
             )
             for run in runs
         ]
+
+
+def _published_parts(context: JobContext, run: Attempt) -> Parts:
+    return context.directory.parts_of(run)
 
 
 @contextmanager

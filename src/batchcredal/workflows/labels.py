@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.metadata import version
 
 from batchcredal.errors import DataError
 from batchcredal.job.settings import Job, Labels
 from batchcredal.stopping import stop_requested
 from batchcredal.warehouse.fingerprints import short_hash
-from batchcredal.warehouse.labels import LabelTable, check_labels_are_placed
+from batchcredal.warehouse.labels import LabelTable, Survey, check_labels_are_placed
 from batchcredal.warehouse.ledger import Attempt, EvaluatedWith
+from batchcredal.warehouse.source_table import SourceTable
 from batchcredal.warehouse.sources import InputMissingError, open_table, picks_partition, stamp_files
 from batchcredal.workflows.context import JobContext
 
@@ -22,18 +24,22 @@ def labels_have_arrived(context: JobContext) -> bool:
         return False
     check_labels_are_placed(labels, picks_partition(labels), context.partition or "")
     with _open_labels(context, labels, context.partition) as table:
+        if table is not None:
+            context.is_spread(table.table, "labels")
         return table is not None
 
 
-def set_labels_aside(context: JobContext, partition_id: str, key: Mapping[str, str]) -> EvaluatedWith:
-    """The fingerprint is None if there are none. It is taken first, so a change meanwhile is seen next time."""
-    fingerprint, stamp, partition = None, None, partition_id or None
-    if (labels := context.job.labels) is not None and (partition or not picks_partition(labels)):
-        stamp = stamp_files(labels, context.folder, partition).value
-        with _open_labels(context, labels, partition) as table:
-            if table is not None and (fingerprint := table.fingerprints([partition_id]).get(partition_id)):
-                table.set_aside(partition_id, key)
-    return EvaluatedWith(_settings_id(context.job), fingerprint, stamp)
+@contextmanager
+def partition_labels(context: JobContext, partition_id: str) -> Iterator[tuple[LabelTable | None, EvaluatedWith]]:
+    """None if there are none. Their fingerprint is taken first, so a change meanwhile is seen next time."""
+    labels, partition, settings_id = context.job.labels, partition_id or None, _settings_id(context.job)
+    if labels is None or (partition is None and picks_partition(labels)):
+        yield None, EvaluatedWith(settings_id, None, None)
+        return
+    stamp = stamp_files(labels, context.folder, partition).value
+    with _open_labels(context, labels, partition) as table:
+        fingerprint = _read_fingerprints(context, table, [partition_id]).get(partition_id) if table else None
+        yield table if fingerprint else None, EvaluatedWith(settings_id, fingerprint, stamp)
 
 
 def due_for_evaluation(
@@ -65,12 +71,21 @@ def _fingerprints(context: JobContext, labels: Labels, earlier: Mapping[str, Eva
         if unproven := [name for name in group if name not in found]:
             try:
                 with _open_labels(context, labels, partition) as table:
-                    found |= table.fingerprints(unproven) if table else {}
+                    found |= _read_fingerprints(context, table, unproven) if table else {}
             except DataError:
                 if not is_apart or stop_requested.is_set():
                     raise
                 found[group[0]] = "unreadable"  # so it is due, and fails alone
     return found
+
+
+def _read_fingerprints(context: JobContext, table: LabelTable, partition_ids: list[str]) -> dict[str, str]:
+    survey = partial(_survey, table.settings, context.job.source.key, partition_ids)
+    return table.fingerprints(context.over(table.table, "labels", survey))
+
+
+def _survey(labels: Labels, key: list[str], partition_ids: list[str], table: SourceTable) -> Survey:
+    return LabelTable(table, labels, key).survey(partition_ids)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from batchcredal.scorer.recognition import CalibrationSignatures
 from batchcredal.scorer.results import prediction_columns, stored_columns, vertex_columns
 from batchcredal.scorer.scoring import ChunkScorer, Decisions
 from batchcredal.warehouse.source_table import Chunk
-from batchcredal.warehouse.staging import Stage
+from batchcredal.warehouse.staging import PieceStage, Stage
 from batchcredal.workflows.source import BoundSource
 
 
@@ -23,7 +23,7 @@ class PartWriter:
 
     scorer: ChunkScorer
     source: BoundSource
-    stage: Stage
+    stage: Stage | PieceStage
     partition_id: str
     vertices: str
     calibration_rows: CalibrationSignatures | None

@@ -20,7 +20,7 @@ from batchcredal.workflows.attempts import begin
 from batchcredal.workflows.baseline import calibration_baseline, calibration_signatures
 from batchcredal.workflows.calibrate import job_scorer
 from batchcredal.workflows.context import JobContext
-from batchcredal.workflows.diagnose import RunFacts, diagnose
+from batchcredal.workflows.diagnose import RunFacts, RunRows, diagnose
 from batchcredal.workflows.labels import labels_have_arrived
 from batchcredal.workflows.parts import PartWriter
 from batchcredal.workflows.score import Progress, score_source
@@ -41,7 +41,8 @@ def prepare(
         log.info("There are no labels yet. Once they arrive, `batchcredal evaluate` measures coverage.")
     with open_source(context) as source:
         layout = source.layout
-        model.expect(source.table.row_count)
+        if not context.is_spread(source.table, "source"):
+            model.expect(source.table.row_count)
     volumes = begin(context, workspace, attempt, layout)
 
     scorer, signatures = job_scorer(context, calibration), None
@@ -53,21 +54,29 @@ def prepare(
             scorer.calibration.tuning,
             calibration_baseline(context, job.calibration, scorer),
         )
-    stage = Stage(workspace.parts, is_final=store.holds_parts)
     with open_source(context) as source:
-        writer = PartWriter(scorer, source, stage, attempt.partition_id, job.output.vertices, signatures)
-        scored = score_source(context, writer, str(attempt.recipe_id), progress)
+        if context.is_spread(source.table, "source"):
+            from batchcredal.workflows.spread.score import score_on_spark
+
+            folder = context.directory.reserve(attempt)
+            scored, parts = score_on_spark(context, scorer, source, signatures, folder, progress)
+        else:
+            stage = Stage(workspace.parts, is_final=store.holds_parts)
+            writer = PartWriter(scorer, source, stage, attempt.partition_id, job.output.vertices, signatures)
+            scored, parts = score_source(context, writer, stage, str(attempt.recipe_id), progress), stage.parts()
     attempt.rows_read, attempt.rows_rejected = scored.rows_read, scored.rows_rejected
     attempt.rows_scored, attempt.rows_resumed = scored.rows_read - scored.rows_rejected, scored.rows_resumed
-    attempt.input_fingerprint, attempt.input_features = scored.fingerprint, context.features
-    attempt.trees = None if model.ensemble.trees is None else model.ensemble.trees.in_use
-    parts = stage.parts()
+    attempt.input_fingerprint, attempt.input_features, attempt.trees = (
+        scored.fingerprint,
+        context.features,
+        scored.trees,
+    )
     if job.source.key and not scored.key_is_unique:
-        with context.engine.connect() as connection:
-            check_key(connection, parts.keys(connection, job.source.key), job.source.key, source.table.name)
+        _check_key(context, parts, source.table.name)
 
     facts = RunFacts(attempt, source.layout.key, model.classes, calibration, volumes)
-    leaves = None if stage.is_final else model.ensemble.distributions
+    diagnostics = Stage(context.engine.scratch / "coverage", is_final=store.holds_parts)
+    leaves = None if store.holds_parts else model.ensemble.distributions
     return Publication(
         attempt=attempt,
         layout=source.layout,
@@ -75,9 +84,19 @@ def prepare(
         classes=pa.table({"position": np.arange(1, len(model.classes) + 1), "class": model.classes.array}),
         distributions=leaves and distribution_columns(leaves.ticks),
         calibration=calibration,
-        diagnosis=diagnose(context, facts, partial(_staged_rows, context, parts), stage),
+        diagnosis=diagnose(context, facts, RunRows(partial(_staged_rows, context, parts), lambda: parts), diagnostics),
         chunk_rows=default_chunk_rows(model),
     )
+
+
+def _check_key(context: JobContext, parts: Parts, where: str) -> None:
+    if context.file.is_on_spark:
+        from batchcredal.workflows.spread.keys import check_key_on_spark
+
+        check_key_on_spark(context, parts, where)
+    else:
+        with context.engine.connect() as connection:
+            check_key(connection, parts.keys(connection, context.job.source.key), context.job.source.key, where)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from typing import Literal
 
 from batchcredal.errors import DataError
 from batchcredal.stopping import stop_requested
-from batchcredal.warehouse.fingerprints import FileStamp, short_hash
+from batchcredal.warehouse.fingerprints import FileStamp, Fingerprint, short_hash
 from batchcredal.warehouse.ledger import Attempt
 from batchcredal.workflows.context import JobContext
 from batchcredal.workflows.source import open_source
@@ -28,8 +28,10 @@ def still_stands(context: JobContext, earlier: Attempt, attempt: Attempt, stamp:
         return True
     try:
         with open_source(context, as_read_by=earlier) as source:
-            is_as_long = source.table.row_count in (None, earlier.rows_read)
-            if not is_as_long or source.fingerprint() != earlier.input_fingerprint:
+            if source.table.row_count not in (None, earlier.rows_read):
+                return False
+            pieces = context.over(source.table, "source", source.columns.fingerprint)
+            if str(Fingerprint.joined(pieces)) != earlier.input_fingerprint:
                 return False
     except DataError:  # it has lost a column, or worse, which scoring it will report
         if stop_requested.is_set():

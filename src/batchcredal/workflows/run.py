@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -51,7 +52,8 @@ def run_job(
     `force` scores even if nothing has changed. `progress` is called after each chunk with the rows scored so far,
     and the total or None.
     """
-    return run_partition(JobFile(path), partition, "always" if force else "changed", progress)
+    with closing(JobFile(path).choose_engine()) as file:
+        return run_partition(file, partition, "always" if force else "changed", progress)
 
 
 def run_partition(file: JobFile, partition: str | None, when: When, progress: Progress | None) -> RunResult:

@@ -11,8 +11,8 @@ from batchcredal.errors import DataError
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.warehouse.fingerprints import Fingerprint
 from batchcredal.warehouse.keys import RisingKey
-from batchcredal.warehouse.source_table import Chunk
-from batchcredal.warehouse.staging import Checkpoint
+from batchcredal.warehouse.source_table import Chunk, SourceTable
+from batchcredal.warehouse.staging import Checkpoint, Stage
 from batchcredal.workflows.context import JobContext
 from batchcredal.workflows.parallel import chunk_rows, map_in_order
 from batchcredal.workflows.parts import PartWriter
@@ -29,13 +29,32 @@ class Scored:
     rows_resumed: int
     fingerprint: str
     key_is_unique: bool  # as far as is known without a check
+    trees: str | None
 
 
-def score_source(context: JobContext, writer: PartWriter, recipe_id: str, progress: Progress | None) -> Scored:
-    job, source, stage, table = context.job, writer.source, writer.stage, writer.source.table
-    size = chunk_rows(context.model, job.runtime, table.row_count)
+def score_source(
+    context: JobContext, writer: PartWriter, stage: Stage, recipe_id: str, progress: Progress | None
+) -> Scored:
+    job, source, table, saved_at = context.job, writer.source, writer.source.table, time.monotonic()
     fingerprint, count = source.empty_fingerprint(), RejectCount(job.checks.max_rejected, table.name, table.row_count)
-    with closing(source.selection.chunks(size)) as chunks:
+
+    def after_chunk() -> None:
+        nonlocal saved_at
+        if time.monotonic() - saved_at >= job.runtime.checkpoint_every:
+            stage.save(
+                Checkpoint(
+                    recipe_id=recipe_id,
+                    rows_read=count.read,
+                    rows_rejected=count.rejected,
+                    first_reject=count.example,
+                    fingerprint=str(fingerprint),
+                )
+            )
+            saved_at = time.monotonic()
+        if progress is not None:
+            progress(count.read, table.row_count)
+
+    with closing(source.selection.chunks(chunk_rows(context.model, job.runtime, table.row_count))) as chunks:
         rest: Iterator[Chunk] | None = chunks
         if checkpoint := stage.resume(recipe_id):
             rest = _after(checkpoint, chunks, fingerprint)
@@ -43,16 +62,22 @@ def score_source(context: JobContext, writer: PartWriter, recipe_id: str, progre
             count.example = checkpoint.first_reject
         if rest is not None:
             rows_resumed, key = count.read, RisingKey(is_from_the_start=not count.read)
-            rest = _watched(rest, key) if source.key else rest
-            _score_chunks(context, writer, rest, recipe_id, count, fingerprint, progress)
+            rest = watched(rest, key) if source.key else rest
+            score_chunks(writer, rest, job.runtime.threads, count, fingerprint, after_chunk)
     if rest is None:
         log.info("%s has changed since the checkpoint, so the run starts over.", table.name)
         stage.clear()
-        return score_source(context, writer, recipe_id, progress)
-    if not count.read and not job.checks.allow_empty:
+        return score_source(context, writer, stage, recipe_id, progress)
+    return conclude(context, table, count, rows_resumed, fingerprint, key)
+
+
+def conclude(
+    context: JobContext, table: SourceTable, count: RejectCount, rows_resumed: int, read: Fingerprint, key: RisingKey
+) -> Scored:
+    if not count.read and not context.job.checks.allow_empty:
         raise empty_source(table.name)
     count.finish()
-    return Scored(count.read, count.rejected, rows_resumed, str(fingerprint), key.has_risen)
+    return Scored(count.read, count.rejected, rows_resumed, str(read), key.has_risen, context.model.tree_engine)
 
 
 def empty_source(where: str) -> DataError:
@@ -78,37 +103,23 @@ def _after(checkpoint: Checkpoint, chunks: Iterator[Chunk], fingerprint: Fingerp
     return None
 
 
-def _watched(chunks: Iterator[Chunk], key: RisingKey) -> Iterator[Chunk]:
+def watched(chunks: Iterator[Chunk], key: RisingKey) -> Iterator[Chunk]:
     for chunk in chunks:
         key.see(chunk.carried[0])
         yield chunk
 
 
-def _score_chunks(
-    context: JobContext,
+def score_chunks(
     writer: PartWriter,
     chunks: Iterator[Chunk],
-    recipe_id: str,
+    threads: int,
     count: RejectCount,
     fingerprint: Fingerprint,
-    progress: Progress | None,
+    after_chunk: Callable[[], None],
 ) -> None:
-    runtime, saved_at = context.job.runtime, time.monotonic()
-    work = map_in_order(lambda chunk: (chunk.hashes, writer.score(chunk)), chunks, runtime.threads, writer.abandoned)
+    work = map_in_order(lambda chunk: (chunk.hashes, writer.score(chunk)), chunks, threads, writer.abandoned)
     with closing(work) as scored:
         for hashes, rejects in scored:
             count.add(len(hashes), rejects)
             fingerprint.add(hashes)
-            if time.monotonic() - saved_at >= runtime.checkpoint_every:
-                writer.stage.save(
-                    Checkpoint(
-                        recipe_id=recipe_id,
-                        rows_read=count.read,
-                        rows_rejected=count.rejected,
-                        first_reject=count.example,
-                        fingerprint=str(fingerprint),
-                    )
-                )
-                saved_at = time.monotonic()
-            if progress is not None:
-                progress(count.read, writer.source.table.row_count)
+            after_chunk()

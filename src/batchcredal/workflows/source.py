@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from batchcredal.errors import DataError
+from batchcredal.job.settings import Source
 from batchcredal.warehouse.fingerprints import Fingerprint
 from batchcredal.warehouse.layout import CLASS_TYPES, ROW_NUMBER, Layout
 from batchcredal.warehouse.ledger import Attempt
@@ -17,20 +18,48 @@ from batchcredal.workflows.context import JobContext
 
 
 @dataclass(frozen=True)
+class SourceColumns:
+    """What a run reads of its source."""
+
+    source: Source
+    features: dict[str, bool]  # whether the model takes each as a number
+    class_type: str
+
+    def bind(self, table: SourceTable) -> "BoundSource":
+        source = self.source
+        key = table.find(source.key, "the job's key")
+        kept = table.find(source.keep, "the job's keep") | table.find(source.kept[len(source.keep) :], "segments")
+        if table.files:
+            table.files.check_stay_exact(key.values())
+        # A column of nothing but NULLs has no type yet, and is NULL in the store without being written.
+        kept = {name: column for name, column in kept.items() if table.types[column].id != "null"}
+        key_types = table.stored_types(key) or {ROW_NUMBER: "BIGINT"}
+        layout = Layout(key_types, table.stored_types(kept), self.class_type, table.csv is not None)
+        numeric = [name for name, is_number in self.features.items() if is_number]
+        selection = table.select(table.find(list(self.features), "the model"), key | kept, numeric)
+        return BoundSource(table, selection, self, layout)
+
+    def fingerprint(self, table: SourceTable) -> Fingerprint:
+        """It reads every row."""
+        return self.bind(table).selection.fingerprint(is_ordered=not self.source.key)
+
+
+@dataclass(frozen=True)
 class BoundSource:
     """A source that has every column that the job needs."""
 
     table: SourceTable
     selection: Selection
-    key: list[str]  # as the job gives it, so perhaps empty
+    columns: SourceColumns
     layout: Layout
 
-    def fingerprint(self) -> str:
-        """It reads every row."""
-        return str(self.selection.fingerprint(is_ordered=not self.key))
+    @property
+    def key(self) -> list[str]:
+        """As the job gives it, so perhaps empty."""
+        return self.columns.source.key
 
     def empty_fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.selection.types, is_ordered=not self.key)
+        return Fingerprint(self.selection.types, not self.key, self.table.first_row)
 
     def carried_columns(self, chunk: Chunk) -> pa.Table:
         columns = dict(zip(chunk.carried.schema.names, chunk.carried.columns, strict=True))
@@ -51,17 +80,7 @@ def open_source(context: JobContext, as_read_by: Attempt | None = None) -> Itera
         columns = {name: as_read_by.settings["source"][name] for name in ("key", "keep", "segments")}
         source, features = source.model_copy(update=columns), as_read_by.input_features
     with open_table(source, context.folder, context.engine, context.partition) as table:
-        key = table.find(source.key, "the job's key")
-        kept = table.find(source.keep, "the job's keep") | table.find(source.kept[len(source.keep) :], "segments")
-        if table.files:
-            table.files.check_stay_exact(key.values())
-        # A column of nothing but NULLs has no type yet, and is NULL in the store without being written.
-        kept = {name: column for name, column in kept.items() if table.types[column].id != "null"}
-        key_types = table.stored_types(key) or {ROW_NUMBER: "BIGINT"}
-        layout = Layout(key_types, table.stored_types(kept), class_type, table.csv is not None)
-        numeric = [name for name, is_number in features.items() if is_number]
-        selection = table.select(table.find(list(features), "the model"), key | kept, numeric)
-        yield BoundSource(table, selection, source.key, layout)
+        yield SourceColumns(source, features, class_type).bind(table)
 
 
 def guessed_layout(context: JobContext) -> Layout:

@@ -1,0 +1,1 @@
+"""Running Python functions on Spark. Nothing here knows what a job is."""

@@ -1,0 +1,85 @@
+"""Finding or starting the Spark session."""
+
+import logging
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from batchcredal.errors import UsageError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+log = logging.getLogger(__name__)
+
+# A cluster on this machine has no reason to listen beyond it.
+_ON_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1", "spark.ui.enabled": "false"}
+
+
+def is_submitted() -> bool:
+    """Whether spark-submit has started this program, and the program has a session."""
+    return "PYSPARK_GATEWAY_PORT" in os.environ and _running_session() is not None
+
+
+@contextmanager
+def spark_session(master: str | None, name: str) -> Iterator["SparkSession"]:
+    """The program's own if it has one. One that is started here is stopped on leaving."""
+    if (session := _running_session()) is not None:
+        if master not in (None, session.sparkContext.master):
+            log.info(
+                "Using this program's Spark session, on %s, in place of spark_master.", session.sparkContext.master
+            )
+        yield session
+        return
+    assert master is not None
+    session = _start(master, name)
+    try:
+        yield session
+    finally:
+        session.stop()
+
+
+def check_can_start() -> None:
+    if find_spec("pyspark") is None:
+        raise UsageError("spark_master needs the `spark` extra. Install it, or take the setting out.")
+    if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+        raise UsageError("Spark needs Java 17 or later. Install it, or set JAVA_HOME.")
+
+
+def _running_session() -> "SparkSession | None":
+    if "pyspark" not in sys.modules:
+        return None
+    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
+
+    return SparkSession.builder.getOrCreate() if SparkContext._active_spark_context else None
+
+
+def _start(master: str, name: str) -> "SparkSession":
+    check_can_start()
+    from py4j.protocol import Py4JError
+    from pyspark.errors import PySparkException
+    from pyspark.sql import SparkSession
+
+    builder = SparkSession.builder.master(master).appName(f"batchcredal {name}")
+    builder = builder.config(map={"spark.ui.showConsoleProgress": "false", "spark.log.level": "FATAL"})
+    if master.startswith("local"):
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        builder = builder.config(map=dict(_ON_LOOPBACK))
+    log.info("Starting Spark on %s.", master)
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        return builder.getOrCreate()
+    except (Py4JError, PySparkException) as error:
+        cause = next((line for line in str(error).split("\n") if line.startswith(": ")), str(error)).lstrip(": ")
+        raise UsageError(f"Spark did not start: {cause.rstrip('.')}. Check spark_master, and Java.") from error
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)  # Spark has put its own in place

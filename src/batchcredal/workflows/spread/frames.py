@@ -1,0 +1,74 @@
+"""A job's answers for the rows of a Spark DataFrame."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.types import StructField, StructType
+
+from batchcredal.cluster.flow import map_in_arrow
+from batchcredal.columns import find_columns
+from batchcredal.errors import UsageError, listed
+from batchcredal.scorer.inference import default_chunk_rows
+from batchcredal.scorer.results import prediction_schema
+from batchcredal.scorer.rows import row_for_row
+from batchcredal.workflows.calibrate import job_scorer
+from batchcredal.workflows.context import open_job
+from batchcredal.workflows.parallel import map_in_order
+from batchcredal.workflows.spread.shipping import ShippedScorer
+from batchcredal.workflows.spread.tasks import for_task
+
+_FRAME = "the DataFrame"
+
+
+def score_frame(frame: DataFrame, path: str | os.PathLike[str], keep: Sequence[str] | None) -> DataFrame:
+    with open_job(path) as context:
+        source, model = context.job.source, context.model
+        wanted = [*source.key, *source.kept] if keep is None else [keep] if isinstance(keep, str) else keep
+        kept = find_columns(wanted, frame.columns, _FRAME, "keep")
+        results = prediction_schema(model.classes.array)
+        if taken := [name for name in kept if name.casefold() in results.names]:
+            raise UsageError(f"The results have a column {listed(taken)} of their own. Rename yours to keep it.")
+        features = find_columns([feature.name for feature in model.features], frame.columns, _FRAME, "the model")
+        needed = frame.select([f"`{name.replace('`', '``')}`" for name in dict.fromkeys([*kept, *features])])
+        model.binder.columns(to_arrow_schema(StructType([needed.schema[name] for name in features])), _FRAME)
+        shipped = ShippedScorer.of(frame.sparkSession, context.file, job_scorer(context))
+    names, fields = [*kept, *results.names], [*(needed.schema[name] for name in kept), *from_arrow_schema(results)]
+    # Spark takes a dot in a name for a field, so columns pass through by number.
+    numbered = StructType([StructField(f"_{number}", field.dataType) for number, field in enumerate(fields)])
+    work = partial(_score_batches, shipped, needed.columns, kept)
+    return map_in_arrow(needed.toDF(*_numbers(needed.columns)), work, numbered).toDF(*names)
+
+
+def _numbers(names: Sequence[object]) -> list[str]:
+    return [f"_{number}" for number in range(len(names))]
+
+
+def _score_batches(
+    shipped: ShippedScorer, names: list[str], kept: list[str], batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    job, scorer = shipped.job, shipped.scorer()
+
+    def score(rows: pa.Table) -> pa.Table:
+        rows = rows.rename_columns(names)
+        results = row_for_row(scorer, rows, _FRAME, allows_rejects=job.checks.max_rejected > 0)
+        return pa.table(columns := [*(rows[name] for name in kept), *results.columns], names=_numbers(columns))
+
+    chunks = _joined(batches, job.runtime.chunk_rows or default_chunk_rows(scorer.model))
+    for results in map_in_order(score, chunks, for_task(job.runtime).threads):
+        yield from results.to_batches()
+
+
+def _joined(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
+    """Spark's batches are short, and trees are faster on long chunks."""
+    waiting: list[pa.RecordBatch] = []
+    for batch in batches:
+        if waiting and sum(map(len, waiting)) + len(batch) > rows:
+            yield pa.Table.from_batches(waiting).combine_chunks()
+            waiting = []
+        waiting.append(batch)
+    if waiting:
+        yield pa.Table.from_batches(waiting).combine_chunks()
