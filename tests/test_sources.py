@@ -8,6 +8,9 @@ from projects import FEATURES, Project, customers
 from sklearn.ensemble import RandomForestClassifier
 
 import batchcredal
+from batchcredal.job.settings import Runtime
+from batchcredal.warehouse.engine import start_engine
+from batchcredal.warehouse.keys import check_key
 
 FROM_DATABASE = {"path": None, "database": "wh.duckdb"}
 
@@ -240,3 +243,10 @@ def test_labels_match_their_class_in_any_type_for_calibration_and_coverage_alike
     table[300:].cast({"outcome": label_type}).write_parquet(tmp_path / "outcomes.parquet")
     project.run(labels=labels)
     assert_frame_equal(project.table(query), before)
+
+
+def test_the_key_of_a_large_duckdb_table_is_checked_within_the_memory_limit():
+    with start_engine(Runtime(threads=1)) as engine, engine.connect() as connection:
+        connection.execute("CREATE TABLE customers AS SELECT i * 7919 % 6000011 AS id FROM range(6000012) AS _(i)")
+        with pytest.raises(batchcredal.DataError, match="2 rows have the value 0"):
+            check_key(connection, connection.table("customers"), ["id"], "customers")

@@ -35,7 +35,11 @@ def check_key(connection: Connection, rows: Relation, key: Sequence[str], where:
     connection.register("_keyed", rows)
     has_null = " OR ".join(f"{scored_columns([name])} IS NULL" for name in key)
     query = script("checks/bad_key.sql", key_columns=scored_columns(key), has_null=has_null)
-    for is_null, count, value in connection.execute(query).fetchall():
+    # Given a table's statistics, DuckDB makes a hash table for all of its keys, whatever the memory limit.
+    connection.execute("SET disabled_optimizers = 'statistics_propagation'")
+    faults = connection.execute(query).fetchall()
+    connection.execute("RESET disabled_optimizers")
+    for is_null, count, value in faults:
         if is_null:
             raise DataError(f"The key {listed(key)} is NULL in some rows of {where}. Give every row a key.")
         raise DataError(
