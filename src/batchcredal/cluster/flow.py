@@ -7,7 +7,6 @@ import json
 import logging
 import pickle
 import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from batchcredal import errors
+from batchcredal.cluster.session import without_pandas_warning
 from batchcredal.storage.urls import without_secrets
 from batchcredal.storage.writes import unique_name
 
@@ -37,8 +37,7 @@ _REFUSAL = re.compile(r'batchcredal (\w+Error) (".*")')
 
 
 def map_in_arrow(frame: DataFrame, work: Callable[[Any], Any], schema: StructType | str) -> DataFrame:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # none is used
+    with without_pandas_warning():
         return frame.mapInArrow(work, schema)
 
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -45,6 +46,14 @@ def spark_session(master: str | None, name: str) -> Iterator["SparkSession"]:
         session.stop()
 
 
+@contextmanager
+def without_pandas_warning() -> Iterator[None]:
+    """Nothing here passes through pandas."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+        yield
+
+
 def check_can_start() -> None:
     if find_spec("pyspark") is None:
         raise UsageError("spark_master needs the `spark` extra. Install it, or take the setting out.")
@@ -76,7 +85,8 @@ def _start(master: str, name: str) -> "SparkSession":
     log.info("Starting Spark on %s.", master)
     handler = signal.getsignal(signal.SIGINT)
     try:
-        return builder.getOrCreate()
+        with without_pandas_warning():
+            return builder.getOrCreate()
     except (Py4JError, PySparkException) as error:
         cause = next((line for line in str(error).split("\n") if line.startswith(": ")), str(error)).lstrip(": ")
         raise UsageError(f"Spark did not start: {cause.rstrip('.')}. Check spark_master, and Java.") from error

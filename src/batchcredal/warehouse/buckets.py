@@ -18,7 +18,7 @@ def deal(connection: Connection, rows: Relation, key: Sequence[str], buckets: in
     connection.execute("SET arrow_lossless_conversion = true")
     with rows.project(f"(hash({', '.join(key)}) % {buckets})::INTEGER, *").to_arrow_reader(_DEALT_AT_ONCE) as reader:
         for batch in reader:
-            own = batch[0].to_numpy()
+            own = batch[0].to_numpy().astype(np.min_scalar_type(buckets))  # which sorts in linear time
             order, table = own.argsort(kind="stable"), pa.table(batch.columns[1:], names=rows.columns)
             for places in np.split(order, np.flatnonzero(np.diff(own[order])) + 1):
                 yield int(own[places[0]]), table.take(places)

@@ -14,13 +14,13 @@ from batchcredal.warehouse.sources import open_piece
 from batchcredal.warehouse.sql_text import quoted
 from batchcredal.warehouse.staging import Parts
 from batchcredal.workflows.context import JobContext
-from batchcredal.workflows.spread.tasks import BUCKETS_FOR_A_TASK, pieces_of_parts, task_engine
+from batchcredal.workflows.spread.tasks import buckets_for, pieces_of_parts, task_engine
 
 
 def check_key_on_spark(context: JobContext, parts: Parts, where: str) -> None:
     runtime, key = context.job.runtime, context.job.source.key
     pieces = [*pieces_of_parts(context, parts, "predictions"), *pieces_of_parts(context, parts, "rejects")]
-    dealt = Flow.over(context.file.spark(), pieces).then(partial(_deal, runtime, key, BUCKETS_FOR_A_TASK * len(pieces)))
+    dealt = Flow.over(context.file.spark(), pieces).then(partial(_deal, runtime, key, buckets_for(len(pieces))))
     dealt.regrouped(len(pieces)).then(partial(_check, runtime, key, where)).collect()
 
 

@@ -18,7 +18,7 @@ from batchcredal.warehouse.sql_text import quoted
 from batchcredal.warehouse.staging import Parts
 from batchcredal.warehouse.tallies import SLICE_COLUMNS, Tallier, Tally
 from batchcredal.workflows.context import JobContext
-from batchcredal.workflows.spread.tasks import BUCKETS_FOR_A_TASK, pieces_of, pieces_of_parts, task_engine
+from batchcredal.workflows.spread.tasks import buckets_for, pieces_of, pieces_of_parts, task_engine
 
 Dealt = tuple[str, pa.Table]  # some rows, with the name of their table
 
@@ -44,9 +44,7 @@ def tally_on_spark(
     session, runtime = context.file.spark(), context.job.runtime
     pieces = [("predictions", piece) for piece in pieces_of_parts(context, parts, "predictions")]
     tasks = len(pieces)
-    plan = _Plan(
-        runtime, replace(tallier, of_pieces=True), key, partition_id, context.job.labels, BUCKETS_FOR_A_TASK * tasks
-    )
+    plan = _Plan(runtime, replace(tallier, of_pieces=True), key, partition_id, context.job.labels, buckets_for(tasks))
     if labels is None:
         counted = Flow.over(session, pieces).then(partial(_count_pieces, plan))
     else:

@@ -25,14 +25,13 @@ Result = TypeVar("Result")
 # A piece is worth a task's start-up, and is cheap to do again.
 _LEAST_ROWS, _MOST_ROWS = 2**17, 2**22
 _TASKS_FOR_A_CORE = 4
-# Spark deals buckets to tasks by a hash of its own, which is even only over many.
-BUCKETS_FOR_A_TASK = 4
 
 
 def pieces_of(context: JobContext, table: SourceTable, tasks_for_a_core: int = _TASKS_FOR_A_CORE) -> list[Piece]:
     tasks = tasks_for_a_core * context.file.spark().sparkContext.defaultParallelism
-    share = math.ceil((table.row_count or 0) / tasks)
-    return table.pieces(min(_MOST_ROWS, max(context.job.runtime.chunk_rows or _LEAST_ROWS, share)))
+    row_count = table.row_count or 1
+    tasks *= math.ceil(row_count / (tasks * _MOST_ROWS))  # so that no core is left with a last one alone
+    return table.pieces(max(context.job.runtime.chunk_rows or _LEAST_ROWS, math.ceil(row_count / tasks)))
 
 
 def pieces_of_parts(context: JobContext, parts: Parts, name: RowTable) -> list[Piece]:
@@ -41,6 +40,11 @@ def pieces_of_parts(context: JobContext, parts: Parts, name: RowTable) -> list[P
         return []
     with open_parquet(str(files[0].parent), ParquetFiles.of_parts(files), context.engine) as table:
         return pieces_of(context, table, 1)
+
+
+def buckets_for(tasks: int) -> int:
+    """Spark deals buckets to tasks by a hash of its own, which is even only over many."""
+    return max(128, 4 * tasks)
 
 
 def for_task(runtime: Runtime) -> Runtime:
