@@ -155,7 +155,7 @@ class Project:
         work += self.folder.glob("scores/_batchcredal/commit")
         if self.store == "s3":
             work += self.cache.rglob("*")
-        drafts = [name for name in self.stored_files() if name.endswith(".draft")]
+        drafts = [name for name in self.stored_files() if name.endswith(".draft") and ".ended" not in name]
         work = [file for file in work if file.suffix not in (".lock", ".name")]
         return drafts + [file for file in work if file.is_file() or file.name in ("commit", "parts")]
 

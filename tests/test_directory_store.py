@@ -130,6 +130,14 @@ def test_a_partition_that_was_removed_by_hand_is_named_and_can_be_given_up(proje
     assert not project.run("a").skipped
 
 
+def test_a_damaged_file_of_rows_is_named(project):
+    project.run()
+    next(project.folder.glob("scores/predictions/*/*")).write_text("junk")
+    for call in (["sql", project.job(), "FROM runs"], ["run", project.job(), "--force"]):
+        result = command(*call)
+        assert (result.exit_code, "predictions is damaged" in result.stderr) == (2, True)
+
+
 def test_a_newer_format_is_refused_and_a_damaged_manifest_named(project):
     project.run()
     file = max(project.folder.glob("scores/_batchcredal/manifests/*"))

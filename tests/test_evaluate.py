@@ -199,3 +199,10 @@ def test_calibration_rows_are_recognised_though_their_key_has_another_type(proje
     project.holdout.with_columns(at=at).write_parquet(project.folder / "holdout.parquet")
     project.run(source={"key": ["customer_id", "at"]})
     assert project.sql("SELECT count(*) FROM calibration_rows") == [(100,)]
+
+
+def test_both_zeros_of_a_float_segment_are_one_value(project):
+    project.write_source(project.source.with_columns(tier=pl.Series([-0.0, 0.0, -1.5] * 100)))
+    project.run(source={"segments": ["tier"]})
+    query = "SELECT slice_value, scored FROM coverage WHERE slice_column = 'tier' AND method = 'point' ORDER BY 1"
+    assert project.sql(query) == [("-1.5", 100), ("0.0", 200)]

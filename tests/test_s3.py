@@ -20,7 +20,9 @@ from projects import FEATURES, LABELS, answer, command
 import batchcredal
 from batchcredal.storage.bucket import Bucket
 from batchcredal.storage.places import place_of
+from batchcredal.storage.writes import place_files
 from batchcredal.warehouse.manifests import Manifests
+from batchcredal.workflows import prepare
 
 SHORT_LEASE = {"lock_lease": 1}
 
@@ -116,6 +118,17 @@ def test_a_folder_or_a_glob_means_the_same_files_as_on_a_disk(project, path):
     assert here == there
 
 
+@pytest.mark.parametrize("odd_key", ["rows//b.parquet", "rows/./b.parquet", "rows/x//b.parquet"])
+def test_folder_marks_are_passed_over_and_a_key_that_is_no_path_is_refused(project, odd_key):
+    marks = dict.fromkeys(["rows", "rows/", "rows/x/", "rows/z=1_$folder$"], b"")
+    s3_server.upload(project.url, marks | {"rows/a.parquet": as_parquet(project.source)})
+    job = project.job(source={"path": f"{project.url}/rows"})
+    assert answer("check", job)["source_rows"] == 300
+    s3_server.upload(project.url, {odd_key: as_parquet(project.source)})
+    refused = command("check", job)
+    assert (refused.exit_code, "no path" in refused.stderr) == (3, True)
+
+
 def test_a_large_file_that_several_threads_read_at_once_keeps_its_values(project):
     rng = np.random.default_rng(0)
     rows = project.source.sample(60_000, with_replacement=True, seed=0).with_columns(customer_id=pl.int_range(60_000))
@@ -196,6 +209,14 @@ def test_a_lease_is_kept_for_as_long_as_its_holder_lives(project):
     assert codes == [(True, 75)]
 
 
+def test_a_file_too_large_for_one_request_goes_up_in_parts(project, monkeypatch):
+    monkeypatch.setattr("batchcredal.storage.bucket._MOST_IN_ONE_REQUEST", 2**20)
+    (file := project.folder / "large").write_bytes(content := np.random.default_rng(0).bytes(9 * 2**20))
+    place_files(place_of(project.url), {"large": file})
+    assert s3_server.download(project.url) == {"large": content}
+    assert s3_server.keys(project.url)["large"].endswith('-2"')
+
+
 def test_a_write_whose_answer_was_lost_counts_as_made(project, monkeypatch):
     put = Bucket._put
     monkeypatch.setattr(Bucket, "_put", lambda *arguments, **given: [put(*arguments, **given) for _ in range(2)][-1])
@@ -212,6 +233,14 @@ def test_a_source_that_is_replaced_during_the_run_is_not_published(project):
         )
 
 
+def test_a_source_that_vanishes_before_it_is_read_is_worth_a_retry(project, monkeypatch):
+    s3_server.upload(folder := f"{project.url}/rows", {"a.parquet": as_parquet(project.source)})
+    score_source = prepare.score_source
+    monkeypatch.setattr(prepare, "score_source", lambda *given: s3_server.restore(folder, {}) or score_source(*given))
+    with pytest.raises(batchcredal.TryLaterError, match=r"a\.parquet changed while it was read"):
+        project.run(source={"path": folder})
+
+
 def test_a_server_that_goes_away_in_mid_run_exits_75(project):
     with s3_server.serving() as (port, server):
         options = {"env": s3_server.environment(port), "stderr": subprocess.PIPE}
@@ -221,7 +250,7 @@ def test_a_server_that_goes_away_in_mid_run_exits_75(project):
             assert ("S3 did not answer" in run.stderr.read(), run.wait()) == (True, 75)
 
 
-def test_credentials_reach_no_file_message_or_page(project, caplog):
+def test_credentials_reach_no_file_message_or_page(project, caplog, monkeypatch):
     caplog.set_level("DEBUG", "batchcredal")
     job = project.job(labels=LABELS)
     calls = [["run", job, "--json"], ["status", job], ["report", job, "-o", project.folder / "report.html"]]
@@ -237,6 +266,10 @@ def test_credentials_reach_no_file_message_or_page(project, caplog):
     with on_another_machine(project, "other", "-m", "batchcredal", "status", project.job(), **broken) as run:
         said.append(run.stderr.read())
     assert run.returncode in (2, 75)
+    endpoint = os.environ["AWS_ENDPOINT_URL"].replace("//", f"//127.0.0.1:{s3_server.SECRET_KEY}@")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+    said.append(command("status", project.job()).output)
+    assert "endpoint has credentials" in said[-1]
     everything = "".join(said).encode() + b"".join(s3_server.download(project.url).values())
     assert not [
         own for own in (s3_server.ACCESS_KEY, s3_server.SECRET_KEY, s3_server.TOKEN) if own.encode() in everything
@@ -251,6 +284,8 @@ def test_credentials_reach_no_file_message_or_page(project, caplog):
         ({"source": {"path": None, "database": "s3://warehouse/wh.duckdb", "table": "t"}}, "on this machine"),
         ({"source": {"path": "s3://{partition}/rows"}}, "s3://BUCKET/KEY"),
         ({"source": {"path": "s3://warehouse"}}, "would become part of"),
+        ({"source": {"path": "s3://."}}, "s3://BUCKET/KEY"),
+        ({"output": {"directory": "s3:/warehouse/scores"}}, "s3://BUCKET/KEY"),
         ({"model": "s3://warehouse/no-model"}, "is not a model directory"),
     ],
 )

@@ -25,6 +25,7 @@ from projects import LABELS, RESULT_TABLES, answer, command
 import batchcredal
 from batchcredal.cluster.session import spark_session
 from batchcredal.warehouse import tallies
+from batchcredal.warehouse.directory_store import DirectoryStore
 from batchcredal.warehouse.source_table import Selection
 
 pytestmark = [
@@ -111,18 +112,18 @@ def test_every_table_equals_the_local_engines_and_no_row_passes_through_the_driv
 
 def test_files_of_mixed_types_in_folders_on_s3_are_numbered_as_one_table(project, twin):
     rows = project.source.with_columns(
-        pl.col("visits").round().fill_null(0), price=Decimal("1.5"), at=datetime(2027, 1, 2)
+        pl.col("visits").round().fill_null(0), code=2**24 + 1, price=Decimal("1.5"), at=datetime(2027, 1, 2)
     )
     parts = {
         "zone=1/a": rows[:20].cast({"visits": pl.Int8}).with_columns(price=None),
-        "zone=1/b": rows[20:20],
+        "zone=1/b": rows[20:20].with_columns(pl.col("code").cast(pl.Float32)),
         "zone=1/c": rows[20:40].rename({"age": "AGE"}),
-        "zone=2/a": rows[40:].with_columns(pl.col("visits") + 0.5),
+        "zone=2/a": rows[40:].with_columns(pl.col("visits", "code") + 0.5),
     }
     for name, part in parts.items():
         in_groups(part, file := project.folder / f"parts/{name}.parquet")
         s3_server.upload(project.url, {f"parts/{name}.parquet": file.read_bytes()})
-    source, output = {"key": None, "keep": ["zone", "visits", "price", "at"]}, {"vertices": "imprecise"}
+    source, output = {"key": None, "keep": ["zone", "visits", "code", "price", "at"]}, {"vertices": "imprecise"}
     (local := twin()).run(source=source | {"path": "parts"}, output=output)
     project.run(source=source | {"path": f"{project.url}/parts"}, output=output, runtime=ON_SPARK)
     assert_same_results(project, local)
@@ -215,6 +216,18 @@ def test_a_stop_cancels_sparks_work_and_leaves_the_session_usable(project, spark
     assert project.run(runtime=ON_SPARK).rows_scored == 300
 
 
+def test_a_file_that_a_task_writes_after_its_run_has_failed_is_removed(project, spark, monkeypatch):
+    folders, reserve = [], DirectoryStore.reserve
+    monkeypatch.setattr(DirectoryStore, "reserve", lambda *given: folders.append(reserve(*given)) or folders[-1])
+    project.write_source(project.source[:0])
+    with pytest.raises(batchcredal.DataError):
+        project.run(runtime=ON_SPARK)
+    folders[0].place({("predictions", 0): project.folder / "holdout.parquet"})
+    project.write_source(project.source)
+    project.run(runtime={"reader_grace": 0})
+    assert not [name for name in project.stored_files() if "run_id=1" in name or name.endswith(".draft")]
+
+
 def test_a_dataframe_gets_the_jobs_predictions(project, spark):
     rows = project.source.with_columns(pl.col("age").replace(0.0, np.inf), pl.col("region").alias("a.`b`"))
     project.write_source(rows)
@@ -266,4 +279,4 @@ def test_under_spark_submit_a_job_uses_the_programs_session(project):
     call = [f"{environment['SPARK_HOME']}/bin/spark-submit", *options, program, project.job()]
     printed = subprocess.run(call, env=environment, cwd=project.folder, capture_output=True, text=True).stdout
     assert "Spark's tasks: 1." in printed and "still running 3" in printed
-    assert len(project.predictions()) == 300
+    assert project.sql("SELECT rows_scored, versions ->> 'spark' FROM runs") == [(300, pyspark.__version__)]

@@ -16,7 +16,7 @@ class LocalPath(click.Path):
         super().__init__(path_type=Path)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if "://" in str(value):
+        if "://" in str(value) or str(value).lower().startswith("s3:"):
             self.fail("it is a URL. Give a path on this machine.", param, ctx)
         return super().convert(value, param, ctx)
 

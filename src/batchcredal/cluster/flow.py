@@ -140,7 +140,9 @@ def _explained(error: Exception) -> Exception:
     text = without_secrets(str(error))
     if refusal := _REFUSAL.search(text):
         return getattr(errors, refusal[1])(json.loads(refusal[2]))  # type: ignore[no-any-return]
-    if missing := re.search(r"No module named '\w+'|Python in worker has different version[^\n]*", text):
+    if missing := re.search(
+        r"No module named '\w+'|Cannot run program [^\n]*|Python in worker has different version[^\n]*", text
+    ):
         return errors.UsageError(
             f"Spark's executors cannot run batchcredal: {missing[0].rstrip('.')}. "
             "Give them the driver's Python and packages, and set PYSPARK_PYTHON."

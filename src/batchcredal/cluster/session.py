@@ -9,10 +9,11 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from batchcredal.errors import UsageError
+from batchcredal.errors import TryLaterError, UsageError
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -28,22 +29,36 @@ def is_submitted() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ and _running_session() is not None
 
 
+@dataclass
+class _Started:
+    """The session that was started here, which threads may share."""
+
+    session: "SparkSession | None" = None
+    users: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+_started = _Started()
+
+
 @contextmanager
 def spark_session(master: str | None, name: str) -> Iterator["SparkSession"]:
-    """The program's own if it has one. One that is started here is stopped on leaving."""
-    if (session := _running_session()) is not None:
-        if master not in (None, session.sparkContext.master):
-            log.info(
-                "Using this program's Spark session, on %s, in place of spark_master.", session.sparkContext.master
-            )
-        yield session
-        return
-    assert master is not None
-    session = _start(master, name)
+    """The program's own if it has one. One that is started here is stopped when its last user leaves."""
+    with _started.lock:
+        if (session := _running_session()) is None:
+            assert master is not None
+            session = _started.session = _start(master, name)
+        elif master not in (None, running_on := session.sparkContext.master):
+            log.info("Using this program's Spark session, on %s, in place of spark_master.", running_on)
+        _started.users += 1
     try:
         yield session
     finally:
-        session.stop()
+        with _started.lock:
+            _started.users -= 1
+            if not _started.users and _started.session is not None:
+                _started.session.stop()
+                _started.session = None
 
 
 @contextmanager
@@ -55,6 +70,8 @@ def without_pandas_warning() -> Iterator[None]:
 
 
 def check_can_start() -> None:
+    if _running_session() is not None:
+        return
     if find_spec("pyspark") is None:
         raise UsageError("spark_master needs the `spark` extra. Install it, or take the setting out.")
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
@@ -71,7 +88,6 @@ def _running_session() -> "SparkSession | None":
 
 
 def _start(master: str, name: str) -> "SparkSession":
-    check_can_start()
     from py4j.protocol import Py4JError
     from pyspark.errors import PySparkException
     from pyspark.sql import SparkSession
@@ -88,6 +104,8 @@ def _start(master: str, name: str) -> "SparkSession":
         with without_pandas_warning():
             return builder.getOrCreate()
     except (Py4JError, PySparkException) as error:
+        if "stopped SparkContext" in str(error) or "MetricsSystem" in str(error):
+            raise TryLaterError(f"Spark's master at {master} did not answer. Check it, and run again.") from error
         cause = next((line for line in str(error).split("\n") if line.startswith(": ")), str(error)).lstrip(": ")
         raise UsageError(f"Spark did not start: {cause.rstrip('.')}. Check spark_master, and Java.") from error
     finally:

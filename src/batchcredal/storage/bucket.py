@@ -1,23 +1,27 @@
 """One S3 bucket. pyarrow reads and lists it. boto3 writes, since pyarrow cannot make a write conditional."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple
 
 import boto3
+from boto3.s3.transfer import TransferConfig, create_transfer_manager
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
 from pyarrow.fs import S3FileSystem
 
 from batchcredal.errors import UsageError
-from batchcredal.storage.urls import S3_SCHEME, s3_failure
+from batchcredal.storage.urls import S3_SCHEME, has_credentials, s3_failure
 
 _CONFIG = Config(max_pool_connections=32, retries={"mode": "standard"})
 _DELETED_AT_ONCE, _TRIES_WHEN_CONTESTED = 1000, 4
+_MOST_IN_ONE_REQUEST = 2**30  # S3 takes 5 GB
+_IDENTITY = ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_ENDPOINT_URL")
 _opening = Lock()
 
 
@@ -40,6 +44,8 @@ class Bucket:
                     "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or run with a role."
                 )
             self._client = session.client("s3", config=_CONFIG)
+            if has_credentials(self._client.meta.endpoint_url):
+                raise UsageError("S3's endpoint has credentials in it. Give those in variables of their own.")
             if (region := self._region()) != self._client.meta.region_name:
                 self._client = session.client("s3", region_name=region, config=_CONFIG)
         endpoint = self._client.meta.endpoint_url
@@ -73,6 +79,14 @@ class Bucket:
         # Where its answer was lost, boto3 has sent the request again, and the object in the way is this very one.
         stored = self.get(key) if isinstance(content, bytes) else None
         return stored.tag if stored is not None and stored.content == content else None
+
+    def add(self, key: str, file: Path) -> None:
+        """Whole or not at all. A small file never replaces another. A large one does, so bring the same content."""
+        if file.stat().st_size <= _MOST_IN_ONE_REQUEST:
+            self.put(key, file, over=None)
+        else:
+            with self._explaining(key), create_transfer_manager(self._client, TransferConfig()) as parts:
+                parts.upload(str(file), self._name, key).result()
 
     def replace(self, key: str, content: bytes | Path) -> None:
         with self._explaining(key):
@@ -117,11 +131,14 @@ class Bucket:
 
 
 def open_bucket(name: str) -> Bucket:
+    """Anew where the program has changed its credentials or its endpoint."""
     with _opening:
-        return _opened(name)
+        return _opened(name, *map(os.environ.get, _IDENTITY))
 
 
-_opened = cache(Bucket)
+@lru_cache
+def _opened(name: str, *identity: str | None) -> Bucket:
+    return Bucket(name)
 
 
 def _status(answer: Any) -> int:

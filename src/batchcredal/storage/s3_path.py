@@ -5,14 +5,18 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from functools import cache
+from importlib.util import find_spec
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from batchcredal.errors import UsageError
+from batchcredal.errors import DataError, UsageError
 from batchcredal.storage.urls import S3_SCHEME, raise_if_s3_failed
 
 if TYPE_CHECKING:
     from batchcredal.storage.bucket import Bucket
+
+_FOLDER_MARK = "_$folder$"  # as Hadoop writes one
 
 
 class ObjectStatus(NamedTuple):
@@ -51,10 +55,10 @@ class S3Path:
 
     @property
     def bucket(self) -> "Bucket":
-        try:
-            from batchcredal.storage.bucket import open_bucket
-        except ModuleNotFoundError as error:
-            raise UsageError(f"{self} needs the `s3` extra. Install it.") from error
+        if not _has_extra():
+            raise UsageError(f"{self} needs the `s3` extra. Install it.")
+        from batchcredal.storage.bucket import open_bucket
+
         return open_bucket(self.parts[0])
 
     @property
@@ -81,13 +85,13 @@ class S3Path:
         return self
 
     def exists(self) -> bool:
-        return self.is_file() or self.is_dir()
+        return not self.key or self._kind() != "NotFound"
 
     def is_file(self) -> bool:
-        return bool(self.key and self._info().is_file)
+        return bool(self.key) and self._kind() == "File"
 
     def is_dir(self) -> bool:
-        return not self.key or self._info().type.name == "Directory"
+        return not self.key or self._kind() == "Directory"
 
     def stat(self) -> ObjectStatus:
         if not (info := self._info()).is_file:
@@ -99,7 +103,12 @@ class S3Path:
 
         with self._explaining():
             found = self.bucket.files.get_file_info(FileSelector(str(self._path), True, recursive))
-        return [S3Path(info.path, info) for info in found]
+        for info in found:
+            if {"", ".", ".."} & set(info.path.split("/")) or S3Path(info.path) == self:
+                raise DataError(
+                    f'Some keys under {self} have "//", "/./" or "/../" in them, and are no path. Rename them.'
+                )
+        return [S3Path(info.path, info) for info in found if not info.path.endswith(_FOLDER_MARK)]
 
     def glob(self, pattern: str) -> list["S3Path"]:
         """Only the folders that hold a wildcard's matches are listed."""
@@ -122,6 +131,11 @@ class S3Path:
         with self._explaining(), self.open("rb") as file:
             return bytes(file.read())
 
+    def _kind(self) -> str:
+        """Some writers mark a folder with an empty object of its name."""
+        info = self._info()
+        return "Directory" if info.is_file and not info.size and self.iterdir() else str(info.type.name)
+
     def _info(self) -> Any:
         with self._explaining():
             return self._listed or self.bucket.files.get_file_info(str(self._path))
@@ -138,6 +152,11 @@ class S3Path:
         except OSError as error:
             raise_if_s3_failed(error)
             raise
+
+
+@cache
+def _has_extra() -> bool:
+    return all(map(find_spec, ("boto3", "fsspec")))
 
 
 def _matches(parts: tuple[str, ...], pattern: str) -> bool:

@@ -8,7 +8,9 @@ from batchcredal.errors import BatchcredalError, TryLaterError, UsageError
 S3_SCHEME = "s3://"
 
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_HAS_CREDENTIALS = re.compile(r"://[^/]*@|://[^/:]+:.*@|://.*\?[^/]*=")
+_HAS_CREDENTIALS = re.compile(
+    r"://[^/]*@|://[^/:]+:.*@|://.*\?[^/]*(key|token|secret|signature|credential|region|endpoint|scheme)[^/=]*=", re.I
+)
 _PASSING = re.compile(r"NETWORK_CONNECTION|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|TIMEOUT|HTTP status 5")
 
 
@@ -20,11 +22,11 @@ def check_url(path: str, *, takes_s3: bool = True) -> None:
     """The message continues a sentence about whatever has this path."""
     if has_credentials(path):
         raise UsageError("has a URL with credentials or options in it. Give those in the environment.")
-    if "://" not in path:
+    if "://" not in path and not path.lower().startswith("s3:"):
         return
     if not takes_s3:
         raise UsageError(f'has the URL "{path}". Give a path on this machine.')
-    if not re.match(rf"{S3_SCHEME}[\w.-]+(/|$)", path, re.ASCII) or ".." in path.split("/"):
+    if not re.match(rf"{S3_SCHEME}\w[\w.-]*(/|$)", path, re.ASCII) or ".." in path.split("/"):
         raise UsageError(f'has the URL "{path}". Give a path on this machine, or s3://BUCKET/KEY.')
 
 

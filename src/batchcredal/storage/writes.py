@@ -63,9 +63,9 @@ def create_file(target: Place, file: Path) -> bool:
 
 
 def place_files(root: Place, files: Mapping[str, Path]) -> None:
-    """By their paths under `root`, which are unique to their content. One that is there already stays."""
+    """By their paths under `root`, which are unique to their content, so one may be there already."""
     if isinstance(root, S3Path):
-        for_each(lambda path: root.bucket.put((root / path).key, files[path], over=None), list(files), root)
+        for_each(lambda path: root.bucket.add((root / path).key, files[path]), list(files), root)
         return
     flush(*files.values())
     for path, file in files.items():

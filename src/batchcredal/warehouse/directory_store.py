@@ -128,7 +128,7 @@ class DirectoryStore(Store):
                 pass
         else:
             with self._locked():
-                self._manifests.settle_drafts(manifest, None)
+                self._manifests.settle_drafts(manifest, None, self._job.runtime.reader_grace)
                 self._manifests.remove_expired(self._job.runtime.reader_grace)
 
     def _brought_near(self, parts: Parts, attempt: Attempt) -> Parts:
@@ -163,7 +163,7 @@ class DirectoryStore(Store):
                     connection.commit()
                     connection.execute("CHECKPOINT")
                 running = {attempt.run_id for attempt in Ledger(connection).running()}
-            self._manifests.settle_drafts(after, running)
+            self._manifests.settle_drafts(after, running, self._job.runtime.reader_grace)
             self._swap_catalog(catalog, after)
             self._manifests.remove_expired(self._job.runtime.reader_grace)
 

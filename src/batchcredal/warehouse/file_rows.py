@@ -9,10 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
+import duckdb
+
 from batchcredal.choices import RowTable
 from batchcredal.errors import UsageError, listed
 from batchcredal.storage.places import Place, for_each
-from batchcredal.warehouse.engine import Connection
+from batchcredal.warehouse.engine import Connection, first_line, raise_if_storage_failed
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.ledger import Attempt
 from batchcredal.warehouse.manifests import RunFiles
@@ -92,7 +94,16 @@ class FileRows:
             columns = dict(zip(shape.columns, map(str, shape.types), strict=True))
             nothing = ", ".join(f"NULL::{kind} AS {quoted(name)}" for name, kind in columns.items())
             selects = [self._select(group, columns) for group in groups.values()] or [f"SELECT {nothing} WHERE false"]
-            self._connection.execute(f"CREATE OR REPLACE VIEW {view} AS {' UNION ALL '.join(selects)}")
+            try:
+                self._connection.execute(f"CREATE OR REPLACE VIEW {view} AS {' UNION ALL '.join(selects)}")
+            except (duckdb.OutOfMemoryException, duckdb.InterruptException):
+                raise
+            except duckdb.Error as error:
+                raise_if_storage_failed(error)
+                raise UsageError(
+                    f"A file in {self._root / table} is damaged: {first_line(error)} Restore it, or delete its folder "
+                    "and run `batchcredal prune JOB`."
+                ) from error
 
     def check_root(self) -> None:
         if folders := [part for part in self._root.parts if "=" in part]:

@@ -11,6 +11,7 @@ import numpy as np
 from duckdb.sqltypes import DuckDBPyType
 from numpy.typing import NDArray
 
+from batchcredal.errors import TryLaterError
 from batchcredal.storage.places import Place, for_each, relative_name
 
 Hashes = NDArray[np.uint64]
@@ -79,11 +80,11 @@ class FileStamp:
     def proves(self, earlier: str | None) -> bool:
         return self.value is not None and self.value == earlier
 
-    def changed_file(self) -> Place | None:
-        """One that has changed since the stamp was taken."""
+    def check_is_unchanged(self) -> None:
         files = [file.parent / file.name for file in self._facts]  # free of what a listing said
-        now = for_each(_facts, files, files[0]) if files else []
-        return next((file for file, facts in zip(files, now, strict=True) if facts != self._facts[file]), None)
+        for file, facts in zip(files, for_each(_facts, files, files[0]) if files else [], strict=True):
+            if facts != self._facts[file]:
+                raise TryLaterError(f"{file} changed while it was read. Run again once it is written.")
 
 
 def _facts(file: Place) -> tuple[int, int, int] | None:

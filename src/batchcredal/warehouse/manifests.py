@@ -81,6 +81,7 @@ class _Draft(pydantic.BaseModel):
 
     number: int
     run_id: int | None = None
+    is_ended: bool = False
     prefixes: list[Annotated[str, _RelativePath]]
 
 
@@ -121,17 +122,21 @@ class Manifests:
             raise TryLaterError(f"Another process has just committed to {self._root}. Run again.")
         remove_files(self._folder, [draft])
 
-    def settle_drafts(self, manifest: Manifest, running: Collection[int] | None) -> None:
+    def settle_drafts(self, manifest: Manifest, running: Collection[int] | None, grace: float) -> None:
         """As of a manifest, in which these attempts are running. With None, that is not known."""
-        for file in self._folder.glob("*.draft"):
-            unwanted = []
+        drafts: list[Place] = [*self._folder.glob("*.draft")]
+        for file in drafts:
             with suppress(pydantic.ValidationError, FileNotFoundError):  # a torn one comes before any file
                 draft = _Draft.model_validate_json(file.read_bytes())
                 may_be_running = draft.run_id is not None and (running is None or draft.run_id in running)
                 if draft.number > manifest.number or may_be_running:
                     continue
-                unwanted = self._unnamed(draft, manifest)
-            remove_files(self._root, unwanted)
+                remove_files(self._root, self._unnamed(draft, manifest))
+                if draft.is_ended and time.time() - file.stat().st_mtime < grace:
+                    continue
+                if draft.run_id is not None and manifest.prefixes.isdisjoint(draft.prefixes):
+                    # Tasks of a run that failed may still be writing, so their files are looked for again.
+                    self._write_draft(_Draft(number=draft.number, prefixes=draft.prefixes, is_ended=True))
             remove_files(self._folder, [file.name])
 
     def remove_expired(self, grace: float) -> None:
@@ -155,7 +160,7 @@ class Manifests:
         return [path for path in found if not path.startswith(named)]
 
     def _write_draft(self, draft: _Draft) -> str:
-        file = self._folder / f"{unique_name()}.draft"
+        file = self._folder / f"{unique_name()}{'.ended' * draft.is_ended}.draft"
         if isinstance(file, Path):
             file.parent.mkdir(parents=True, exist_ok=True)
         replace_text(file, draft.model_dump_json(), f"{unique_name()}.draft")

@@ -68,7 +68,7 @@ class ParquetFiles:
         footers = for_each(lambda file: _read_footer(file, files[file]), list(files), self._parquet_files[0])
         self._schemas = {file: footer.schema for file, footer in zip(files, footers, strict=True)}
         self._group_rows = [footer.group_rows for footer in footers]
-        self._is_mixed = len({footer.stored_types for footer in footers}) > 1  # DuckDB then reads every footer again
+        self._stored_types = [footer.stored_types for footer in footers]
         self.row_count = sum(map(sum, self._group_rows))
         self._names = {file: {name.casefold() for name in schema.names} for file, schema in self._schemas.items()}
         self._folder_values = {file: _hive_values(Path(relative_name(file, folder)).parent) for file in files}
@@ -86,7 +86,8 @@ class ParquetFiles:
 
     def scan(self, files: slice = slice(None), rows: range | None = None) -> ParquetScan:
         folder_columns = {name: values[files] for name, values in self._folder_columns.items()}
-        return ParquetScan(self._parquet_files[files], self._is_mixed, folder_columns, rows)
+        is_mixed = len(set(self._stored_types[files])) > 1  # DuckDB then reads every footer again
+        return ParquetScan(self._parquet_files[files], is_mixed, folder_columns, rows)
 
     def split(self, rows: int) -> Iterator[tuple[ParquetScan, range]]:
         """Into runs of small files, and runs of the row groups of a large one, each with its rows of the table."""
@@ -119,7 +120,9 @@ class ParquetFiles:
     def _cuts(self, rows: int) -> Iterator[tuple[slice, range | None]]:
         lengths = list(map(sum, self._group_rows))
         can_cut = not any(_ROW_IN_FILE in names for names in self._names.values())
-        for is_large, alike in groupby(range(len(lengths)), lambda place: can_cut and lengths[place] > rows):
+        # Files of different types stay apart, or a value would be cast twice on its way to the table's type.
+        kinds = [(can_cut and length > rows, types) for length, types in zip(lengths, self._stored_types, strict=True)]
+        for (is_large, _), alike in groupby(range(len(lengths)), kinds.__getitem__):
             places = list(alike)
             if is_large:
                 for place in places:

@@ -28,7 +28,7 @@ class RunFolder:
         return self.root / numbered(self.prefix(table), number)
 
     def place(self, parts: Mapping[tuple[RowTable, int], Path]) -> None:
-        """Each whole or not at all. Of several tries at one number, the first stays."""
+        """Each whole or not at all. Several tries at one number leave one file."""
         place_files(self.root, {numbered(self.prefix(table), number): part for (table, number), part in parts.items()})
 
 

@@ -18,7 +18,6 @@ class _SharedFile:
 
     def seek(self, position: int) -> None:
         self._positions[get_ident()] = position
-        __import__("time").sleep(0)
 
     def tell(self) -> int:
         return self._positions.get(get_ident(), 0)

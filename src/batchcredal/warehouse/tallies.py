@@ -88,9 +88,8 @@ class Tallier:
             earnings = {"_true": true, "_predicted": predicted, "_earned": credits[credits.nonzero()]}
             connection.register("_credits", pa.table(earnings))
             connection.execute(script("checks/credit_by_costs.sql"))
-        # A kept column with only NULLs is not stored.
-        present = {name.casefold() for name in rows.columns}
-        values = [quoted("_scored", name) if name.casefold() in present else "NULL" for name in self.segments]
+        types = {name.casefold(): kind.id for name, kind in zip(rows.columns, rows.types, strict=True)}
+        values = [_segment(name, types.get(name.casefold())) for name in self.segments]
         query = script(
             "checks/tally.sql",
             keys_match=keys_match,
@@ -106,6 +105,12 @@ class Tallier:
     def _largest_slices(self, connection: Connection, tallies: str) -> pa.Table:
         parameters = {"segments": list(self.segments), "most_values": MOST_SEGMENT_VALUES}
         return connection.sql(script("checks/largest_slices.sql", tallies=tallies), params=parameters).to_arrow_table()
+
+
+def _segment(name: str, kind: str | None) -> str:
+    """A kept column with only NULLs is not stored. -0.0 and 0.0 are one group, which needs one spelling."""
+    value = "NULL" if kind is None else quoted("_scored", name)
+    return f"if({value} = 0, abs({value}), {value})" if kind in ("float", "double") else value
 
 
 def _conflicting_keys(connection: Connection, key: Mapping[str, str]) -> list[str]:

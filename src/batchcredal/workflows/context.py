@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -70,9 +70,9 @@ class JobFile:
         return self._shipped
 
     def close(self) -> None:
-        if self._shipped is not None:
-            self._started.callback(self._shipped.unpersist)
-        self._started.close()
+        with self._started, suppress(Exception):  # the session may have died, which is the error to report
+            if self._shipped is not None:
+                self._shipped.unpersist()
 
     def _read_model(self) -> ModelFiles | None:
         return None if self.job.model is None else read_model(place_of(self.job.model, self.folder))

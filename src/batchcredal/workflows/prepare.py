@@ -58,8 +58,8 @@ def prepare(
         if context.is_spread(source.table, "source"):
             from batchcredal.workflows.spread.score import score_on_spark
 
-            folder = context.directory.reserve(attempt)
-            scored, parts = score_on_spark(context, scorer, source, signatures, folder, progress)
+            attempt.versions = attempt.versions | {"spark": context.file.spark().version}
+            scored, parts = score_on_spark(context, scorer, source, signatures, attempt, workspace, progress)
         else:
             stage = Stage(workspace.parts, is_final=store.holds_parts)
             writer = PartWriter(scorer, source, stage, attempt.partition_id, job.output.vertices, signatures)

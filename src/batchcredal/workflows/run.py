@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from batchcredal.errors import TryLaterError, UsageError
+from batchcredal.errors import DataError, UsageError
+from batchcredal.stopping import stop_requested
 from batchcredal.storage.places import Place, place_of
 from batchcredal.warehouse.layout import check_names
 from batchcredal.warehouse.ledger import Alert, Attempt
@@ -102,9 +103,13 @@ def _run(
         skip(context, workspace, attempt, unfinished)
         evaluated = evaluate_runs(context, [] if earlier.pruned_at else [earlier])
         return earlier, [alert for partition in evaluated for alert in partition.alerts]
-    publication = prepare(context, workspace, attempt, stored, progress)
-    if changed := stamp.changed_file():
-        raise TryLaterError(f"{changed} changed while it was read. Run again once it is written.")
+    try:
+        publication = prepare(context, workspace, attempt, stored, progress)
+    except (DataError, UsageError):  # a file that is being replaced may look damaged, or be gone
+        if not stop_requested.is_set():
+            stamp.check_is_unchanged()
+        raise
+    stamp.check_is_unchanged()
     attempt.input_stamp = stamp.value
     context.store.publish(publication)
     return attempt, publication.diagnosis.alerts

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from batchcredal.choices import RowTable
 from batchcredal.cluster.flow import Flow
 from batchcredal.errors import UsageError
+from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.scorer.recognition import CalibrationSignatures
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.scoring import ChunkScorer
@@ -22,10 +23,12 @@ from batchcredal.storage.places import arrow_source
 from batchcredal.warehouse.engine import Engine
 from batchcredal.warehouse.fingerprints import Fingerprint
 from batchcredal.warehouse.keys import RisingKey
+from batchcredal.warehouse.ledger import Attempt
 from batchcredal.warehouse.parquet import Piece
 from batchcredal.warehouse.run_folder import RunFolder
 from batchcredal.warehouse.sources import open_piece
 from batchcredal.warehouse.staging import SCORED_TABLES, Parts, PieceStage, part_writer
+from batchcredal.warehouse.workspace import Workspace
 from batchcredal.workflows.context import JobContext
 from batchcredal.workflows.parallel import chunk_rows
 from batchcredal.workflows.parts import PartWriter
@@ -35,6 +38,8 @@ from batchcredal.workflows.spread.shipping import ShippedScorer
 from batchcredal.workflows.spread.tasks import for_task, pieces_of, task_engine
 
 log = logging.getLogger(__name__)
+
+_MOST_CHUNKS = 32  # in a piece, so that a wide model gets fewer rows
 
 
 @dataclass(frozen=True)
@@ -63,12 +68,14 @@ def score_on_spark(
     scorer: ChunkScorer,
     source: BoundSource,
     signatures: CalibrationSignatures | None,
-    folder: RunFolder,
+    attempt: Attempt,
+    workspace: Workspace,
     progress: Progress | None,
 ) -> tuple[Scored, Parts]:
     session, table, row_count = context.file.spark(), source.table, source.table.row_count or 0
-    pieces = pieces_of(context, table)
-    scratch = context.engine.scratch if isinstance(folder.root, Path) else None
+    pieces = pieces_of(context, table, most_rows=_MOST_CHUNKS * default_chunk_rows(scorer.model))
+    folder = context.directory.reserve(attempt)
+    scratch = workspace.scratch if isinstance(folder.root, Path) else None
     plan = _Plan(
         ShippedScorer.of(session, context.file, scorer), source.columns, signatures, folder, scratch, row_count
     )

@@ -27,11 +27,15 @@ _LEAST_ROWS, _MOST_ROWS = 2**17, 2**22
 _TASKS_FOR_A_CORE = 4
 
 
-def pieces_of(context: JobContext, table: SourceTable, tasks_for_a_core: int = _TASKS_FOR_A_CORE) -> list[Piece]:
+def pieces_of(
+    context: JobContext, table: SourceTable, *, tasks_for_a_core: int = _TASKS_FOR_A_CORE, most_rows: int = _MOST_ROWS
+) -> list[Piece]:
     tasks = tasks_for_a_core * context.file.spark().sparkContext.defaultParallelism
     row_count = table.row_count or 1
-    tasks *= math.ceil(row_count / (tasks * _MOST_ROWS))  # so that no core is left with a last one alone
-    return table.pieces(max(context.job.runtime.chunk_rows or _LEAST_ROWS, math.ceil(row_count / tasks)))
+    tasks *= math.ceil(row_count / (tasks * most_rows))  # so that no core is left with a last one alone
+    return table.pieces(
+        max(min(context.job.runtime.chunk_rows or _LEAST_ROWS, most_rows), math.ceil(row_count / tasks))
+    )
 
 
 def pieces_of_parts(context: JobContext, parts: Parts, name: RowTable) -> list[Piece]:
@@ -39,7 +43,7 @@ def pieces_of_parts(context: JobContext, parts: Parts, name: RowTable) -> list[P
     if not (files := parts.files.get(name)):
         return []
     with open_parquet(str(files[0].parent), ParquetFiles.of_parts(files), context.engine) as table:
-        return pieces_of(context, table, 1)
+        return pieces_of(context, table, tasks_for_a_core=1)
 
 
 def buckets_for(tasks: int) -> int:
