@@ -160,6 +160,11 @@ def networks(folder: Path) -> Iterator[Case]:
     yield without_vertices._replace(peer_name="bare onnxruntime", peer=bare)
 
 
+def boosters(folder: Path) -> Iterator[Case]:
+    yield job_case("five XGBoost members, waveform", folder)
+    yield job_case("the same, plain install", folder, runtime={"trees": "onnxruntime"})
+
+
 def groups(
     data: Path, large: int
 ) -> dict[str, tuple[Callable[[], Any], Any, int, list[Callable[[Path], Iterator[Case]]]]]:
@@ -196,7 +201,7 @@ def groups(
             lambda: workloads.named("waveform", data),
             BaggingClassifier(XGBClassifier(), 5, random_state=0),
             large,
-            only_job("five XGBoost members, waveform"),
+            [boosters],
         ),
     }
 

@@ -7,15 +7,17 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from batchcredal.errors import TryLaterError, UsageError
 
 if TYPE_CHECKING:
+    from pyspark import Broadcast
     from pyspark.sql import SparkSession
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,27 @@ def spark_session(master: str | None, name: str) -> Iterator["SparkSession"]:
             if not _started.users and _started.session is not None:
                 _started.session.stop()
                 _started.session = None
+
+
+class LazySession:
+    """A session that is found or started at its first use, and one value that is sent to its executors once."""
+
+    def __init__(self, master: str | None, name: str) -> None:
+        self._master, self._name, self._entered = master, name, ExitStack()
+        self._sent: Broadcast[Any] | None = None
+
+    @cached_property
+    def session(self) -> "SparkSession":
+        return self._entered.enter_context(spark_session(self._master, self._name))
+
+    def sent_once(self, make: Callable[[], Any]) -> "Broadcast[Any]":
+        self._sent = self._sent or self.session.sparkContext.broadcast(make())
+        return self._sent
+
+    def close(self) -> None:
+        with self._entered, suppress(Exception):  # the session may have died, which is the error to report
+            if self._sent is not None:
+                self._sent.unpersist()
 
 
 @contextmanager

@@ -35,7 +35,7 @@ def forest_graph(trees: Sequence[Tree], width: int) -> bytes:
     order = _argsort(graph, key)
     sorted_features = graph.add("Gather", FEATURES_INPUT, order, axis=0)
 
-    narrow = np.min_scalar_type(len(distributions) - 1)  # int32 would add a tenth to the trees' time
+    narrow = np.min_scalar_type(len(distributions) - 1)  # as int32, a chunk's answers would take 50 MB
     by_member = []
     for number, (tree, answers) in enumerate(zip(trees, leaf_answers, strict=True)):
         if number < _SORTING_TREES:

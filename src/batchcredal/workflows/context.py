@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from batchcredal.cluster.session import spark_session
+from batchcredal.cluster.session import LazySession
 from batchcredal.errors import TryLaterError, UsageError, explained
 from batchcredal.job.loading import load_job
 from batchcredal.job.settings import Job
@@ -22,10 +22,6 @@ from batchcredal.warehouse.store import Store
 from batchcredal.warehouse.stores import job_store, work_area
 from batchcredal.warehouse.workspace import Workspace
 from batchcredal.workflows.engines import not_parquet, wants_spark
-
-if TYPE_CHECKING:
-    from pyspark import Broadcast
-    from pyspark.sql import SparkSession
 
 Result = TypeVar("Result")
 
@@ -42,10 +38,7 @@ class JobFile:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.job, self.folder = load_job(path)
-        self.is_on_spark = False
-        self._session: SparkSession | None = None
-        self._shipped: Broadcast[ModelFiles | None] | None = None
-        self._started = ExitStack()
+        self.is_on_spark, self.spark = False, LazySession(self.job.runtime.spark_master, self.job.name)
 
     @cached_property
     def model(self) -> Model:
@@ -56,23 +49,15 @@ class JobFile:
         self.is_on_spark = wants_spark(self.job)
         return self
 
-    def spark(self) -> "SparkSession":
-        if self._session is None:
-            self._session = self._started.enter_context(spark_session(self.job.runtime.spark_master, self.job.name))
-        return self._session
-
-    def shipped_model(self, session: "SparkSession") -> "Broadcast[ModelFiles | None]":
-        if self._shipped is None:
-            files = self._read_model()  # again, since keeping them would double a local job's memory
-            if files is not None and files.manifest.model_id != self.model.model_id:
-                raise TryLaterError(f"The model in {files.directory} was replaced during the run. Run again.")
-            self._shipped = session.sparkContext.broadcast(files)
-        return self._shipped
-
     def close(self) -> None:
-        with self._started, suppress(Exception):  # the session may have died, which is the error to report
-            if self._shipped is not None:
-                self._shipped.unpersist()
+        self.spark.close()
+
+    def read_model_again(self) -> ModelFiles | None:
+        """To send to Spark. Keeping the files would double the memory that a model takes."""
+        files = self._read_model()
+        if files is not None and files.manifest.model_id != self.model.model_id:
+            raise TryLaterError(f"The model in {files.directory} was replaced during the run. Run again.")
+        return files
 
     def _read_model(self) -> ModelFiles | None:
         return None if self.job.model is None else read_model(place_of(self.job.model, self.folder))

@@ -58,7 +58,7 @@ def prepare(
         if context.is_spread(source.table, "source"):
             from batchcredal.workflows.spread.score import score_on_spark
 
-            attempt.versions = attempt.versions | {"spark": context.file.spark().version}
+            attempt.versions = attempt.versions | {"spark": context.file.spark.session.version}
             scored, parts = score_on_spark(context, scorer, source, signatures, attempt, workspace, progress)
         else:
             stage = Stage(workspace.parts, is_final=store.holds_parts)
@@ -66,11 +66,8 @@ def prepare(
             scored, parts = score_source(context, writer, stage, str(attempt.recipe_id), progress), stage.parts()
     attempt.rows_read, attempt.rows_rejected = scored.rows_read, scored.rows_rejected
     attempt.rows_scored, attempt.rows_resumed = scored.rows_read - scored.rows_rejected, scored.rows_resumed
-    attempt.input_fingerprint, attempt.input_features, attempt.trees = (
-        scored.fingerprint,
-        context.features,
-        scored.trees,
-    )
+    attempt.input_fingerprint, attempt.input_features = scored.fingerprint, context.features
+    attempt.trees = scored.trees
     if job.source.key and not scored.key_is_unique:
         _check_key(context, parts, source.table.name)
 

@@ -35,7 +35,8 @@ def score_frame(frame: DataFrame, path: str | os.PathLike[str], keep: Sequence[s
         features = find_columns([feature.name for feature in model.features], frame.columns, _FRAME, "the model")
         needed = frame.select([f"`{name.replace('`', '``')}`" for name in dict.fromkeys([*kept, *features])])
         model.binder.columns(to_arrow_schema(StructType([needed.schema[name] for name in features])), _FRAME)
-        shipped = ShippedScorer.of(frame.sparkSession, context.file, job_scorer(context))
+        files = frame.sparkSession.sparkContext.broadcast(context.file.read_model_again())
+        shipped = ShippedScorer(context.job, model.model_id, files, job_scorer(context).calibration)
     names, fields = [*kept, *results.names], [*(needed.schema[name] for name in kept), *from_arrow_schema(results)]
     # Spark takes a dot in a name for a field, so columns pass through by number.
     numbered = StructType([StructField(f"_{number}", field.dataType) for number, field in enumerate(fields)])

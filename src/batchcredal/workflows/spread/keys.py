@@ -20,7 +20,7 @@ from batchcredal.workflows.spread.tasks import buckets_for, pieces_of_parts, tas
 def check_key_on_spark(context: JobContext, parts: Parts, where: str) -> None:
     runtime, key = context.job.runtime, context.job.source.key
     pieces = [*pieces_of_parts(context, parts, "predictions"), *pieces_of_parts(context, parts, "rejects")]
-    dealt = Flow.over(context.file.spark(), pieces).then(partial(_deal, runtime, key, buckets_for(len(pieces))))
+    dealt = Flow.over(context.file.spark.session, pieces).then(partial(_deal, runtime, key, buckets_for(len(pieces))))
     dealt.regrouped(len(pieces)).then(partial(_check, runtime, key, where)).collect()
 
 

@@ -72,13 +72,13 @@ def score_on_spark(
     workspace: Workspace,
     progress: Progress | None,
 ) -> tuple[Scored, Parts]:
-    session, table, row_count = context.file.spark(), source.table, source.table.row_count or 0
+    session, table, row_count = context.file.spark.session, source.table, source.table.row_count or 0
     pieces = pieces_of(context, table, most_rows=_MOST_CHUNKS * default_chunk_rows(scorer.model))
     folder = context.directory.reserve(attempt)
     scratch = workspace.scratch if isinstance(folder.root, Path) else None
-    plan = _Plan(
-        ShippedScorer.of(session, context.file, scorer), source.columns, signatures, folder, scratch, row_count
-    )
+    files = context.file.spark.sent_once(context.file.read_model_again)
+    shipped = ShippedScorer(context.job, scorer.model.model_id, files, scorer.calibration)
+    plan = _Plan(shipped, source.columns, signatures, folder, scratch, row_count)
 
     def show(numbers: set[int]) -> None:
         if progress is not None and numbers:

@@ -1,16 +1,14 @@
 """A scorer on its way to Spark's workers. The model is sent once, and each Python worker loads it once."""
 
 from dataclasses import dataclass
-from typing import Self
 
 from pyspark import Broadcast
-from pyspark.sql import SparkSession
 
 from batchcredal.job.settings import Job
 from batchcredal.model.directory import Model, ModelFiles
 from batchcredal.scorer.calibration import Calibration
 from batchcredal.scorer.scoring import ChunkScorer
-from batchcredal.workflows.context import JobFile, job_model
+from batchcredal.workflows.context import job_model
 
 _loaded: dict[tuple[str, str], Model] = {}  # a worker outlives its tasks, and keeps the last model
 
@@ -21,10 +19,6 @@ class ShippedScorer:
     model_id: str
     files: Broadcast[ModelFiles | None]
     calibration: Calibration | None
-
-    @classmethod
-    def of(cls, session: SparkSession, file: JobFile, scorer: ChunkScorer) -> Self:
-        return cls(file.job, scorer.model.model_id, file.shipped_model(session), scorer.calibration)
 
     @property
     def is_loaded(self) -> bool:

@@ -41,7 +41,7 @@ def tally_on_spark(
     partition_id: str,
     key: Mapping[str, str],
 ) -> Tally:
-    session, runtime = context.file.spark(), context.job.runtime
+    session, runtime = context.file.spark.session, context.job.runtime
     pieces = [("predictions", piece) for piece in pieces_of_parts(context, parts, "predictions")]
     tasks = len(pieces)
     plan = _Plan(runtime, replace(tallier, of_pieces=True), key, partition_id, context.job.labels, buckets_for(tasks))

@@ -30,7 +30,7 @@ _TASKS_FOR_A_CORE = 4
 def pieces_of(
     context: JobContext, table: SourceTable, *, tasks_for_a_core: int = _TASKS_FOR_A_CORE, most_rows: int = _MOST_ROWS
 ) -> list[Piece]:
-    tasks = tasks_for_a_core * context.file.spark().sparkContext.defaultParallelism
+    tasks = tasks_for_a_core * context.file.spark.session.sparkContext.defaultParallelism
     row_count = table.row_count or 1
     tasks *= math.ceil(row_count / (tasks * most_rows))  # so that no core is left with a last one alone
     return table.pieces(
@@ -64,7 +64,7 @@ def task_engine(runtime: Runtime) -> AbstractContextManager[Engine]:
 
 
 def over_pieces(context: JobContext, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
-    flow = Flow.over(context.file.spark(), pieces_of(context, table))
+    flow = Flow.over(context.file.spark.session, pieces_of(context, table))
     return flow.then(partial(_work_on, work, context.job.runtime)).collect()
 
 
