@@ -48,6 +48,9 @@ def store():
 def _server_for_a_store_on_s3(request, store):
     if store == "s3":
         request.getfixturevalue("s3")
+    yield
+    if store == "s3" or "s3" in request.fixturenames:
+        s3_server.empty()
 
 
 @pytest.fixture

@@ -63,6 +63,13 @@ def restore(url, files):
     upload(url, files)
 
 
+def empty():
+    """Each listing takes moto as long as the whole bucket does."""
+    for page in client().get_paginator("list_objects_v2").paginate(Bucket=BUCKET):
+        if objects := [{"Key": item["Key"]} for item in page.get("Contents", [])]:
+            client().delete_objects(Bucket=BUCKET, Delete={"Objects": objects})
+
+
 def _prefix(url):
     return f"{url}/".removeprefix(f"s3://{BUCKET}/")
 

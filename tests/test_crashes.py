@@ -230,6 +230,7 @@ def test_a_second_run_of_a_partition_names_the_first_and_other_partitions_go_ahe
     ]
 
 
+@pytest.mark.both_stores
 def test_many_runs_at_once_score_each_partition_once(project):
     call = [sys.executable, "-m", "batchcredal", "run", project.job(), "--partition"]
     runs = [subprocess.Popen([*call, partition], stdout=subprocess.DEVNULL) for partition in "aabbc"]

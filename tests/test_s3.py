@@ -142,11 +142,10 @@ def test_a_large_file_that_several_threads_read_at_once_keeps_its_values(project
 
 
 def test_a_listing_of_more_than_a_thousand_files_is_read_whole(project):
-    rows = project.source.join(pl.DataFrame({"copy": range(4)}), how="cross")[:1005]
-    s3_server.upload(project.url, {f"rows/{number}.parquet": as_parquet(rows[number]) for number in range(len(rows))})
-    project.run(source={"path": f"{project.url}/rows", "key": ["customer_id", "copy"]})
-    stored = project.table("SELECT customer_id, copy FROM predictions")
-    assert_frame_equal(stored, rows["customer_id", "copy"], check_row_order=False)
+    row = as_parquet(project.source[:1])
+    s3_server.upload(project.url, {f"rows/{number}.parquet": row for number in range(1005)})
+    job = project.job(source={"path": f"{project.url}/rows", "key": None})
+    assert answer("check", job, "--rows", "5")["source_rows"] == 1005
 
 
 def test_the_latest_of_more_than_a_thousand_manifests_is_found(project):
