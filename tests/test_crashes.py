@@ -182,6 +182,7 @@ def test_a_file_that_is_replaced_during_the_run_is_not_published(project):
     assert project.sql("SELECT count(*) FROM predictions") == [(0,)]
 
 
+@pytest.mark.both_stores
 @pytest.mark.parametrize(
     ("change", "rows_resumed"),
     [("nothing", 120), ("chunks", 120), ("later rows", 120), ("earlier rows", 0), ("settings", 0), ("parts", 0)],
