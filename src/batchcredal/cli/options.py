@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from batchcredal.storage.urls import is_url
+
 
 class LocalPath(click.Path):
     """A URL would otherwise become a folder named "s3:"."""
@@ -16,7 +18,7 @@ class LocalPath(click.Path):
         super().__init__(path_type=Path)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if "://" in str(value) or str(value).lower().startswith("s3:"):
+        if is_url(str(value)):
             self.fail("it is a URL. Give a path on this machine.", param, ctx)
         return super().convert(value, param, ctx)
 

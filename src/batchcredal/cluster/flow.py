@@ -21,7 +21,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from batchcredal import errors
-from batchcredal.cluster.session import without_pandas_warning
+from batchcredal.cluster.session import java_cause, without_pandas_warning
 from batchcredal.storage.urls import without_secrets
 from batchcredal.storage.writes import unique_name
 
@@ -149,5 +149,5 @@ def _explained(error: Exception) -> Exception:
         )
     if "Traceback (most recent call last)" in text and "crashed" not in text:
         return RuntimeError(text)
-    cause = next((line for line in text.split("\n") if line.startswith(": ")), text).lstrip(": ").split("\n")[0]
+    cause = java_cause(text).split("\n")[0]
     return errors.TryLaterError(f"Spark gave up: {cause[:500].rstrip('.')}. See its logs, and run again.")

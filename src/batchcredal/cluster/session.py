@@ -92,6 +92,11 @@ def without_pandas_warning() -> Iterator[None]:
         yield
 
 
+def java_cause(error: str) -> str:
+    """The line of py4j's message that quotes Java's exception, or else all of it."""
+    return next((line for line in error.split("\n") if line.startswith(": ")), error).lstrip(": ")
+
+
 def check_can_start() -> None:
     if _running_session() is not None:
         return
@@ -129,8 +134,9 @@ def _start(master: str, name: str) -> "SparkSession":
     except (Py4JError, PySparkException) as error:
         if "stopped SparkContext" in str(error) or "MetricsSystem" in str(error):
             raise TryLaterError(f"Spark's master at {master} did not answer. Check it, and run again.") from error
-        cause = next((line for line in str(error).split("\n") if line.startswith(": ")), str(error)).lstrip(": ")
-        raise UsageError(f"Spark did not start: {cause.rstrip('.')}. Check spark_master, and Java.") from error
+        raise UsageError(
+            f"Spark did not start: {java_cause(str(error)).rstrip('.')}. Check spark_master, and Java."
+        ) from error
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, handler)  # Spark has put its own in place

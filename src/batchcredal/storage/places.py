@@ -45,6 +45,11 @@ def relative_name(place: Place, folder: Place) -> str:
     return "/".join(place.parts[len(folder.parts) :]) if isinstance(folder, S3Path) else str(place)
 
 
+def afresh(file: Place) -> Place:
+    """Free of what a listing said about it."""
+    return file.parent / file.name
+
+
 def open_stream(file: Place) -> BinaryIO:
     """For reading from start to end."""
     return file.open("rb") if isinstance(file, Path) else io.BufferedReader(file.open("rb"), _READ_AHEAD)

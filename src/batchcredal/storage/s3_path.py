@@ -44,9 +44,6 @@ class S3Path:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, S3Path) and self._path == other._path
 
-    def __lt__(self, other: "S3Path") -> bool:
-        return self._path < other._path
-
     def __hash__(self) -> int:
         return hash(self._path)
 

@@ -14,6 +14,10 @@ _HAS_CREDENTIALS = re.compile(
 _PASSING = re.compile(r"NETWORK_CONNECTION|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|TIMEOUT|HTTP status 5")
 
 
+def is_url(path: str) -> bool:
+    return "://" in path or path.lower().startswith("s3:")
+
+
 def has_credentials(url: str) -> bool:
     return bool(_HAS_CREDENTIALS.search(url))
 
@@ -22,7 +26,7 @@ def check_url(path: str, *, takes_s3: bool = True) -> None:
     """The message continues a sentence about whatever has this path."""
     if has_credentials(path):
         raise UsageError("has a URL with credentials or options in it. Give those in the environment.")
-    if "://" not in path and not path.lower().startswith("s3:"):
+    if not is_url(path):
         return
     if not takes_s3:
         raise UsageError(f'has the URL "{path}". Give a path on this machine.')

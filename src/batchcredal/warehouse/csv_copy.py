@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from batchcredal.columns import is_filled
 from batchcredal.errors import DataError
-from batchcredal.storage.places import arrow_source
+from batchcredal.storage.places import afresh, arrow_source
 from batchcredal.storage.urls import raise_if_s3_failed
 from batchcredal.storage.writes import flush
 from batchcredal.warehouse.csv_faults import advising, check_header, check_no_footer, check_rows, unnamed_places
@@ -58,7 +58,7 @@ def parquet_copy(file: CsvFile, folder: Path) -> Path:
 
 
 def _version(file: CsvFile) -> str:
-    status = (file.path.parent / file.path.name).stat()  # free of what a listing said
+    status = afresh(file.path).stat()
     return short_hash(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 

@@ -12,7 +12,7 @@ from duckdb.sqltypes import DuckDBPyType
 from numpy.typing import NDArray
 
 from batchcredal.errors import TryLaterError
-from batchcredal.storage.places import Place, for_each, relative_name
+from batchcredal.storage.places import Place, afresh, for_each, relative_name
 
 Hashes = NDArray[np.uint64]
 
@@ -81,7 +81,7 @@ class FileStamp:
         return self.value is not None and self.value == earlier
 
     def check_is_unchanged(self) -> None:
-        files = [file.parent / file.name for file in self._facts]  # free of what a listing said
+        files = list(map(afresh, self._facts))
         for file, facts in zip(files, for_each(_facts, files, files[0]) if files else [], strict=True):
             if facts != self._facts[file]:
                 raise TryLaterError(f"{file} changed while it was read. Run again once it is written.")

@@ -39,7 +39,7 @@ def score_frame(frame: DataFrame, path: str | os.PathLike[str], keep: Sequence[s
         shipped = ShippedScorer(context.job, model.model_id, files, job_scorer(context).calibration)
     names, fields = [*kept, *results.names], [*(needed.schema[name] for name in kept), *from_arrow_schema(results)]
     # Spark takes a dot in a name for a field, so columns pass through by number.
-    numbered = StructType([StructField(f"_{number}", field.dataType) for number, field in enumerate(fields)])
+    numbered = StructType(list(map(StructField, _numbers(fields), (field.dataType for field in fields))))
     work = partial(_score_batches, shipped, needed.columns, kept)
     return map_in_arrow(needed.toDF(*_numbers(needed.columns)), work, numbered).toDF(*names)
 

@@ -1,7 +1,6 @@
 """Scoring on Spark. Each task reads a piece of the source itself, and puts one file for each table into the store."""
 
 import logging
-import os
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -24,6 +23,7 @@ from batchcredal.warehouse.engine import Engine
 from batchcredal.warehouse.fingerprints import Fingerprint
 from batchcredal.warehouse.keys import RisingKey
 from batchcredal.warehouse.ledger import Attempt
+from batchcredal.warehouse.locks import this_process
 from batchcredal.warehouse.parquet import Piece
 from batchcredal.warehouse.run_folder import RunFolder
 from batchcredal.warehouse.sources import open_piece
@@ -125,8 +125,7 @@ def _score_piece(plan: _Plan, piece: Piece, stage: PieceStage, engine: Engine) -
         with closing(source.selection.chunks(chunk_rows(model, runtime, piece.row_count))) as chunks:
             rest = watched(chunks, key) if source.key else chunks
             score_chunks(writer, rest, runtime.threads, count, fingerprint, lambda: None)
-    worker = f"{os.getpid()} on {socket.gethostname()}"
-    return _Done(count, fingerprint, key, set(stage.files), model.tree_engine, worker, has_loaded)
+    return _Done(count, fingerprint, key, set(stage.files), model.tree_engine, this_process(), has_loaded)
 
 
 def _completed(folder: RunFolder, written: Sequence[set[RowTable]], engine: Engine) -> Parts:
