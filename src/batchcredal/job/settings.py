@@ -23,13 +23,15 @@ class Csv(Section):
     """How a CSV file is written."""
 
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """The one character between fields. By default a comma, or a tab in a .tsv file."""
+    """The one character between fields. A comma, a semicolon, a tab or "|" is recognised without it."""
     decimal: Literal[".", ","] = "."
     """The decimal mark."""
     encoding: Text = "utf-8"
     """The text's encoding, such as "cp1252" or "utf-16"."""
     skip_rows: Annotated[int, Field(ge=0)] = 0
     """The lines above the header."""
+    null_values: list[str] | None = None
+    """The texts that mean a missing value in every column, in place of the usual marks in columns of numbers."""
 
 
 class Location(Section):
