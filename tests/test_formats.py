@@ -51,11 +51,19 @@ def test_a_store_keeps_every_row_through_a_new_run_with_its_old_model(tmp_path, 
     assert [command(step, job).exit_code for step in ("evaluate", "prune")] == [0, 0]
 
 
-def test_a_migration_leaves_a_users_view_of_a_name_that_is_now_ours(tmp_path):
-    shutil.unpack_archive(FIXTURES / "format-1.zip", tmp_path)
-    with duckdb.connect(tmp_path / "scores.duckdb") as connection:
-        connection.execute("CREATE VIEW alerts AS SELECT 42")
-    with pytest.raises(batchcredal.UsageError, match='already has "alerts"'):
-        batchcredal.run_job(tmp_path / "database.toml", "new")
-    with duckdb.connect(tmp_path / "scores.duckdb") as connection:
-        assert connection.execute("FROM alerts, (SELECT format_version FROM _batchcredal)").fetchall() == [(42, 1)]
+def test_the_migrations_make_the_tables_that_the_archive_of_the_current_format_has(project, tmp_path_factory):
+    archived = tmp_path_factory.mktemp("archived")
+    shutil.unpack_archive(FIXTURES / f"format-{FORMAT_VERSION}.zip", archived)
+    project.run(source={"keep": ["region"]})
+    columns = (
+        "SELECT table_name, column_name, data_type, is_nullable FROM duckdb_columns() SEMI JOIN duckdb_tables() "
+        "USING (table_oid) ORDER BY table_name, column_index"
+    )
+    assert project.sql(columns) == project.sql(columns, archived / "scores.duckdb")
+
+
+def test_a_format_that_was_never_released_is_refused(project):
+    project.run()
+    project.execute("UPDATE _batchcredal SET format_version = 1", "scores.duckdb")
+    with pytest.raises(batchcredal.UsageError, match="has format 1, which no release wrote"):
+        project.run("new")

@@ -1,12 +1,10 @@
 """The report's figures, its verdict, and the file that it writes."""
 
 import errno
-import shutil
 import subprocess
 import sys
 from collections import Counter
 from itertools import combinations
-from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -181,14 +179,6 @@ def test_a_wrong_call_is_refused_and_destroys_nothing(project):
         result = command("report", job, *options)
         assert (result.exit_code, message in result.stderr) == (2, True)
     assert project.results.read_bytes() == before
-
-
-def test_a_store_of_format_1_is_reported_once_it_is_evaluated(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("fixtures") / "format-1.zip", tmp_path)
-    job = tmp_path / "database.toml"
-    assert "batchcredal evaluate" in command("report", job, "--json").stderr
-    command("evaluate", job)
-    assert answer("report", job)["labelled"]["methods"]["conformal"]["coverage"]["rows"] == 97
 
 
 def test_a_failed_write_leaves_the_earlier_page(project, monkeypatch):

@@ -7,14 +7,13 @@ SELECT
     calibration_id,
     finished_at,
     rows_scored,
-    coalesce(rows_rejected, 0) AS rows_rejected,
+    rows_rejected,
     discard,
     (settings ->> '$.credal.discard') = 'auto' AS is_tuned,
     settings ->> '$.credal.tune' AS tune,
     (settings ->> '$.conformal.coverage')::DOUBLE AS target,
     (settings ->> '$.conformal.per_class')::BOOLEAN AS per_class,
-    coalesce((settings ->> '$.alerts.coverage')::BOOLEAN, true) AS is_coverage_checked,
-    run_id IN (SELECT run_id FROM evaluations) AS has_slices,  -- a run of format 1 has none until it is evaluated
+    (settings ->> '$.alerts.coverage')::BOOLEAN AS is_coverage_checked,
     [model_id, (calibration_id IS NULL)::VARCHAR, settings ->> '$.credal', settings ->> '$.conformal'] AS promise
 FROM runs
 WHERE is_current

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from batchcredal.errors import TryLaterError, UsageError, listed
+from batchcredal.errors import TryLaterError
 
 Row = dict[str, Any]
 Query = Callable[..., list[Row]]  # takes the name of a file of sql/report, and its parameters
@@ -43,11 +43,6 @@ def read_tables(query: Query, partition: str | None) -> Tables:
     newest, run_ids, is_latest = runs[-1], {run["run_id"] for run in runs}, len(runs) == len(every_run)
     overall = {(row["run_id"], row["method"]): row for row in query("overall")}
     pooled = _pooled([run for run in runs if overall[run["run_id"], "point"]["labelled"]])
-    if old := dict.fromkeys(run["partition_id"] for run in [*pooled, newest] if not run["has_slices"]):
-        raise UsageError(
-            f"An older release published the partitions {listed(old)}, without figures that the report needs. "
-            "Add them with `batchcredal evaluate`, or where the job has no labels with `batchcredal run --force`."
-        )
     pooled_ids = [run["run_id"] for run in pooled]
     newest_slices = query("slices", runs=[newest["run_id"]])
     largest, is_every_set = _largest_set_to_count(newest_slices)

@@ -64,7 +64,7 @@ class Attempt:
 class StoredCalibration(NamedTuple):
     thresholds: pa.Table
     tuning: pa.Table
-    baseline: pa.Table  # of no rows, for a calibration from format 1
+    baseline: pa.Table
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from batchcredal.warehouse.sql_text import migration_paths, quoted, script
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = len(migration_paths())
+FORMAT_VERSION = max(migration_paths())
 
 _KEYED_TABLES = ("_scored", "_rejects", "_calibration_rows")
 
@@ -26,6 +26,8 @@ def check_format(format_version: int, where: str) -> None:
             f"{where} has format {format_version}, and this batchcredal knows up to {FORMAT_VERSION}. "
             "Upgrade batchcredal."
         )
+    if format_version not in migration_paths():
+        raise UsageError(f"{where} has format {format_version}, which no release wrote. Give another [output].")
 
 
 def check_owner(owner: str, job: str, where: str) -> None:
@@ -53,7 +55,7 @@ class ResultsSchema:
             self._read_marker()
         else:
             blank = Layout({}, {}, "")
-            self._check_are_free("".join([*migrations(blank), result_views(blank), analysis_views(blank)]))
+            self._check_are_free("".join([*migrations(blank).values(), result_views(blank), analysis_views(blank)]))
 
     @property
     def is_bound(self) -> bool:
@@ -76,9 +78,10 @@ class ResultsSchema:
             return
         execute(f"CREATE SCHEMA IF NOT EXISTS {self._qualified_name}")
         execute(f"USE {self._qualified_name}")
-        for migration in migrations(layout)[self.format_version : up_to]:
-            self._claim(migration)
-            execute(migration)
+        for version, migration in migrations(layout).items():
+            if self.format_version < version <= up_to:
+                self._claim(migration)
+                execute(migration)
         if self.layout is None:
             marker = "INSERT INTO _batchcredal (format_version, job, key_columns) VALUES (?, ?, ?)"
             execute(marker, [up_to, self._job, list(layout.key)])
@@ -86,7 +89,6 @@ class ResultsSchema:
             self._reshape(layout)
         else:
             execute("UPDATE _batchcredal SET format_version = ?", [up_to])
-            self._own.update(one_value(self._connection, "SELECT own_names FROM _batchcredal"))
         self.format_version = up_to
 
     def adopt(self, run: Layout, staged: Relation | None) -> None:
@@ -174,7 +176,8 @@ class ResultsSchema:
         self.format_version = marker["format_version"]
         check_format(self.format_version, self._where)
         check_owner(marker["job"], self._job, self._where)
-        self._own, self._views_checksum = set(marker.get("own_names", [])), marker.get("views_checksum")
+        self._own = set(marker["own_names"])
+        self._views_checksum = marker["views_checksum"]
         scored, key = self._connection.sql("FROM _scored"), marker["key_columns"]
         types = dict(zip(scored.columns, map(str, scored.types), strict=True))
         kept = {name: kind for name, kind in types.items() if name not in key and name not in RESULT_COLUMNS}

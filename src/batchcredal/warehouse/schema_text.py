@@ -11,9 +11,11 @@ _VIEW_PATHS = ("views/runs.sql", "views/database.sql", "views/current.sql")
 _ANALYSIS_PATH = "views/analysis.sql"
 
 
-def migrations(layout: Layout) -> list[str]:
+def migrations(layout: Layout) -> dict[int, str]:
+    """The statements of each migration, by the format that it brings a store to."""
     key_definitions = ", ".join(f"{quoted(name)} {kind}" for name, kind in layout.key.items())
-    return [script(path, key_definitions=key_definitions, class_type=layout.class_type) for path in migration_paths()]
+    parts = {"key_definitions": key_definitions, "class_type": layout.class_type}
+    return {version: script(path, **parts) for version, path in migration_paths().items()}
 
 
 def result_views(layout: Layout) -> str:

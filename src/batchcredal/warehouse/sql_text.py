@@ -29,6 +29,7 @@ def script(path: str, **parts: str) -> str:
     return sql_file(path).format(**parts)
 
 
-def migration_paths() -> list[str]:
-    """In order: a store of format n has had the first n."""
-    return sorted(f"migrations/{file.name}" for file in files("batchcredal.sql").joinpath("migrations").iterdir())
+def migration_paths() -> dict[int, str]:
+    """Each file of sql/migrations, in order, by the format that it brings a store to."""
+    names = sorted(file.name for file in files("batchcredal.sql").joinpath("migrations").iterdir())
+    return {int(name.partition("_")[0]): f"migrations/{name}" for name in names}

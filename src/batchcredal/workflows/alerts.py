@@ -38,7 +38,7 @@ def drift_alerts(
 ) -> list[Alert]:
     """`coverage` is a run's table. Of the checks on a method's set sizes, the one that moved most is reported."""
     baseline, tonight = pl.DataFrame(calibration.baseline), coverage.filter(pl.col("class").is_null())
-    if not (settings.drift and _total(baseline) and _total(tonight)):
+    if not (settings.drift and _total(tonight)):
         return []
     # A calibration row helped to set its class's threshold, which spares about one row of each class a miss.
     bias = (calibration.thresholds.num_rows if per_class else 1) / _total(baseline)

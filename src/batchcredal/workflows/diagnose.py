@@ -83,7 +83,7 @@ def diagnose(context: JobContext, facts: RunFacts, rows: RunRows, stage: Stage) 
 def _segments(context: JobContext, run: Attempt) -> list[str]:
     """Those that the run carried."""
     source = run.settings["source"]
-    carried = {name.casefold() for names in ("key", "keep", "segments") for name in source.get(names, [])}
+    carried = {name.casefold() for names in ("key", "keep", "segments") for name in source[names]}
     return [name for name in dict.fromkeys(context.job.source.segments) if name.casefold() in carried]
 
 

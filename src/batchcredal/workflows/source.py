@@ -76,7 +76,8 @@ class BoundSource:
 def open_source(context: JobContext, as_read_by: Attempt | None = None) -> Iterator[BoundSource]:
     """With the columns that the job reads, or those that an earlier run did."""
     source, features, class_type = context.job.source, context.features, CLASS_TYPES[context.model.classes.type]
-    if as_read_by is not None and as_read_by.input_features is not None:
+    if as_read_by is not None:
+        assert as_read_by.input_features is not None
         columns = {name: as_read_by.settings["source"][name] for name in ("key", "keep", "segments")}
         source, features = source.model_copy(update=columns), as_read_by.input_features
     with open_table(source, context.folder, context.engine, context.partition) as table:

@@ -1,9 +1,11 @@
--- Format 1. Names that start with an underscore are private: query the views instead.
+-- Format 2, the first that was released. Names that start with an underscore are private: query the views instead.
 
 CREATE TABLE _batchcredal (
     format_version INTEGER NOT NULL,
     job VARCHAR NOT NULL,
-    key_columns VARCHAR[] NOT NULL
+    key_columns VARCHAR[] NOT NULL,
+    views_checksum VARCHAR,
+    own_names VARCHAR[]  -- what batchcredal created in this schema, and so may replace
 );
 
 -- Kept columns are added to this table as jobs name them.
@@ -21,7 +23,9 @@ CREATE TABLE _scored (
     _bounds BIGINT[],
     -- distribution_id << 16 | members, nearest first.
     _vertices BIGINT[],
-    _vertex_values FLOAT[][]  -- in place of the ids, where the members are not trees
+    _vertex_values FLOAT[][],  -- in place of the ids, where the members are not trees
+    -- A filter such as partition_id = (SELECT max(...)) reaches a table's own column, but not one that is joined to it.
+    partition_id VARCHAR
 );
 
 CREATE TABLE _rejects (
@@ -53,7 +57,17 @@ CREATE TABLE _runs (
     finished_at TIMESTAMP,
     settings JSON NOT NULL,
     versions JSON NOT NULL,
-    input_fingerprint VARCHAR
+    input_fingerprint VARCHAR,
+    recipe_id VARCHAR,
+    rows_resumed BIGINT,
+    process VARCHAR,
+    pruned_at TIMESTAMP,
+    vertices_pruned_at TIMESTAMP,
+    trees VARCHAR,
+    partition_time TIMESTAMP,
+    -- These two let a later run tell whether the input has changed, even if the job has.
+    input_stamp VARCHAR,
+    input_features JSON
 );
 
 CREATE TABLE classes (
@@ -92,15 +106,15 @@ CREATE TABLE tuning_history (
     imprecise_coverage DOUBLE
 );
 
-CREATE TABLE coverage_history (
-    run_id INTEGER NOT NULL,
-    partition_id VARCHAR NOT NULL,
-    method VARCHAR NOT NULL,
+CREATE TABLE _coverage (
+    run_id INTEGER,
+    partition_id VARCHAR,
+    method VARCHAR,
     class {class_type},
     slice_column VARCHAR,
     slice_value VARCHAR,
-    scored BIGINT NOT NULL,
-    labelled BIGINT NOT NULL,
+    scored BIGINT,
+    labelled BIGINT,
     coverage DOUBLE,
     coverage_low DOUBLE,
     coverage_high DOUBLE,
@@ -111,5 +125,49 @@ CREATE TABLE coverage_history (
     accuracy DOUBLE,
     imprecise_size DOUBLE,
     imprecise_accuracy DOUBLE,
-    imprecise_coverage DOUBLE
+    imprecise_coverage DOUBLE,
+    labelled_share DOUBLE
+);
+
+CREATE TABLE _calibration_rows (
+    {key_definitions},
+    run_id INTEGER NOT NULL
+);
+
+-- How many calibration rows fall into each slice of `coverage`. Drift is measured against these.
+CREATE TABLE _baselines (
+    calibration_id VARCHAR NOT NULL,
+    method VARCHAR NOT NULL,
+    slice_column VARCHAR,
+    slice_value VARCHAR,
+    scored BIGINT NOT NULL
+);
+
+CREATE TABLE _evaluations (
+    run_id INTEGER NOT NULL,
+    partition_id VARCHAR NOT NULL,
+    evaluated_at TIMESTAMP NOT NULL,
+    rows_labelled BIGINT NOT NULL,
+    rows_conflicting BIGINT NOT NULL,
+    rows_unknown BIGINT NOT NULL,
+    rows_in_calibration BIGINT NOT NULL,
+    conflicting_keys VARCHAR[] NOT NULL,
+    unknown_labels VARCHAR[] NOT NULL,
+    settings_id VARCHAR NOT NULL,
+    labels_fingerprint VARCHAR,
+    labels_stamp VARCHAR
+);
+
+CREATE TABLE alert_history (
+    run_id INTEGER NOT NULL,
+    partition_id VARCHAR NOT NULL,
+    kind VARCHAR NOT NULL,
+    method VARCHAR,
+    class {class_type},
+    observed DOUBLE NOT NULL,
+    expected DOUBLE NOT NULL,
+    p_value DOUBLE NOT NULL,
+    message VARCHAR NOT NULL,
+    fired_at TIMESTAMP NOT NULL,
+    cleared_at TIMESTAMP
 );
