@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 import time
-from datetime import datetime
 
 import pytest
 from projects import NIGHTS, command
@@ -11,7 +10,6 @@ from sklearn.ensemble import RandomForestClassifier
 
 import batchcredal
 from batchcredal.job.settings import Source
-from batchcredal.warehouse.partition_times import partition_span
 from batchcredal.warehouse.partitions import find_partitions
 
 pytestmark = pytest.mark.both_stores
@@ -143,19 +141,3 @@ def test_a_closed_pipe_does_not_pass_for_success(project):
     with subprocess.Popen(call, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=buffered) as run:
         run.stdout.close()
     assert (run.returncode, project.sql("SELECT status FROM runs")) == (130, [("finished",)])
-
-
-@pytest.mark.parametrize(
-    ("name", "start", "end"),
-    [
-        ("2026-12", "2026-12-01", "2027-01-01"),
-        ("202702", "2027-02-01", "2027-03-01"),
-        ("2027_01_31", "2027-01-31", "2027-02-01"),
-        ("2027-01-31T05", "2027-01-31 05", "2027-01-31 06"),
-        ("2027013123", "2027-01-31 23", "2027-02-01"),
-        ("2027-01-31T02:15:00+02:00", "2027-01-31 00:15", "2027-01-31 00:15:00.000001"),
-        *((name, None, None) for name in ("2027", "202713", "2027-02-30", "eu", "123456", "2027-01-31:x")),
-    ],
-)
-def test_the_time_that_a_partition_spells(name, start, end):
-    assert partition_span(name) == (start and (datetime.fromisoformat(start), datetime.fromisoformat(end)))

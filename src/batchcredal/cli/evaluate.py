@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from batchcredal.cli.options import job_argument, json_option, partitions_option
-from batchcredal.cli.output import Alerted, print_alerts, print_json, print_records
+from batchcredal.cli.output import print_json, print_records
 
 _COUNTS = ["rows_scored", "rows_labelled", "rows_conflicting", "rows_unknown", "rows_in_calibration"]
 _COVERAGES = ["conformal_coverage", "credal_coverage"]
@@ -22,17 +22,14 @@ def evaluate(job: Path, partitions: tuple[str, ...], as_json: bool) -> None:
     \b
     batchcredal evaluate churn/job.toml
     """
-    from batchcredal.workflows.evaluate import evaluate_job
+    from batchcredal.cli.alerts import reporting_alerts
+    from batchcredal.workflows.evaluate import evaluate_partitions
 
-    evaluated = evaluate_job(job, partitions)
-    records = [asdict(partition) for partition in evaluated]
-    if as_json:
-        print_json(records)
-    elif records:
-        print_records(records, ["partition_id", *_COUNTS, *_COVERAGES])
-    else:
-        click.echo("No labels have arrived or changed.")
-    for partition in evaluated:
-        print_alerts(partition.alerts, partition.partition_id)
-    if any(partition.alerts for partition in evaluated):
-        raise Alerted
+    with reporting_alerts(job, is_one_partition=len(set(partitions)) == 1) as (file, unreported):
+        records = [asdict(partition) for partition in evaluate_partitions(file, partitions, unreported)]
+        if as_json:
+            print_json(records)
+        elif records:
+            print_records(records, ["partition_id", *_COUNTS, *_COVERAGES])
+        else:
+            click.echo("No labels have arrived or changed.")

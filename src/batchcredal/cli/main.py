@@ -5,6 +5,7 @@ Each command imports its work late, so that `--help` is quick.
 
 import io
 import logging
+import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -40,7 +41,11 @@ class _Commands(click.Group):
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             sys.stdout = None
             raise click.exceptions.Exit(0 if ctx.invoked_subcommand in _ONLY_PRINTING else _INTERRUPTED) from None
-        except Alerted:
+        except Alerted as alerted:
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(OSError):
+                    stream.flush()
+            alerted.on_exit()
             raise click.exceptions.Exit(_ALERTED) from None
         except (Exception, KeyboardInterrupt) as error:
             message, code = _explain(error)
@@ -89,6 +94,11 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         cli(prog_name="batchcredal")
+    except SystemExit as ending:
+        if ending.code == _ALERTED:
+            # The alerts are now marked as reported. Python's own shutdown would leave time for a kill to hide them.
+            os._exit(_ALERTED)
+        raise
     finally:
         try:
             sys.stderr.flush()

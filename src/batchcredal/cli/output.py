@@ -6,26 +6,19 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from batchcredal.warehouse.ledger import Alert
-
-_ALERTS_SHOWN = 10
-
 
 class Alerted(Exception):
-    """A command did its work, and found something that a person should look at."""
+    """A command did its work, and found something that a person should look at.
 
+    `on_exit` is called at the last moment before the exit code is given.
+    """
 
-def print_alerts(alerts: Sequence["Alert"], partition_id: str) -> None:
-    where = f" in partition {partition_id}" if partition_id else ""
-    for alert in alerts[:_ALERTS_SHOWN]:
-        click.echo(f"Alert{where}: {alert.message}", err=True)
-    if len(alerts) > _ALERTS_SHOWN:
-        click.echo(f"The table `alerts` has {len(alerts) - _ALERTS_SHOWN} more{where}.", err=True)
+    def __init__(self, on_exit: Callable[[], None] = lambda: None) -> None:
+        self.on_exit = on_exit
 
 
 def print_json(value: Any) -> None:

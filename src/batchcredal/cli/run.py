@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from batchcredal.cli.options import job_argument, json_option, partitions_option
-from batchcredal.cli.output import Alerted, print_alerts, print_json, progress_bar
-from batchcredal.errors import TryLaterError
+from batchcredal.cli.output import print_json, progress_bar
 
 if TYPE_CHECKING:
     from batchcredal.workflows.reruns import When
@@ -43,29 +42,22 @@ def run(
     if pending and force:
         raise click.UsageError("Give --pending or --force, not both.")
     wanted = list(dict.fromkeys([*partitions, *_days(first, last)]))
+    from batchcredal.cli.alerts import reporting_alerts
     from batchcredal.workflows.backfill import Backfill
 
     when: When = "input_changed" if pending else "always" if force else "changed"
-    backfill, results = Backfill(job, wanted, when, is_range=first is not None), []
-    try:
+    with reporting_alerts(job, is_one_partition=len(wanted) <= 1 and not pending) as (file, unreported):
+        backfill = Backfill(file, wanted, when, is_range=first is not None)
+        has_printed = False
         for partition in backfill.partitions:
             with progress_bar() as progress:
-                result = backfill.run(partition, progress)
+                result = backfill.run(partition, progress, unreported)
             if result is not None and not (pending and result.skipped and not result.alerts):
-                results.append(result)
                 print_json(asdict(result)) if as_json else click.echo(_describe(result))
-                print_alerts(result.alerts, result.partition_id)
+                has_printed = True
         backfill.raise_failures()
-    except TryLaterError as error:
-        if not any(result.alerts for result in results):
-            raise
-        click.echo(f"Error: {error}", err=True)  # an alert fires once, so a quiet retry would bury it
-    finally:
-        backfill.close()
-    if not results:
-        click.echo("No partition is new or has changed.", err=as_json)
-    if any(result.alerts for result in results):
-        raise Alerted
+        if not has_printed:
+            click.echo("No partition is new or has changed.", err=as_json)
 
 
 def _days(first: str | None, last: str | None) -> list[str]:

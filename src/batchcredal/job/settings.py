@@ -1,6 +1,7 @@
 """The settings of a job. schemas/job.schema.json is generated from them."""
 
 import os
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -58,6 +59,14 @@ class Location(Section):
         return self
 
 
+def _checked_time_format(time_format: str) -> str:
+    codes = re.findall("%(.?)", time_format.replace("%%", ""))
+    is_readable = len(set(codes)) == len(codes) and set(codes) <= set("YyGmbBdjVWUuwaAHIpMSfz")
+    if not (is_readable and set(codes) & set("YyG")) or ("V" in codes) != ("G" in codes):
+        raise ValueError('Name the year, and each unit once, as in "%Y%m", "%d.%m.%Y" or the ISO week "%G-W%V".')
+    return time_format
+
+
 class Source(Location):
     """The rows to score."""
 
@@ -69,6 +78,8 @@ class Source(Location):
     """Columns by whose values `coverage` is also given. They are carried into the results."""
     partition_query: Text | None = None
     """A SELECT on `database` that lists the partitions of `query`, for `run --pending`."""
+    partition_format: Annotated[str, AfterValidator(_checked_time_format)] | None = None
+    """How a partition's name spells its time, in the codes of Python's strptime, such as "%Y%m" or "%d.%m.%Y"."""
 
     @property
     def kept(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -39,14 +40,21 @@ def replace_text(file: Place, text: str, draft_name: str | None = None) -> None:
         draft.unlink(missing_ok=True)
 
 
-def replace_file(target: Place, file: Path) -> None:
+def replace_with_read_only(target: Place, file: Path) -> None:
     """`file` is on the target's disk, if that is local, and may be gone afterwards."""
     if isinstance(target, S3Path):
         target.bucket.replace(target.key, file)
-    else:
-        flush(file)
+        return
+    # Windows neither flushes nor replaces a file that is read-only, so the order of these steps matters.
+    flush(file)
+    writable = file.stat().st_mode
+    file.chmod(writable & ~(stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH))
+    try:
         file.replace(target)
-        flush(target.parent)
+    except PermissionError:
+        target.chmod(writable)
+        file.replace(target)
+    flush(target.parent)
 
 
 def create_file(target: Place, file: Path) -> bool:

@@ -11,6 +11,7 @@ from batchcredal.warehouse.fingerprints import short_hash
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.ledger import Attempt
 from batchcredal.warehouse.locks import Lock
+from batchcredal.warehouse.outbox import Outbox
 from batchcredal.warehouse.schema import ResultsSchema
 from batchcredal.warehouse.staging import Parts, read_parts
 from batchcredal.warehouse.store import OpenStore, Store
@@ -68,6 +69,7 @@ class DatabaseStore(Store):
     def __init__(self, place: Path, job: Job, engine: Engine) -> None:
         super().__init__(place, job, engine)
         self.name = f'Schema "{job.output.schema_name}" of {place.name}'
+        self.outbox = Outbox(database_work_area(place, job).folder / "unreported")
 
     def tidy(self) -> None:
         """DuckDB does it."""
@@ -103,4 +105,4 @@ class DatabaseStore(Store):
 
     def _opened(self, connection: Connection) -> OpenStore:
         schema = ResultsSchema(connection, self._job.output.schema_name, self._job.name, self.name)
-        return OpenStore(connection, schema, _TableRows(connection))
+        return self._open(connection, schema, _TableRows(connection))

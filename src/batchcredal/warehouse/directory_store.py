@@ -17,7 +17,7 @@ from batchcredal.choices import FILE_TABLES, SMALL_TABLES, RowTable
 from batchcredal.errors import TryLaterError, UsageError, did_you_mean, listed
 from batchcredal.job.settings import Job
 from batchcredal.storage.places import Place, for_each
-from batchcredal.storage.writes import replace_file, replace_text, unique_name
+from batchcredal.storage.writes import replace_text, replace_with_read_only, unique_name
 from batchcredal.warehouse.engine import (
     Connection,
     Engine,
@@ -28,8 +28,9 @@ from batchcredal.warehouse.engine import (
 )
 from batchcredal.warehouse.file_rows import FileRows, check_none_is_missing
 from batchcredal.warehouse.fingerprints import short_hash
-from batchcredal.warehouse.ledger import Attempt, Ledger
+from batchcredal.warehouse.ledger import Attempt
 from batchcredal.warehouse.manifests import PRIVATE_FOLDER, Manifest, Manifests, Snapshot
+from batchcredal.warehouse.outbox import Outbox
 from batchcredal.warehouse.run_folder import RunFolder
 from batchcredal.warehouse.schema import FORMAT_VERSION, ResultsSchema, check_owner
 from batchcredal.warehouse.schema_text import views_checksum
@@ -77,6 +78,7 @@ class DirectoryStore(Store):
         self.name, self._root = str(place), place.resolve()
         self._manifests, self._work = Manifests(self._root), directory_work_area(self._root, job)
         self._catalog_note = self._root / PRIVATE_FOLDER / "catalog.txt"
+        self.outbox = Outbox(self._root / PRIVATE_FOLDER / "unreported")
         engine.reach(self._root)
 
     def reserve(self, attempt: Attempt) -> RunFolder:
@@ -146,7 +148,7 @@ class DirectoryStore(Store):
     @contextmanager
     def _read(self) -> Iterator[OpenStore]:
         with self._engine.connect_in_memory("catalog") as connection:
-            yield OpenStore(connection, *self._restore(connection, self._manifests.latest()))
+            yield self._open(connection, *self._restore(connection, self._manifests.latest()))
 
     @contextmanager
     def _transact(self, chunk_rows: int) -> Iterator[OpenStore]:
@@ -155,14 +157,15 @@ class DirectoryStore(Store):
             with self._engine.connect(catalog, write=True) as connection:
                 connection.begin()
                 schema, rows = self._restore(connection, before)
-                yield OpenStore(connection, schema, rows)
+                store = self._open(connection, schema, rows)
+                yield store
                 after, new_files = self._next_manifest(connection, schema, rows, before, scratch)
                 # The catalog is whole before the commit, so that a full disk stops both or neither.
                 with nullcontext() if after is before else self._manifests.committing(after, new_files, scratch):
                     schema.finish_views(rows.show)
                     connection.commit()
                     connection.execute("CHECKPOINT")
-                running = {attempt.run_id for attempt in Ledger(connection).running()}
+                running = {attempt.run_id for attempt in store.ledger.running()}
             self._manifests.settle_drafts(after, running, self._job.runtime.reader_grace)
             self._swap_catalog(catalog, after)
             self._manifests.remove_expired(self._job.runtime.reader_grace)
@@ -238,8 +241,7 @@ class DirectoryStore(Store):
 
     def _swap_catalog(self, catalog: Path, manifest: Manifest) -> None:
         """Open readers keep the old file. It is read-only, since a client that wrote to it would lose its work."""
-        catalog.chmod(catalog.stat().st_mode & ~0o222)
-        replace_file(self._root / CATALOG_FILE, catalog)
+        replace_with_read_only(self._root / CATALOG_FILE, catalog)
         with suppress(OSError, TryLaterError):  # without the note, the next command only makes the catalog again
             replace_text(self._catalog_note, self._describe_catalog(manifest))
 

@@ -12,11 +12,16 @@ from batchcredal.storage.s3_path import S3Path
 PARTITION_MARK = "{partition}"
 
 
+def check_partition(partition: object) -> None:
+    if partition is not None and not (isinstance(partition, str) and partition and partition.isprintable()):
+        raise UsageError(f'The partition is {partition!r}, but must be text such as "2027-01-31", or None.')
+
+
 def with_partition(path: str, partition: str | None) -> str:
     if PARTITION_MARK not in path:
         return path
     if partition is None:
-        raise UsageError(f'The path "{path}" needs a partition. Give one with --partition.')
+        raise UsageError(f'The path "{path}" needs a partition. Give one with --partition, or partition= in Python.')
     if partition in (".", "..") or "/" in partition or "\\" in partition:
         raise UsageError(f'The partition "{partition}" would lead out of "{path}". Use a name with no slash.')
     return path.replace(PARTITION_MARK, partition)

@@ -1,11 +1,11 @@
 """The labels of a partition: picking them out, telling whether they changed, and setting them aside for the join."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
@@ -14,13 +14,13 @@ from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.job.settings import Labels
 from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.fingerprints import row_hash, short_hash
-from batchcredal.warehouse.partition_times import partition_span
+from batchcredal.warehouse.partition_times import possible_span
 from batchcredal.warehouse.source_table import SourceTable
 from batchcredal.warehouse.sql_text import quoted
 
 log = logging.getLogger(__name__)
 
-_SPELLINGS = ("id", "undashed", "dashed")
+_SPELLINGS = ("id", "decoded", "undashed", "dashed")
 _YEAR_FIRST = r"^(19|20)\d\d[-_/]?\d"
 
 
@@ -42,8 +42,12 @@ class Survey(NamedTuple):
 class LabelTable:
     """Refuses a table that lacks a column of the join."""
 
-    def __init__(self, table: SourceTable, labels: Labels, key: Sequence[str]) -> None:
-        self.table, self.settings = table, labels
+    def __init__(
+        self, table: SourceTable, labels: Labels, key: Sequence[str], partition_format: str | None = None
+    ) -> None:
+        self.table = table
+        self.settings = labels
+        self._partition_format = partition_format
         self._key = table.find(key, "the join of [labels]")
         others = [name for name in (labels.label, labels.partition_column, labels.latest_by) if name is not None]
         self._columns = table.find(list(dict.fromkeys(others)), "[labels]")
@@ -56,10 +60,9 @@ class LabelTable:
             table.connection.register("_all_labels", table.relation)
             if named := [name for name in partition_ids if name and self.settings.partition_column]:
                 own_name = self._columns[str(self.settings.partition_column)]
-                if all(map(partition_span, named)):
-                    spellings = self._spellings(own_name)
+                spellings = self._spellings(own_name, named)
                 column = quoted(own_name)
-                table.connection.register("_partitions", _partition_table(named))
+                table.connection.register("_partitions", self._partition_table(named))
                 query = (
                     "SELECT _partitions.id, sum(_rows), sum(_total) FROM "
                     f"(SELECT {column}, {totals} FROM _all_labels AS _labels GROUP BY 1) "
@@ -90,7 +93,7 @@ class LabelTable:
         """The key in the given types, `_label`, and `_latest` if the job has such a column. Inside `reading`."""
         table, relation = self.table, self.table.relation.set_alias("_labels")
         if partition_id and self.settings.partition_column:
-            table.connection.execute("SET VARIABLE partition = ?", _partition_table([partition_id]).to_pylist())
+            table.connection.execute("SET VARIABLE partition = ?", self._partition_table([partition_id]).to_pylist())
             relation = relation.filter(self._is_in([partition_id], "getvariable('partition')"))
         columns = [quoted(column) for column in self._key.values()]
         values = [f"{column} AS {quoted(name)}" for column, name in zip(columns, key, strict=True)]
@@ -109,16 +112,41 @@ class LabelTable:
             time = f"TRY_CAST(replace({column}::VARCHAR, '_', '-') AS TIMESTAMP)"
             spellings = (f"TRY_CAST(({partition}).{field} AS {kind})" for field in _SPELLINGS)
             is_spelled = f"{column} IN ({', '.join(spellings)})"
-        elif others := [own for own in partition_ids if partition_span(own) is None]:
+        elif others := [own for own in partition_ids if possible_span(own, self._partition_format) is None]:
             log.warning('Column "%s" of the labels holds times, so it names no partition %s.', name, listed(others))
         return f"({is_spelled} OR ({time} >= ({partition}).start_time AND {time} < ({partition}).end_time))"
 
-    def _spellings(self, column: str) -> dict[bool, str]:
-        if _holds_times(self.table.types[column]):
+    def _spellings(self, column: str, partition_ids: Sequence[str]) -> dict[bool, str]:
+        """Of a column of text or numbers, where the partitions are dates that begin with their year."""
+        are_dates = self._partition_format is None and all(possible_span(name, None) for name in partition_ids)
+        if not are_dates or _holds_times(self.table.types[column]):
             return {}
         value = f"{quoted(column)}::VARCHAR"
-        query = f"SELECT regexp_matches({value}, ?), min({value}) FROM _all_labels WHERE {value} <> '' GROUP BY 1"
-        return dict(self.table.connection.execute(query, [_YEAR_FIRST]).fetchall())
+        # A partition of bare digits may be no date at all, and then the labels' other numbers are none either.
+        harmless = r"\d*" if any(name.isdigit() for name in partition_ids) else ""
+        query = (
+            f"SELECT regexp_matches({value}, ?), min({value}) FROM _all_labels "
+            f"WHERE NOT regexp_full_match({value}, ?) GROUP BY 1"
+        )
+        return dict(self.table.connection.execute(query, [_YEAR_FIRST, harmless]).fetchall())
+
+    def _partition_table(self, partition_ids: Sequence[str]) -> pa.Table:
+        """Each partition with the other ways to write its name, and with the times that belong to it.
+
+        2027-1-31, 2027-01-31 and 20270131 are one partition, and so are all the times of that day. A folder spells
+        "São Paulo" as S%C3%A3o%20Paulo.
+        """
+        rows = []
+        for name in partition_ids:
+            span = possible_span(name, self._partition_format)
+            dashed = name
+            if span is not None and span.end - span.start == timedelta(days=1):
+                dashed = f"{span.start:%Y-%m-%d}"
+            elif span is not None and span.is_month:
+                dashed = f"{span.start:%Y-%m}"
+            undashed = name if span is None else dashed.replace("-", "")
+            rows.append([name, unquote(name), undashed, dashed, *(span or [datetime.min] * 2)])
+        return pa.table(list(zip(*rows, strict=True)), names=[*_SPELLINGS, "start_time", "end_time"])
 
     def _check_spells_dates(self, examples: Mapping[bool, str]) -> None:
         """Labels under 01/02/2027 would never join, and would pass for labels that have not come yet."""
@@ -158,17 +186,6 @@ def set_aside(connection: Connection, picked: Relation, key: Collection[str]) ->
 
 def _holds_times(kind: DuckDBPyType) -> bool:
     return kind.id == "date" or kind.id.startswith("timestamp")
-
-
-def _partition_table(partition_ids: Sequence[str]) -> pa.Table:
-    """2027-01-31 and 20270131 are one partition, and so are all the times of that day."""
-    rows = []
-    for name in partition_ids:
-        span, digits = partition_span(name), re.sub(r"\D", "", name)
-        is_date = span is not None and len(digits) <= 8
-        dashed = "-".join(filter(None, [digits[:4], digits[4:6], digits[6:]]))
-        rows.append([name, *([digits, dashed] if is_date else [name, name]), *(span or [datetime.min] * 2)])
-    return pa.table(list(zip(*rows, strict=True)), names=[*_SPELLINGS, "start_time", "end_time"])
 
 
 def _with_key_types(labels: Relation, key: Mapping[str, str]) -> Relation:

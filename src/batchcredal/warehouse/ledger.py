@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import pyarrow as pa
 
 from batchcredal.warehouse.engine import Connection, one_value, records
-from batchcredal.warehouse.partition_times import partition_span
+from batchcredal.warehouse.partition_times import certain_spans
 from batchcredal.warehouse.sql_text import quoted, script
 
 Status = Literal["running", "finished", "refused", "failed", "stopped", "crashed", "skipped"]
@@ -52,13 +52,8 @@ class Attempt:
     pruned_at: datetime | None = None
     vertices_pruned_at: datetime | None = None
     trees: str | None = None
-    partition_time: datetime = datetime.min
+    partition_time: datetime = datetime.min  # until it is recorded, since it depends on the other partitions too
     input_features: dict[str, bool] | None = None  # whether each was read as a number
-
-    def __post_init__(self) -> None:
-        if not self.run_id:
-            span = partition_span(self.partition_id)
-            self.partition_time = span.start if span else self.started_at
 
 
 class StoredCalibration(NamedTuple):
@@ -103,8 +98,9 @@ _JSON_COLUMNS = ("settings", "versions", "input_features")
 
 
 class Ledger:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, partition_format: str | None) -> None:
         self._connection = connection
+        self._partition_format = partition_format
 
     def latest_finished(self, partition_id: str | None = None) -> dict[str, Attempt]:
         """Of one partition or all, oldest first. It is the current run, unless it was pruned."""
@@ -131,7 +127,7 @@ class Ledger:
         return self._attempts(f"true QUALIFY {last} AND {is_open} ORDER BY run_id")
 
     def alerted_partitions(self) -> list[str]:
-        query = "SELECT DISTINCT partition_id FROM alerts ORDER BY 1"
+        query = "SELECT partition_id FROM _runs SEMI JOIN alerts USING (run_id) ORDER BY partition_time, run_id"
         return [name for (name,) in self._connection.execute(query).fetchall()]
 
     def running(self) -> list[Attempt]:
@@ -141,11 +137,36 @@ class Ledger:
         """Returns its `run_id`."""
         run_id = int(one_value(self._connection, "SELECT coalesce(max(run_id), 0) + 1 FROM _runs"))
         self._insert("_runs", _as_row(attempt) | {"run_id": run_id})
+        self.correct_partition_times()
         return run_id
+
+    def corrected_partition_times(self) -> dict[int, datetime]:
+        """The right time of each attempt that has a wrong one.
+
+        A new partition, or a new `partition_format`, can change whether the names of the others are times.
+        """
+        query = "SELECT run_id, partition_id, started_at, partition_time FROM _runs"
+        attempts = self._connection.execute(query).fetchall()
+        spans = certain_spans({name for _, name, _, _ in attempts}, self._partition_format)
+        corrected = {}
+        for run_id, name, started_at, stored_time in attempts:
+            time = spans[name].start if name in spans else started_at
+            if time != stored_time:
+                corrected[run_id] = time
+        return corrected
+
+    def correct_partition_times(self) -> None:
+        if corrected := self.corrected_partition_times():
+            self._connection.execute(
+                "UPDATE _runs SET partition_time = _time FROM (SELECT unnest(?) AS _id, unnest(?) AS _time) "
+                "WHERE run_id = _id",
+                [list(corrected), list(corrected.values())],
+            )
 
     def end(self, attempt: Attempt) -> bool:
         """False if the attempt has ended already."""
         row = _as_row(attempt)
+        del row["partition_time"]  # the ledger alone knows it
         changes = ", ".join(f"{quoted(name)} = ${name}" for name in row)
         query = f"UPDATE _runs SET {changes} WHERE run_id = $run_id AND status = 'running'"
         return bool(self._connection.execute(query, row).fetchall()[0][0])
@@ -200,15 +221,21 @@ class Ledger:
         )
         return [Alert(*row) for row in self._connection.execute(query, [run_id]).fetchall()]
 
-    def set_alerts(self, run: Attempt, alerts: Sequence[Alert]) -> list[Alert]:
-        """Standing alerts are brought up to date or cleared. Returns those that are new."""
+    def alerts_fired_at(self, run_id: int, fired_at: datetime) -> tuple[str, list[Alert]] | None:
+        """The run's partition and the alerts that first fired at that moment, if any did."""
+        values = {"run_id": run_id, "fired_at": fired_at}
+        rows = self._connection.execute(script("checks/fired_alerts.sql"), values).fetchall()
+        return (rows[0][0], [Alert(*row[1:]) for row in rows]) if rows else None
+
+    def set_alerts(self, run: Attempt, alerts: Sequence[Alert], now: datetime) -> bool:
+        """Standing alerts are brought up to date or cleared. Returns whether any alert is new."""
         standing = {_subject(alert) for alert in self.alerts(run.run_id)}
         if standing or alerts:
             kinds = {item.name: pa.float64() if item.type is float else pa.string() for item in fields(Alert)}
             self._connection.register("_fired", pa.Table.from_pylist(list(map(asdict, alerts)), pa.schema(kinds)))
-            where = {"run_id": run.run_id, "partition_id": run.partition_id, "now": utc_now()}
+            where = {"run_id": run.run_id, "partition_id": run.partition_id, "now": now}
             self._connection.execute(script("checks/set_alerts.sql"), where)
-        return [alert for alert in alerts if _subject(alert) not in standing]
+        return any(_subject(alert) not in standing for alert in alerts)
 
     def _attempts(self, condition: str, *values: object) -> list[Attempt]:
         rows = records(self._connection, f"FROM _runs WHERE {condition}", *values)

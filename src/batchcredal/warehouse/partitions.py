@@ -8,6 +8,7 @@ from batchcredal.job.settings import Location, Source
 from batchcredal.storage.places import anchored
 from batchcredal.warehouse.engine import Engine
 from batchcredal.warehouse.files import PARTITION_MARK, is_hidden, list_files, matches
+from batchcredal.warehouse.partition_times import oldest_first
 from batchcredal.warehouse.sources import open_table
 
 
@@ -17,8 +18,8 @@ def hides_partitions(source: Source) -> bool:
 
 
 def find_partitions(source: Source, folder: Path, engine: Engine) -> list[str]:
-    """Sorted. There is at least one."""
-    if found := sorted(_partitions(source, folder, engine)):
+    """Oldest first. There is at least one."""
+    if found := oldest_first(_partitions(source, folder, engine), source.partition_format):
         return found
     raise TryLaterError(f'"{source.path or source.database}" has no partition yet. Check the path, or wait for one.')
 

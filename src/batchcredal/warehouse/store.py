@@ -17,6 +17,7 @@ from batchcredal.storage.places import Place
 from batchcredal.warehouse.engine import ROW_GROUP_ROWS, Connection, Engine, Relation, first_line
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.ledger import Alert, Attempt, EvaluatedWith, Evaluation, Ledger, StoredCalibration, utc_now
+from batchcredal.warehouse.outbox import Notice, Outbox, read_notices
 from batchcredal.warehouse.schema import ResultsSchema
 from batchcredal.warehouse.sql_text import quoted
 from batchcredal.warehouse.staging import Parts
@@ -64,24 +65,28 @@ class OpenStore:
     connection: Connection
     schema: ResultsSchema
     rows: Rows
+    ledger: Ledger
+    outbox: Outbox
 
     @property
-    def ledger(self) -> Ledger:
-        return Ledger(self.connection)
+    def is_up_to_date(self) -> bool:
+        return self.schema.is_up_to_date and not self.ledger.corrected_partition_times()
 
     def rows_of(self, view: str, run: Attempt) -> Relation:
         return self.connection.sql(f"FROM {quoted(view)} WHERE run_id = ?", params=[run.run_id])
 
-    def set_diagnosis(self, run: Attempt, diagnosis: Diagnosis) -> list[Alert]:
-        """Returns the alerts that are new."""
+    def set_diagnosis(self, run: Attempt, diagnosis: Diagnosis) -> None:
         self.rows.remove("coverage", [run.run_id])
         self.rows.add("coverage", run, Parts({"coverage": [diagnosis.coverage]}))
         self.ledger.set_evaluation(run, diagnosis.evaluation, diagnosis.inputs)
-        return self.ledger.set_alerts(run, diagnosis.alerts)
+        now = utc_now()
+        if self.ledger.set_alerts(run, diagnosis.alerts, now):
+            self.outbox.post(run.run_id, now)
 
 
 class Store(ABC):
     name: str  # for messages
+    outbox: Outbox
     holds_parts: bool  # as they were staged, and for users to read
 
     def __init__(self, place: Place, job: Job, engine: Engine) -> None:
@@ -117,7 +122,7 @@ class Store(ABC):
         """To read. None before the first attempt. A store from an older release is migrated first."""
         if self._exists():
             with self._read() as store:
-                if store.schema.layout is None or store.schema.is_up_to_date:
+                if store.schema.layout is None or store.is_up_to_date:
                     yield store.ledger if store.schema.layout else None
                     return
             with self.writing():
@@ -126,6 +131,13 @@ class Store(ABC):
                 yield ledger
         else:
             yield None
+
+    def unreported(self) -> list[Notice]:
+        """The alerts that no command has yet reported, of every partition."""
+        if not (notes := self.outbox.notes()):
+            return []
+        with self.ledger() as ledger:
+            return read_notices(notes, ledger) if ledger else []
 
     def current_runs(self, partitions: Sequence[str] = ()) -> list[Attempt]:
         """Of these partitions, or of all from the oldest to the latest. Refuses a store with none."""
@@ -156,6 +168,7 @@ class Store(ABC):
             with self._transact(chunk_rows) as store:
                 store.schema.migrate(guess)
                 store.schema.make_views()
+                store.ledger.correct_partition_times()
                 yield store
         except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
             raise TryLaterError(f"Cannot write {self.place}: {first_line(error)} Check its disk.") from error
@@ -182,6 +195,10 @@ class Store(ABC):
             attempt.status, attempt.finished_at = "finished", utc_now()
             if not ledger.end(attempt):
                 raise TryLaterError(f"{self.name} no longer shows run {attempt.run_id} as running. Run again.")
+
+    def _open(self, connection: Connection, schema: ResultsSchema, rows: Rows) -> OpenStore:
+        ledger = Ledger(connection, self._job.source.partition_format)
+        return OpenStore(connection, schema, rows, ledger, self.outbox)
 
     def _brought_near(self, parts: Parts, attempt: Attempt) -> Parts:
         """Whatever is slow, and can be done before the store is locked."""

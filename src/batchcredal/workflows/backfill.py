@@ -1,24 +1,26 @@
 """Several partitions in turn, each with its own commit. One bad or late partition does not hold up the others."""
 
 import logging
-import os
 from collections.abc import Sequence
 
 from batchcredal.errors import DataError, TryLaterError, UsageError, listed
 from batchcredal.stopping import stop_requested
+from batchcredal.warehouse.files import check_partition
 from batchcredal.warehouse.partitions import find_partitions, hides_partitions
 from batchcredal.warehouse.sources import InputMissingError, picks_partition, stamp_files
 from batchcredal.workflows.context import JobFile
 from batchcredal.workflows.reruns import When
-from batchcredal.workflows.run import RunResult, check_partition, run_partition
+from batchcredal.workflows.run import RunResult, run_partition
 from batchcredal.workflows.score import Progress
+from batchcredal.workflows.unreported import UnreportedAlerts
 
 log = logging.getLogger(__name__)
 
 
 class Backfill:
-    def __init__(self, path: str | os.PathLike[str], wanted: Sequence[str], when: When, *, is_range: bool) -> None:
-        self._file, self._when = JobFile(path).choose_engine(), when
+    def __init__(self, file: JobFile, wanted: Sequence[str], when: When, *, is_range: bool) -> None:
+        self._file = file
+        self._when = when
         self._failures: dict[str | None, DataError | InputMissingError] = {}
         for partition in wanted:
             check_partition(partition)
@@ -29,19 +31,16 @@ class Backfill:
             )
         self.partitions: Sequence[str | None] = self._pending(wanted) if when == "input_changed" else wanted or [None]
 
-    def run(self, partition: str | None, progress: Progress | None) -> RunResult | None:
+    def run(self, partition: str | None, progress: Progress | None, unreported: UnreportedAlerts) -> RunResult | None:
         """None where the partition failed, and others may still succeed."""
         try:
-            return run_partition(self._file, partition, self._when, progress)
+            return run_partition(self._file, partition, self._when, progress, unreported)
         except (DataError, InputMissingError) as error:
             if len(self.partitions) == 1 or stop_requested.is_set():
                 raise
             log.warning("Partition %s was not published. %s", partition, error)
             self._failures[partition] = error
             return None
-
-    def close(self) -> None:
-        self._file.close()
 
     def raise_failures(self) -> None:
         """A refusal outweighs a late input, since no retry will mend it."""

@@ -12,6 +12,7 @@ from batchcredal.scorer.inference import default_chunk_rows, infer
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.storage.places import Place, place_of
+from batchcredal.warehouse.files import check_partition
 from batchcredal.warehouse.keys import check_key
 from batchcredal.warehouse.layout import check_names
 from batchcredal.warehouse.partitions import find_partitions, hides_partitions
@@ -20,7 +21,6 @@ from batchcredal.warehouse.stores import work_area
 from batchcredal.workflows.calibrate import identify_calibration, job_scorer
 from batchcredal.workflows.context import JobContext, JobFile
 from batchcredal.workflows.labels import labels_have_arrived, partition_labels
-from batchcredal.workflows.run import check_partition
 from batchcredal.workflows.score import empty_source
 from batchcredal.workflows.source import BoundSource, open_source
 

@@ -17,6 +17,7 @@ from batchcredal.model.given import model_of_columns
 from batchcredal.storage.places import place_of
 from batchcredal.warehouse.directory_store import DirectoryStore
 from batchcredal.warehouse.engine import Engine, start_engine
+from batchcredal.warehouse.files import check_partition
 from batchcredal.warehouse.source_table import SourceTable
 from batchcredal.warehouse.store import Store
 from batchcredal.warehouse.stores import job_store, work_area
@@ -37,6 +38,7 @@ class JobFile:
     """A job. Its model and its Spark session are started once, and only when needed. Close it to stop the session."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = path
         self.job, self.folder = load_job(path)
         self.is_on_spark, self.spark = False, LazySession(self.job.runtime.spark_master, self.job.name)
 
@@ -139,5 +141,6 @@ class JobContext:
         return table.find(list(self.features), "the model")
 
 
-def open_job(path: str | os.PathLike[str]) -> AbstractContextManager[JobContext]:
-    return JobFile(path).opened()
+def open_job(path: str | os.PathLike[str], partition: str | None = None) -> AbstractContextManager[JobContext]:
+    check_partition(partition)
+    return JobFile(path).opened(partition)

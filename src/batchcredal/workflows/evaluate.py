@@ -1,7 +1,7 @@
 """`evaluate`: joining labels that came late, or were corrected, with rows that are already published."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -17,11 +17,12 @@ from batchcredal.workflows.alerts import RECENT_RUNS
 from batchcredal.workflows.context import JobContext, JobFile
 from batchcredal.workflows.diagnose import RunFacts, RunRows, diagnose
 from batchcredal.workflows.labels import due_for_evaluation
+from batchcredal.workflows.unreported import UnreportedAlerts
 
 
 @dataclass(frozen=True)
 class Evaluated(Evaluation):
-    """A partition whose diagnostics were brought up to date. `alerts` are those that had not fired before."""
+    """A partition whose diagnostics were brought up to date. `alerts` were not reported before."""
 
     partition_id: str
     run_id: int
@@ -33,19 +34,47 @@ class Evaluated(Evaluation):
 
 def evaluate_job(path: str | os.PathLike[str], partitions: Sequence[str] | None = None) -> list[Evaluated]:
     """Update `coverage` and `alerts` wherever labels have arrived or changed, in these partitions or in all."""
-    file = JobFile(path).choose_engine()
+    unreported = UnreportedAlerts()
+    with closing(JobFile(path).choose_engine()) as file:
+        evaluated = evaluate_partitions(
+            file, [partitions] if isinstance(partitions, str) else partitions or [], unreported
+        )
+    unreported.mark_reported(*(partition.partition_id for partition in evaluated))
+    return evaluated
+
+
+def evaluate_partitions(file: JobFile, partitions: Sequence[str], unreported: UnreportedAlerts) -> list[Evaluated]:
+    """Those whose labels have changed, and those with alerts that an earlier command did not live to report."""
     if file.job.labels is None:
-        raise UsageError(f"{path} has no [labels] section. Add one that locates the true classes.")
-    with closing(file), file.claimed(None) as (context, _):
-        wanted = [partitions] if isinstance(partitions, str) else partitions or []
-        return evaluate_runs(context, context.store.current_runs(wanted))
+        raise UsageError(f"{file.path} has no [labels] section. Add one that locates the true classes.")
+    with file.claimed(None) as (context, _):
+        unreported.collect(context.store)
+        diagnosed = evaluate_runs(context, context.store.current_runs(partitions), unreported.by_partition)
+        unreported.collect(context.store)
+    alerts = unreported.by_partition
+    return [
+        Evaluated(
+            **vars(diagnosis.evaluation),
+            partition_id=run.partition_id,
+            run_id=run.run_id,
+            rows_scored=run.rows_scored or 0,
+            conformal_coverage=diagnosis.overall.get("conformal"),
+            credal_coverage=diagnosis.overall["credal"],
+            alerts=alerts.get(run.partition_id, []),
+        )
+        for run, diagnosis in diagnosed
+    ]
 
 
-def evaluate_runs(context: JobContext, runs: Sequence[Attempt]) -> list[Evaluated]:
+def evaluate_runs(
+    context: JobContext, runs: Sequence[Attempt], also_due: Collection[str] = ()
+) -> list[tuple[Attempt, Diagnosis]]:
     """Those that are due, in one commit. One partition's bad labels do not hold up the others."""
     store, stage = context.store, Stage(context.engine.scratch / "coverage", is_final=True)
     with store.ledger() as ledger:
         done = ledger.evaluated_with() if ledger else {}
+    # An evaluation under other settings is always made again, unless its labels are gone.
+    done |= {run.run_id: done[run.run_id]._replace(settings_id="") for run in runs if run.partition_id in also_due}
     due = due_for_evaluation(context, runs, done)
     diagnoses, refusals = [], {}
     for facts in _facts(context, due) if due else []:
@@ -56,35 +85,27 @@ def evaluate_runs(context: JobContext, runs: Sequence[Attempt]) -> list[Evaluate
             if len(due) == 1 or stop_requested.is_set():
                 raise
             refusals[facts.run.partition_id] = error
-    evaluated = _commit(store, diagnoses)
+    committed = _commit(store, diagnoses)
     if refusals:
-        alerted = listed(partition.partition_id for partition in evaluated if partition.alerts)
+        alerted = listed(dict.fromkeys(notice.partition_id for notice in store.unreported()))
         raise DataError(
-            f"The labels of {listed(refusals)} were refused, and {len(evaluated)} other partitions were updated"
+            f"The labels of {listed(refusals)} were refused, and {len(committed)} other partitions were updated"
             f"{alerted and f', with new alerts in {alerted}'}. {next(iter(refusals.values()))}"
         )
-    return evaluated
+    return committed
 
 
-def _commit(store: Store, diagnoses: Sequence[tuple[Attempt, Diagnosis]]) -> list[Evaluated]:
+def _commit(store: Store, diagnoses: Sequence[tuple[Attempt, Diagnosis]]) -> list[tuple[Attempt, Diagnosis]]:
+    """Returns those whose runs were not superseded or pruned meanwhile."""
     if not diagnoses:
         store.tidy()
         return []
     with store.writing() as opened:
         current = {run.run_id for run in opened.ledger.current()}
-        return [
-            Evaluated(
-                **vars(new.evaluation),
-                partition_id=run.partition_id,
-                run_id=run.run_id,
-                rows_scored=run.rows_scored or 0,
-                conformal_coverage=new.overall.get("conformal"),
-                credal_coverage=new.overall["credal"],
-                alerts=opened.set_diagnosis(run, new),
-            )
-            for run, new in diagnoses
-            if run.run_id in current  # it may have been superseded or pruned meanwhile
-        ]
+        committed = [(run, diagnosis) for run, diagnosis in diagnoses if run.run_id in current]
+        for run, diagnosis in committed:
+            opened.set_diagnosis(run, diagnosis)
+    return committed
 
 
 def _facts(context: JobContext, runs: Sequence[Attempt]) -> list[RunFacts]:

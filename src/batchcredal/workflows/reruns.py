@@ -16,7 +16,8 @@ When = Literal["changed", "input_changed", "always"]
 def recipe_id(context: JobContext, attempt: Attempt) -> str:
     """Of everything but the input that decides which rows are published."""
     job = context.job
-    source = job.source.model_dump(exclude={"keep", "segments", "partition_query"}), sorted(job.source.kept)
+    rows_read = job.source.model_dump(exclude={"keep", "segments", "partition_query", "partition_format"})
+    source = rows_read, sorted(job.source.kept)
     settings = (source, job.credal, job.conformal, job.checks, job.output.vertices)
     return short_hash(attempt.model_id, attempt.calibration_id, settings, attempt.versions["batchcredal"])
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from batchcredal.errors import DataError, UsageError
 from batchcredal.stopping import stop_requested
 from batchcredal.storage.places import Place, place_of
+from batchcredal.warehouse.files import check_partition
 from batchcredal.warehouse.layout import check_names
 from batchcredal.warehouse.ledger import Alert, Attempt
 from batchcredal.warehouse.locks import this_process
@@ -22,13 +23,14 @@ from batchcredal.workflows.evaluate import evaluate_runs
 from batchcredal.workflows.prepare import prepare
 from batchcredal.workflows.reruns import When, recipe_id, still_stands
 from batchcredal.workflows.score import Progress
+from batchcredal.workflows.unreported import UnreportedAlerts
 
 _VERSIONS = {name: version(name) for name in ("batchcredal", "duckdb", "numpy", "onnxruntime", "pyarrow")}
 
 
 @dataclass(frozen=True)
 class RunResult:
-    """The partition's current run. Where `skipped`, it is an earlier one. `alerts` are those that fired just now."""
+    """The partition's current run. Where `skipped`, it is an earlier one. `alerts` were not reported before."""
 
     run_id: int
     partition_id: str
@@ -53,19 +55,25 @@ def run_job(
     `force` scores even if nothing has changed. `progress` is called after each chunk with the rows scored so far,
     and the total or None.
     """
+    unreported = UnreportedAlerts()
     with closing(JobFile(path).choose_engine()) as file:
-        return run_partition(file, partition, "always" if force else "changed", progress)
+        result = run_partition(file, partition, "always" if force else "changed", progress, unreported)
+    unreported.mark_reported(result.partition_id)
+    return result
 
 
-def run_partition(file: JobFile, partition: str | None, when: When, progress: Progress | None) -> RunResult:
+def run_partition(
+    file: JobFile, partition: str | None, when: When, progress: Progress | None, unreported: UnreportedAlerts
+) -> RunResult:
     started, job = time.perf_counter(), file.job
     check_partition(partition)
     check_names(job.source.key, job.source.kept, job.source.segments)
     attempt = Attempt(partition or "", file.model.model_id, job.recorded(), _VERSIONS, this_process())
     with file.claimed(attempt.partition_id) as (context, workspace):
         with recording_failure(context, workspace, attempt):
-            run, alerts = _run(context, workspace, attempt, when, progress)
+            run = _run(context, workspace, attempt, when, progress)
         workspace.drop_checkpoint()
+        unreported.collect(context.store)
     assert run.rows_scored is not None and run.discard is not None
     return RunResult(
         run_id=run.run_id,
@@ -80,18 +88,11 @@ def run_partition(file: JobFile, partition: str | None, when: When, progress: Pr
         schema=job.output.schema_name,
         seconds=time.perf_counter() - started,
         skipped=run is not attempt,
-        alerts=alerts,
+        alerts=unreported.by_partition.get(run.partition_id, []),
     )
 
 
-def check_partition(partition: object) -> None:
-    if partition is not None and not (isinstance(partition, str) and partition and partition.isprintable()):
-        raise UsageError(f'The partition is {partition!r}, but must be text such as "2027-01-31", or None.')
-
-
-def _run(
-    context: JobContext, workspace: Workspace, attempt: Attempt, when: When, progress: Progress | None
-) -> tuple[Attempt, list[Alert]]:
+def _run(context: JobContext, workspace: Workspace, attempt: Attempt, when: When, progress: Progress | None) -> Attempt:
     """One DuckDB file is open at a time, since the store may be the source's own."""
     stamp = stamp_files(context.job.source, context.folder, context.partition)
     attempt.calibration_id = identify_calibration(context)
@@ -101,8 +102,8 @@ def _run(
         unfinished, stored = (ledger.unfinished(), ledger.calibration(attempt.calibration_id)) if ledger else ([], None)
     if earlier and still_stands(context, earlier, attempt, stamp, when):
         skip(context, workspace, attempt, unfinished)
-        evaluated = evaluate_runs(context, [] if earlier.pruned_at else [earlier])
-        return earlier, [alert for partition in evaluated for alert in partition.alerts]
+        evaluate_runs(context, [] if earlier.pruned_at else [earlier])
+        return earlier
     try:
         publication = prepare(context, workspace, attempt, stored, progress)
     except (DataError, UsageError):  # a file that is being replaced may look damaged, or be gone
@@ -112,4 +113,4 @@ def _run(
     stamp.check_is_unchanged()
     attempt.input_stamp = stamp.value
     context.store.publish(publication)
-    return attempt, publication.diagnosis.alerts
+    return attempt

@@ -1,0 +1,14 @@
+-- The alerts that one commit fired for one run, with broken promises first. Some may have been withdrawn since.
+SELECT
+    alert_history.partition_id,
+    kind,
+    method,
+    class::VARCHAR,
+    observed,
+    expected,
+    p_value,
+    alert_history.message || if(is_current AND cleared_at IS NULL, '', ' This alert no longer stands.')
+FROM alert_history
+JOIN runs USING (run_id)
+WHERE run_id = $run_id AND fired_at = $fired_at
+ORDER BY kind <> 'coverage', p_value, abs(observed - expected) DESC, method, class;

@@ -1,0 +1,60 @@
+"""Ending `run` and `evaluate` with exit code 4 where an alert has not been reported before."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import click
+
+from batchcredal.cli.output import Alerted
+from batchcredal.errors import BatchcredalError, DataError, TryLaterError
+from batchcredal.stopping import stop_requested
+from batchcredal.warehouse.ledger import Alert
+from batchcredal.workflows.context import JobFile
+from batchcredal.workflows.unreported import UnreportedAlerts
+
+_ALERTS_SHOWN = 10
+
+
+@contextmanager
+def reporting_alerts(job: Path, *, is_one_partition: bool) -> Iterator[tuple[JobFile, UnreportedAlerts]]:
+    """Opens the job. Leaving it prints the alerts that are still unreported, of any partition, and raises `Alerted`.
+
+    An alert outweighs a failure to print, and the failure of some partitions among several, since either could come
+    back every night and hide it for good. A command for one partition keeps its own failure, because exit code 4
+    would say that the partition was published.
+    """
+    unreported = UnreportedAlerts()
+    failure: Exception | None = None
+    outweighed = (OSError,) if is_one_partition else (OSError, DataError, TryLaterError)
+    with closing(JobFile(job).choose_engine()) as file:
+        try:
+            yield file, unreported
+        except outweighed as error:
+            if stop_requested.is_set():
+                raise
+            failure = error
+    try:
+        with file.opened() as context:
+            unreported.collect(context.store)
+    except (BatchcredalError, OSError) as error:
+        failure = failure or error
+    if not (alerts := unreported.by_partition):
+        if failure is not None:
+            raise failure
+        return
+    with suppress(OSError):  # the exit code still tells
+        if failure is not None:
+            click.echo(f"Error: {failure}", err=True)
+        for partition_id, own in alerts.items():
+            _print_alerts(own, partition_id)
+    raise Alerted(partial(unreported.mark_reported, *alerts))
+
+
+def _print_alerts(alerts: Sequence[Alert], partition_id: str) -> None:
+    where = f" in partition {partition_id}" if partition_id else ""
+    for alert in alerts[:_ALERTS_SHOWN]:
+        click.echo(f"Alert{where}: {alert.message}", err=True)
+    if len(alerts) > _ALERTS_SHOWN:
+        click.echo(f"The table `alerts` has {len(alerts) - _ALERTS_SHOWN} more{where}.", err=True)
