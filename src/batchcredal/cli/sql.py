@@ -1,11 +1,10 @@
 """The `sql` command."""
 
-import csv
+import re
 import sys
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -13,6 +12,7 @@ from batchcredal.cli.options import job_argument, json_option
 from batchcredal.cli.output import print_json_rows, print_table
 
 _TABLE_ROWS = 1000
+_ENDS_A_CELL = re.compile(r'[,;\t\r\n"]')  # a spreadsheet may part cells at semicolons and tabs too
 
 
 @click.command()
@@ -20,7 +20,8 @@ _TABLE_ROWS = 1000
 @click.argument("query")
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
-def sql(job: Path, query: str, as_json: bool, as_csv: bool) -> None:
+@click.option("--raw", is_flag=True, help="With --csv: the exact values, where no spreadsheet will open them.")
+def sql(job: Path, query: str, as_json: bool, as_csv: bool, raw: bool) -> None:
     """Query a job's results, read-only.
 
     \b
@@ -28,25 +29,33 @@ def sql(job: Path, query: str, as_json: bool, as_csv: bool) -> None:
     """
     if as_json and as_csv:
         raise click.UsageError("Give --json or --csv, not both.")
+    if raw and not as_csv:
+        raise click.UsageError("--raw goes with --csv.")
     query = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if query == "-" else query
-    print_query(job, query, "json" if as_json else "csv" if as_csv else "table")
+    print_query(job, query, "json" if as_json else "raw" if raw else "csv" if as_csv else "table")
 
 
 def print_query(job: Path, query: str, style: str = "table") -> None:
     from batchcredal.warehouse.queries import query_results
+    from batchcredal.warehouse.value_formats import as_it_is, as_text, for_a_spreadsheet
     from batchcredal.workflows.context import open_job
 
-    with open_job(job) as context, query_results(context.store, query, as_text=style != "json") as answer:
-        header = answer.schema.names
-        rows: Iterator[dict[str, Any]] = (row for batch in answer for row in batch.to_pylist())
+    value_format = {"json": as_it_is, "csv": for_a_spreadsheet, "raw": as_text, "table": as_text}[style]
+    with open_job(job) as context, query_results(context.store, query, value_format) as (header, answer):
+        rows = (row for batch in answer for row in batch.to_pylist())
         if style == "json":
             print_json_rows(rows)
-        elif style == "csv":
-            writer = csv.DictWriter(sys.stdout, header, lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(rows)
-        else:
+        elif style == "table":
             shown = islice(rows, _TABLE_ROWS)
             print_table(header, (["NULL" if cell is None else cell for cell in row.values()] for row in shown))
             if next(rows, None) is not None:
                 click.echo(f"(These are the first {_TABLE_ROWS:,} rows. --csv and --json print them all.)")
+        else:
+            sys.stdout.writelines(map(_csv_line, chain([header], (row.values() for row in rows))))
+
+
+def _csv_line(cells: Iterable[str | None]) -> str:
+    """Python's csv module would leave some of `_ENDS_A_CELL` bare, and what follows one could start a formula."""
+    texts = (cell or "" for cell in cells)
+    line = ",".join('"' + text.replace('"', '""') + '"' if _ENDS_A_CELL.search(text) else text for text in texts)
+    return (line or '""') + "\n"  # a reader would skip a blank line
