@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from batchcredal.choices import DISTANCES, Rule, TreeEngine, checked_distance
 from batchcredal.errors import listed
+from batchcredal.machine import default_threads
 from batchcredal.storage.urls import check_url, has_credentials
 
 Text = Annotated[str, Field(min_length=1)]
@@ -182,10 +183,6 @@ class Output(Section):
         return self
 
 
-def _available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Checks(Section):
     """When a run is refused."""
 
@@ -224,8 +221,8 @@ class MemberColumns(Section):
 class Runtime(Section):
     """How the work is done. Nothing here changes a result."""
 
-    threads: Annotated[int, Field(ge=1, le=1024, default_factory=_available_cores)]
-    """The chunks scored at once. By default, one for each core."""
+    threads: Annotated[int, Field(ge=1, le=1024, default_factory=default_threads)]
+    """The chunks scored at once. By default, one for each core that the process may use, within its memory."""
     chunk_rows: Annotated[int, Field(ge=1, le=2**22)] | None = None
     """The rows in a chunk. By default, as many as suit the model."""
     memory_limit: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,5}(\.[0-9]+)? ?([MGT]i?B|[mgt]b)$")] | None = None

@@ -17,6 +17,7 @@ import duckdb
 
 from batchcredal.errors import DISK_FULL, TryLaterError, UsageError
 from batchcredal.job.settings import Runtime
+from batchcredal.machine import default_duckdb_bytes
 from batchcredal.storage.places import Place
 from batchcredal.storage.s3_path import S3Path
 from batchcredal.storage.urls import raise_if_s3_failed
@@ -30,7 +31,6 @@ Relation = duckdb.DuckDBPyRelation
 # DuckDB imports staged parts in parallel only where each fills whole row groups, so these are shorter than usual.
 ROW_GROUP_ROWS = 2**15
 _VECTOR_ROWS = 2048
-_MEGABYTES_PER_THREAD = 160
 _LOCK_POLL_SECONDS = 0.2
 
 _open_connections: WeakSet[Connection] = WeakSet()
@@ -47,7 +47,7 @@ class Engine:
         self._instance = duckdb.connect(
             config={
                 "threads": runtime.threads,
-                "memory_limit": runtime.memory_limit or f"{_MEGABYTES_PER_THREAD * max(2, runtime.threads)}MB",
+                "memory_limit": runtime.memory_limit or f"{default_duckdb_bytes(runtime.threads)}B",
                 "temp_directory": spill,
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
