@@ -25,7 +25,7 @@ _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 @click.option("--min-samples-leaf", type=click.IntRange(1), default=1, help="The fewest rows in a leaf.")
 @click.option("--holdout", type=_SHARE, default=0.25, help="The share of rows held out for calibration.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes the splits and the forest.")
-@click.option("--force", is_flag=True, help="Replace an earlier model, calibration file and job file in DIR.")
+@click.option("--force", is_flag=True, help="Replace the model and calibration rows in DIR. Its job file is kept.")
 @click.option("--cross-validate", is_flag=True, help="Measure credal sets by nested 10-fold cross-validation.")
 @click.option("--no-shuffle", is_flag=True, help="Cross-validate on runs of adjacent rows.")
 @json_option

@@ -48,7 +48,8 @@ def write_demo(directory: Path) -> Path:
     if directory.exists() and not is_earlier_demo and (not directory.is_dir() or any(directory.iterdir())):
         raise UsageError(f"{directory} already holds something else. Give the demo a new or empty folder.")
     directory.mkdir(parents=True, exist_ok=True)
-    job.write_text(_JOB, encoding="utf-8")
+    if not is_earlier_demo:  # the demo invites its user to edit the job
+        job.write_text(_JOB, encoding="utf-8")
 
     digits = load_digits()
     pixels = dict(zip(digits.feature_names, digits.data.T, strict=True))

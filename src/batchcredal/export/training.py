@@ -2,6 +2,7 @@
 
 import logging
 import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,9 +22,11 @@ from batchcredal.decide.grid import Indices, Mask
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.export.exporting import export_model
 from batchcredal.export.labelled_rows import LabelledRows
+from batchcredal.job.loading import load_job
 from batchcredal.job.settings import Location
 from batchcredal.storage.places import place_of
 from batchcredal.storage.urls import S3_SCHEME
+from batchcredal.storage.writes import replace_text
 from batchcredal.warehouse.files import would_include
 from batchcredal.warehouse.layout import check_names
 
@@ -77,7 +80,10 @@ def check_destination(directory: Path, data: Location, key: Sequence[str], repla
         raise UsageError(f'What is written to {directory} would become part of "{data.path}". Give another folder.')
     taken = [name for name in (_JOB_FILE, _MODEL_FOLDER, _CALIBRATION_FILE) if (directory / name).exists()]
     if taken and not replace:
-        raise UsageError(f"{directory} already has {listed(taken)}. Give another folder, or --force to replace them.")
+        raise UsageError(
+            f"{directory} already has {listed(taken)}. Give another folder, or --force to replace the model and its "
+            "calibration rows. A job file is always kept."
+        )
 
 
 def train(rows: LabelledRows, directory: Path, options: ForestOptions, holdout: float) -> TrainResult:
@@ -85,15 +91,47 @@ def train(rows: LabelledRows, directory: Path, options: ForestOptions, holdout: 
     labels = np.array(rows.classes)[rows.positions]
     log.info("Training %d trees on %s rows.", options.trees, f"{(~held_out).sum():,}")
     forest = options.forest().fit(rows.matrix[~held_out], labels[~held_out])
-    calibration = rows.features.filter(held_out)
-    export_model(_behind_encoders(forest, rows), calibration, directory / _MODEL_FOLDER)
-    calibration = calibration.append_column(rows.label, pa.array(labels[held_out]))
+    features = rows.features.filter(held_out)
+    calibration = features.append_column(rows.label, pa.array(labels[held_out]))
     for name in rows.keys.column_names:  # by which a job recognises these rows in its source
         if name.casefold() not in map(str.casefold, calibration.column_names):
             calibration = calibration.append_column(name, rows.keys[name].filter(held_out))
-    pq.write_table(calibration, directory / _CALIBRATION_FILE)
-    (directory / _JOB_FILE).write_text(_starter_job(rows, directory), encoding="utf-8")
-    return TrainResult(directory / _JOB_FILE, int((~held_out).sum()), int(held_out.sum()))
+    directory.mkdir(parents=True, exist_ok=True)
+    # The new model may have learned from the old calibration rows, so a full disk must not leave the two together.
+    with tempfile.TemporaryDirectory(dir=directory, prefix=".train-") as aside:
+        pq.write_table(calibration, Path(aside, _CALIBRATION_FILE))
+        export_model(_behind_encoders(forest, rows), features, directory / _MODEL_FOLDER)
+        Path(aside, _CALIBRATION_FILE).replace(directory / _CALIBRATION_FILE)
+    job = directory / _JOB_FILE
+    if job.exists():
+        _say_job_is_kept(job, rows.label)
+    else:
+        replace_text(job, _starter_job(rows, directory))
+    return TrainResult(job, int((~held_out).sum()), int(held_out.sum()))
+
+
+def _say_job_is_kept(file: Path, label: str) -> None:
+    """With a warning where that job would not use what has just been written."""
+    log.info("%s is kept as it is. For a new starter job, remove it and train again.", file)
+    try:
+        job, folder = load_job(file)
+    except UsageError as error:
+        log.warning("%s", error)
+        return
+
+    def names(path: str | None, written: str) -> bool:
+        return path is not None and place_of(path, folder).resolve() == (folder / written).resolve()
+
+    rows = job.calibration
+    if not names(job.model, _MODEL_FOLDER):
+        log.warning('It does not use the new model. To do so, set model = "%s".', _MODEL_FOLDER)
+    elif rows is not None and not (names(rows.path, _CALIBRATION_FILE) and rows.label.casefold() == label.casefold()):
+        log.warning(
+            'It does not use the new calibration rows, which have path = "%s" and label = "%s". Other rows keep the '
+            "promise only if the new model was not trained on them.",
+            _CALIBRATION_FILE,
+            label,
+        )
 
 
 def _behind_encoders(forest: RandomForestClassifier, rows: LabelledRows) -> Any:
