@@ -1,3 +1,5 @@
+import csv
+import io
 import json
 import os
 import pty
@@ -6,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import duckdb
 import polars as pl
 import pytest
 from projects import CLASSES, FEATURES, command, customers
@@ -81,7 +84,21 @@ def test_training_again_needs_force(here):
     train()
     (here / "churn/job.toml").write_text("# edited")
     assert (train().exit_code, (here / "churn/job.toml").read_text()) == (2, "# edited")
-    assert train("--force").exit_code == 0
+    assert (train("--force").exit_code, (here / "churn/job.toml").read_text()) == (0, "# edited")
+
+
+def test_retraining_keeps_the_job_that_points_at_new_rows(here):
+    train("--key", "customer_id")
+    pl.read_parquet("customers.parquet")[:7].write_parquet("tonight.parquet")
+    job = here / "churn/job.toml"
+    job.write_text(job.read_text().replace("../customers.parquet", "../tonight.parquet"))
+    before = batchcredal.run_job(job)
+    retrained = train("--key", "customer_id", "--force", "--seed", "1")
+    assert ("is kept as it is" in retrained.stderr, "Warning" in retrained.stderr) == (True, False)
+    after = batchcredal.run_job(job)
+    assert (after.rows_scored, after.model_id != before.model_id) == (7, True)
+    job.write_text(job.read_text().replace("calibration.parquet", "../tonight.parquet"))
+    assert "does not use the new calibration rows" in train("--force").stderr
 
 
 @pytest.mark.parametrize(
@@ -142,7 +159,9 @@ def test_a_signal_stops_even_an_endless_query_and_leaves_nothing(project, number
 
 def test_the_demo_runs_twice_but_not_over_other_files(here):
     assert "Try next" in command("demo").stdout
-    assert "Run 1 still stands" in command("demo").stdout
+    job = here / "batchcredal-demo/job.toml"
+    job.write_text(edited := job.read_text() + "# mine\n")
+    assert ("Run 1 still stands" in command("demo").stdout, job.read_text()) == (True, edited)
     assert command("demo", here).exit_code == 2
 
 
@@ -173,6 +192,69 @@ def test_sql_only_reads(project, query, message):
     project.run()
     result = command("sql", project.job(), query)
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+@pytest.mark.both_stores
+def test_sql_creates_no_file_whatever_the_query_calls(project, monkeypatch, tmp_path_factory):
+    project.run()
+    monkeypatch.chdir(empty := tmp_path_factory.mktemp("empty"))
+    copy = "WITH written AS (COPY (SELECT 1) TO 'out.csv') SELECT 1"
+    serialized = "json_serialize_sql('" + copy.replace("'", "''") + "')"
+    for query in [
+        copy,
+        "FROM enable_logging(storage = 'file', storage_path = 'log')",
+        "FROM enable_profiling(format = 'json', save_location = 'profile.json')",
+        f"FROM json_execute_serialized_sql({serialized})",
+        f"""SELECT 'é' FROM system.main."JSON_execute_serialized_sql" /* ( */ ({serialized})""",
+        "FROM query('FROM json_execute_' || $$serialized_sql(" + serialized + ")$$)",
+    ]:
+        assert (command("sql", project.job(), query).exit_code, list(empty.iterdir())) == (2, [])
+
+
+@pytest.mark.parametrize(
+    ("query", "rows"),
+    [
+        ("SELECT 'query(' AS query -- a comment", 1),
+        ("PIVOT predictions ON prediction USING count(*) GROUP BY run_id", 1),
+        ("DESCRIBE classes", 3),
+        ("FROM predictions JOIN '{folder}/outcomes.parquet' USING (customer_id)", 300),
+    ],
+)
+def test_sql_still_takes_any_query_that_only_reads(project, query, rows):
+    project.run()
+    assert len(answer(query.format(folder=project.folder), project.job())) == rows
+
+
+def test_sql_csv_leaves_text_as_text_in_a_spreadsheet(project):
+    risky = ["=1+1", "+49 30", "-a", "@A1", "\t=1", " =1", "\uff1d1", "007", "1E5", "1.50", "3/4", "9" * 16]
+    safe = ["a=1", "12", "0.5", "2027-01-31", "a;=1", "a\r=1", 'say "x"', "São Paulo"]
+    project.write_source(project.source[: len(risky + safe)].with_columns(note=pl.Series(risky + safe)))
+    project.run(source={"keep": ["note"]})
+    query = """SELECT note AS "=name", -1.5 AS n, -2 AS i, TIME '01:02:03' AS t FROM predictions ORDER BY customer_id"""
+
+    def table(*options):
+        printed = command("sql", project.folder / "job.toml", query, "--csv", *options).stdout_bytes.decode()
+        assert '"a;=1"' in printed  # or a spreadsheet that parts cells at semicolons would run it
+        return list(csv.reader(io.StringIO(printed, newline="")))
+
+    others = ["-1.5", "-2", "01:02:03"]
+    assert table() == [["'=name", "n", "i", "t"], *([text, *others] for text in [*(f"'{t}" for t in risky), *safe])]
+    assert table("--raw") == [["=name", "n", "i", "t"], *([text, *others] for text in risky + safe)]
+
+
+def test_calibration_rows_may_depend_on_the_partition_in_every_interface(project):
+    project.write_night("a", project.holdout[:200], "holdout")
+    job = project.job(calibration={"path": "holdout/day={partition}"})
+    assert "--partition" in command("calibrate", job).stderr
+    run = batchcredal.run_job(job, "a")
+    shown = json.loads(command("calibrate", job, "--partition", "a", "--no-compare", "--json").stdout)
+    assert shown["calibration_id"] == run.calibration_id
+    sets = project.predictions()["conformal_set"].to_list()
+    assert batchcredal.Scorer.from_job(job, partition="a").score(project.source)["conformal_set"].to_pylist() == sets
+    with duckdb.connect() as connection:
+        batchcredal.register_scorer(connection, job, partition="a")
+        rows = connection.read_parquet(str(project.folder / "customers.parquet")).set_alias("t")
+        assert [own for (own,) in rows.project("score(t).conformal_set").fetchall()] == sets
 
 
 def test_sql_installs_and_loads_no_extension_by_itself(project):

@@ -4,7 +4,7 @@ from datetime import date, datetime
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from projects import FEATURES, Project, customers
+from projects import FEATURES, Project, command, customers
 from sklearn.ensemble import RandomForestClassifier
 
 import batchcredal
@@ -167,16 +167,53 @@ def test_columns_that_differ_only_in_case_are_never_taken_for_each_other(project
             project.run(source=source)
 
 
-@pytest.mark.parametrize("path", ["f", "f/**", "f/**/*.parquet", "*/*.parquet"])
-def test_unfinished_files_and_delta_tables_are_not_read_however_the_path_is_written(project, path):
-    (project.folder / "f/_temporary/0").mkdir(parents=True)
-    for file in ("f/part.parquet", "f/_temporary/0/part.parquet"):
-        shutil.copy(project.folder / "customers.parquet", project.folder / file)
+@pytest.mark.parametrize("path", ["f", "f/**", "f/**/*.parquet", "f/*/*.parquet"])
+def test_unfinished_files_are_not_read_however_the_path_is_written(project, path):
+    for folder in ("f/day=1", "f/_temporary/0", "f/_day=2", "f/.day=3"):
+        (project.folder / folder).mkdir(parents=True)
+        shutil.copy(project.folder / "customers.parquet", project.folder / folder)
     assert project.run(source={"path": path, "key": None}).rows_scored == 300
     assert project.run(source={"path": "f/_temporary/*/*", "key": None}).rows_scored == 300
-    (project.folder / "f/_delta_log").mkdir()
-    with pytest.raises(batchcredal.DataError, match="Delta"):
-        project.run(source={"path": path, "key": None})
+    assert project.run("2", source={"path": "f/_day={partition}", "key": None}).rows_scored == 300
+
+
+@pytest.mark.parametrize(
+    ("mark", "kind"),
+    [
+        ("_delta_log/00000000000000000000.json", "a Delta table"),
+        ("metadata/00001-9c12d441.metadata.json", "an Iceberg table"),
+        ("metadata/v3.gz.metadata.json", "an Iceberg table"),
+        (".hoodie/hoodie.properties", "a Hudi table"),
+    ],
+)
+def test_no_file_of_a_lake_table_is_read_as_plain_parquet(project, monkeypatch, mark, kind):
+    table = project.folder / "t"
+    for file in (table / mark, table / "data/day=1/a.parquet"):
+        file.parent.mkdir(parents=True)
+        shutil.copy(project.folder / "holdout.parquet", file)
+    (project.folder / "link").symlink_to(table / "data")
+    (project.folder / "link.parquet").symlink_to(table / "data/day=1/a.parquet")
+    for path in ("t", "t/data", "t/**/*.parquet", "t/data/day=1/a.parquet", "link", "link.parquet"):
+        for section in ("source", "calibration"):
+            with pytest.raises(batchcredal.DataError, match=f"/t is {kind}"):
+                project.run(**{section: {"path": path}})
+    monkeypatch.chdir(table / "data")
+    assert kind in command("train", "day=1", "--label", "outcome", "-o", project.folder / "new").stderr
+
+
+def test_a_folder_named_metadata_makes_no_iceberg_table(project):
+    (project.folder / "metadata").mkdir()
+    (project.folder / "metadata/model.metadata.json").write_text("{}")
+    assert project.run().rows_scored == 300
+
+
+@pytest.mark.parametrize("path", ["scores", "scores/predictions", "scores/predictions/**/*.parquet"])
+def test_the_files_of_a_store_of_ours_are_not_read_as_plain_parquet(project, path):
+    project.run(output={"directory": "scores"})
+    with pytest.raises(batchcredal.DataError, match=r"part of a batchcredal store.*catalog\.duckdb"):
+        project.run(source={"path": path})
+    shutil.copy(project.folder / "customers.parquet", project.folder / "scores")
+    assert project.run(source={"path": "scores/customers.parquet"}).rows_scored == 300
 
 
 def test_folder_names_give_typed_columns_but_never_replace_a_files_own(project, expected):
@@ -197,7 +234,7 @@ def test_folder_names_give_typed_columns_but_never_replace_a_files_own(project, 
 def test_a_key_is_not_rounded_to_suit_another_files_floats(project):
     project.source[:100].with_columns(pl.col("customer_id") + 2**53).write_parquet(project.folder / "part-1.parquet")
     project.source[100:].cast({"customer_id": pl.Float64}).write_parquet(project.folder / "part-2.parquet")
-    with pytest.raises(batchcredal.DataError, match=r"is a float in .*part-2"):
+    with pytest.raises(batchcredal.DataError, match=r"is BIGINT in .*part-1.parquet, but other files make it DOUBLE"):
         project.run(source={"path": "part-*.parquet"})
 
 

@@ -89,7 +89,7 @@ def test_a_large_kept_integer_is_never_rounded_to_a_float(project, nights):
     project.write_source(project.source.with_columns(note=nights[0]))
     project.run("1", source={"keep": ["note"]})
     project.write_source(project.source.with_columns(note=nights[1]))
-    with pytest.raises(batchcredal.DataError, match="too large for a float"):
+    with pytest.raises(batchcredal.DataError, match="too large or too fine for DOUBLE"):
         project.run("2", source={"keep": ["note"]})
     assert project.sql("SELECT DISTINCT note FROM predictions") == [(nights[0],)]
     assert project.sql("SELECT status FROM runs ORDER BY run_id") == [("finished",), ("refused",)]

@@ -1,7 +1,7 @@
 """Finding columns by name, in any table that a user hands us."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -65,6 +65,15 @@ def as_arrow(table: Any, needed: Sequence[str] = ()) -> pa.Table:
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"The table cannot be read as Arrow: {error}") from error
     return converted.drop_columns(list(filter(is_pandas_index, converted.column_names)))
+
+
+def check_are_not_results(carried: Iterable[str], result_names: Collection[str]) -> None:
+    """Refuses a key or kept column that has the name of a result, in any letter case, since SQL ignores case."""
+    if taken := [name for name in carried if name.casefold() in result_names]:
+        raise UsageError(
+            f"The results have a column {listed(taken)} of their own, so no key or kept column can have that name. "
+            "Rename it in the source, or in a query."
+        )
 
 
 def find_columns(wanted: Sequence[str], present: Sequence[str], where: str, needed_by: str) -> list[str]:

@@ -12,9 +12,10 @@ _MEASURES = ["coverage", "mean_size", "determinacy", "u65", "u80"]
 
 @click.command()
 @job_argument
+@click.option("--partition", metavar="ID", help="For a job whose calibration rows depend on the partition.")
 @click.option("--no-compare", is_flag=True, help="Leave out the comparison of distances and rules.")
 @json_option
-def calibrate(job: Path, no_compare: bool, as_json: bool) -> None:
+def calibrate(job: Path, partition: str | None, no_compare: bool, as_json: bool) -> None:
     """Show a job's thresholds and discard, and what sets to expect.
 
     \b
@@ -22,7 +23,7 @@ def calibrate(job: Path, no_compare: bool, as_json: bool) -> None:
     """
     from batchcredal.workflows.review import review_calibration
 
-    review = review_calibration(job, compare=not no_compare)
+    review = review_calibration(job, partition, compare=not no_compare)
     thresholds, expected = review.thresholds.to_dicts(), review.expected.to_dicts()
     comparison = None if review.comparison is None else review.comparison.to_dicts()
     if as_json:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from batchcredal.choices import RowTable
 from batchcredal.job.settings import Job
-from batchcredal.warehouse.engine import Connection, Engine
+from batchcredal.warehouse.column_types import with_types
+from batchcredal.warehouse.engine import Connection, Engine, Relation
 from batchcredal.warehouse.fingerprints import short_hash
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.ledger import Attempt
@@ -28,11 +29,13 @@ _TABLES = {
 class _TableRows:
     """Vertices are columns of `_scored`, and come with the predictions."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, schema: ResultsSchema) -> None:
         self._connection = connection
+        self._schema = schema
 
     def add(self, table: RowTable, run: Attempt, parts: Parts, layout: Layout | None = None) -> None:
-        self._connection.register("_staged", read_parts(self._connection, parts.files[table]))
+        staged = read_parts(self._connection, parts.files[table])
+        self._connection.register("_staged", staged if layout is None else self._in_stored_types(staged, layout))
         ids = {"run_id": run.run_id} | ({"partition_id": run.partition_id} if table == "predictions" else {})
         values = ", ".join(f"${name} AS {name}" for name in ids)
         self._connection.execute(f"INSERT INTO {_TABLES[table]} BY NAME SELECT {values}, * FROM _staged", ids)
@@ -54,7 +57,12 @@ class _TableRows:
         """A table loses no rows unseen."""
 
     def show(self) -> None:
-        """They always do."""
+        """Nothing to do: the views read these tables directly."""
+
+    def _in_stored_types(self, staged: Relation, run: Layout) -> Relation:
+        assert self._schema.layout is not None
+        stored = {name.casefold(): kind for name, kind in self._schema.layout.carried.items()}
+        return with_types(staged, {name: (kind, stored[name.casefold()]) for name, kind in run.carried.items()})
 
 
 def database_work_area(place: Path, job: Job) -> WorkArea:
@@ -105,4 +113,4 @@ class DatabaseStore(Store):
 
     def _opened(self, connection: Connection) -> OpenStore:
         schema = ResultsSchema(connection, self._job.output.schema_name, self._job.name, self.name)
-        return self._open(connection, schema, _TableRows(connection))
+        return self._open(connection, schema, _TableRows(connection, schema))

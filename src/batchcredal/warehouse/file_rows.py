@@ -14,6 +14,7 @@ import duckdb
 from batchcredal.choices import RowTable
 from batchcredal.errors import UsageError, listed
 from batchcredal.storage.places import Place, for_each
+from batchcredal.warehouse.column_types import converted
 from batchcredal.warehouse.engine import Connection, first_line, raise_if_storage_failed
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.ledger import Attempt
@@ -118,9 +119,12 @@ class FileRows:
     def _select(self, group: list[RunFiles], columns: dict[str, str]) -> str:
         """Folders give the run and the partition, so that a filter on either opens no other file."""
         assert self._schema.layout is not None
-        present = {name.casefold() for name in group[0].carried}
+        own_types = {name.casefold(): kind for name, kind in group[0].carried.items()}
         kept = self._schema.layout.kept if group[0].table == "predictions" else {}
-        values = {name: "NULL" for name in kept if name.casefold() not in present}
+        values = {name: "NULL" for name in kept if name.casefold() not in own_types}
+        for name, kind in columns.items():
+            if name.casefold() in own_types:
+                values[name] = converted(quoted("_files", name), own_types[name.casefold()], kind)
         values["partition_id"] = "partition_key" if group[0].partition_id else "''"
         return script(
             "views/files.sql",

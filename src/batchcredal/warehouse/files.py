@@ -5,9 +5,10 @@ import os
 from fnmatch import fnmatch
 from pathlib import Path
 
-from batchcredal.errors import DataError, UsageError
-from batchcredal.storage.places import Place, anchored, for_each, relative_name
+from batchcredal.errors import UsageError
+from batchcredal.storage.places import Place, anchored, relative_name
 from batchcredal.storage.s3_path import S3Path
+from batchcredal.warehouse.table_folders import check_are_plain_files
 
 PARTITION_MARK = "{partition}"
 
@@ -33,6 +34,7 @@ def list_files(path: str, job_folder: Path, partition: str | None) -> list[Place
     folder, path = anchored(path, job_folder)
     named = Path(with_partition(path, partition))
     if (folder / named).is_file():
+        check_are_plain_files([folder / named])
         return [folder / named]
     found = {named: folder / named}
     if not (folder / named).is_dir():
@@ -41,13 +43,12 @@ def list_files(path: str, job_folder: Path, partition: str | None) -> list[Place
     visible = [
         place
         for match, place in found.items()
-        if all(any(fnmatch(part, asked) for asked in asked_for) for part in match.parts if is_hidden(part))
+        if all(
+            any(part == asked or fnmatch(part, asked) for asked in asked_for) for part in match.parts if is_hidden(part)
+        )
     ]
     files = sorted({file for match in visible for file in _files_at(match)}, key=lambda file: file.parts)
-    parents = list({parent for file in files for parent in file.parents})
-    for parent, is_delta in zip(parents, for_each(_is_delta_table, parents, folder), strict=True):
-        if is_delta:
-            raise DataError(f"{parent} is a Delta table, whose files include deleted rows. Export it to plain Parquet.")
+    check_are_plain_files(files)
     return files
 
 
@@ -72,13 +73,6 @@ def _files_at(place: Place) -> list[Place]:
     return [file for child in place.iterdir() if not is_hidden(child.name) for file in _files_at(child)]
 
 
-def _is_delta_table(folder: Place) -> bool:
-    try:
-        return (folder / "_delta_log").is_dir()
-    except UsageError:  # credentials need not reach above the files
-        return False
-
-
 def is_hidden(name: str) -> bool:
     """Writers keep markers and unfinished files under such names."""
-    return name.startswith(("_", ".")) and "=" not in name
+    return name.startswith(("_", "."))

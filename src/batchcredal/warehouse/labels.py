@@ -12,7 +12,9 @@ from duckdb.sqltypes import DuckDBPyType
 
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.job.settings import Labels
+from batchcredal.warehouse.column_types import converted, has_a_zone
 from batchcredal.warehouse.engine import Connection, Relation
+from batchcredal.warehouse.exact_columns import check_are_read_exactly
 from batchcredal.warehouse.fingerprints import row_hash, short_hash
 from batchcredal.warehouse.partition_times import possible_span
 from batchcredal.warehouse.source_table import SourceTable
@@ -49,6 +51,7 @@ class LabelTable:
         self.settings = labels
         self._partition_format = partition_format
         self._key = table.find(key, "the join of [labels]")
+        check_are_read_exactly(table, self._key.values())
         others = [name for name in (labels.label, labels.partition_column, labels.latest_by) if name is not None]
         self._columns = table.find(list(dict.fromkeys(others)), "[labels]")
 
@@ -106,7 +109,7 @@ class LabelTable:
         """SQL for whether a label belongs to `partition`, which is a row of `_partition_table`."""
         name = self._columns[str(self.settings.partition_column)]
         column, kind = quoted("_labels", name), self.table.types[name]
-        time = f"timezone('UTC', {column})" if "zone" in kind.id else column
+        time = f"timezone('UTC', {column})" if has_a_zone(str(kind)) else column
         is_spelled = "false"
         if not _holds_times(kind):
             time = f"TRY_CAST(replace({column}::VARCHAR, '_', '-') AS TIMESTAMP)"
@@ -193,9 +196,11 @@ def _with_key_types(labels: Relation, key: Mapping[str, str]) -> Relation:
     columns = []
     for (name, kind), own_kind in zip(key.items(), labels.types, strict=False):
         value = quoted(name)
-        cast = f"TRY_CAST({value} AS {kind})"
+        cast = converted(value, str(own_kind), kind)
         is_exact = f"TRY_CAST({cast} AS {own_kind}) = {value}"
-        if kind.endswith(("INT", "INTEGER")):  # 007 and 7.0 are the number 7
+        if kind == "TIMESTAMP_NS" and has_a_zone(str(own_kind)):
+            is_exact = "true"  # such a key is stored in UTC, and casting it back would go by the session's zone
+        elif kind.endswith(("INT", "INTEGER")):  # 007 and 7.0 are the number 7
             is_exact += f" OR TRY_CAST({value} AS DECIMAL(38, 18)) = TRY_CAST({cast} AS DECIMAL(38, 18))"
         elif kind == "VARCHAR" and own_kind.id not in ("varchar", "enum"):
             log.warning(

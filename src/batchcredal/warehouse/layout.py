@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from batchcredal.errors import DataError, UsageError, listed
-from batchcredal.warehouse.column_types import common_type, is_integer_beside_float
+from batchcredal.columns import check_are_not_results
+from batchcredal.errors import UsageError, listed
 
 ROW_NUMBER = "row_number"
 CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "string": "VARCHAR"}
@@ -37,15 +37,9 @@ _ELSEWHERE = "Write to another schema, database or directory under [output]."
 
 
 def check_names(key: Sequence[str], keep: Sequence[str] = (), segments: Sequence[str] = ()) -> None:
-    not_for_kept = RESULT_COLUMNS if key else RESULT_COLUMNS | {ROW_NUMBER}
-    taken = [name for name in key if name.casefold() in _NOT_FOR_KEYS]
-    taken += [name for name in keep if name.casefold() in not_for_kept]
-    taken += [name for name in segments if name.casefold() == "set_size"]
-    if taken:
-        raise UsageError(
-            f"The results have a column {listed(taken)} of their own, so no key or kept column can have that name. "
-            "Rename it in the source, or in a query."
-        )
+    check_are_not_results(key, _NOT_FOR_KEYS)
+    check_are_not_results(keep, RESULT_COLUMNS if key else RESULT_COLUMNS | {ROW_NUMBER})
+    check_are_not_results(segments, {"set_size"})
 
 
 @dataclass(frozen=True)
@@ -66,26 +60,10 @@ class Layout:
         if {name.casefold() for name in key} != {name.casefold() for name in self.key}:
             raise UsageError(f"{store} has the key {listed(self.key)}, but the job has {listed(key)}. {_ELSEWHERE}")
 
-    def extended_to(self, run: "Layout", store: str) -> "Layout":
-        """The layout that holds both this store's rows and a run's."""
+    def check_takes(self, run: "Layout", store: str) -> None:
+        """Refuses a run with another key or another type of class."""
         self.check_key_is(run.key, store)
         if run.class_type != self.class_type:
             raise UsageError(
                 f"{store} holds classes of type {self.class_type}, but the model's are {run.class_type}. {_ELSEWHERE}"
             )
-        types = self.carried
-        stored_names = {name.casefold(): name for name in types}
-        for name, incoming in run.carried.items():
-            stored_name = stored_names.get(name.casefold(), name)
-            common = common_type(types.get(stored_name, incoming), incoming)
-            if common is None and name in run.kept and is_integer_beside_float(types[stored_name], incoming):
-                common = "DOUBLE"  # the store checks that no value is rounded
-            if run.is_from_csv and {types.get(stored_name), incoming} == {"BIGINT", "VARCHAR"}:
-                common = "VARCHAR"
-            if common is None:
-                raise DataError(
-                    f'Column "{name}" is {incoming} in the source, but {types[stored_name]} in {store}. '
-                    "Cast it in the source, or in a query."
-                )
-            types[stored_name] = common
-        return Layout({name: types.pop(name) for name in self.key}, types, self.class_type)

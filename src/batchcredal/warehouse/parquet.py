@@ -26,18 +26,26 @@ _ROW_IN_FILE = "file_row_number"
 @dataclass(frozen=True)
 class ParquetScan:
     files: list[Place]
-    is_mixed: bool  # whether their columns differ
+    examples: list[Place]  # one of the files for each set of columns and types that they have
     folder_columns: dict[str, list[object]]  # with a value for each file
     rows: range | None = None  # of the one file, in place of all
 
     def relation(self, connection: Connection) -> Relation:
         """Folders such as day=1 give a column only where the files have none, which DuckDB's own reading overrides."""
-        names = enumerate(self.folder_columns, 3)
+        values: list[object] = [literal_paths(self.files), *self.folder_columns.values()]
+        names = enumerate(self.folder_columns, 2)
         columns = "".join(f", ${number}[file_index::BIGINT + 1] AS {quoted(name)}" for number, name in names)
-        query = f"SELECT *{columns} FROM read_parquet($1, hive_partitioning = false, union_by_name = $2)"
+        options = "hive_partitioning = false"
+        if len(self.examples) > 1:
+            # Asked to unite all the files by name, DuckDB would hold every footer in memory at once.
+            united = connection.read_parquet(literal_paths(self.examples), hive_partitioning=False, union_by_name=True)
+            fields = zip(united.columns, map(str, united.types), strict=True)
+            values += [united.columns, [{"name": name, "type": kind, "default_value": None} for name, kind in fields]]
+            options += f", schema = map(${len(values) - 1}, ${len(values)})"
+        query = f"SELECT *{columns} FROM read_parquet($1, {options})"
         if self.rows is not None:
             query += f" WHERE {_ROW_IN_FILE} >= {self.rows.start} AND {_ROW_IN_FILE} < {self.rows.stop}"
-        return connection.sql(query, params=[literal_paths(self.files), self.is_mixed, *self.folder_columns.values()])
+        return connection.sql(query, params=values)
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,14 @@ class _Footer(NamedTuple):
     schema: pa.Schema
     stored_types: int  # a hash, of more than the Arrow schema tells
     group_rows: list[int]
+    may_hide_nanoseconds: bool  # in INT96 times, which DuckDB reads to the microsecond
+
+
+class AlikeFiles(NamedTuple):
+    example: Place  # for messages
+    files: list[Place]
+    schema: pa.Schema
+    may_hide_nanoseconds: bool
 
 
 class ParquetFiles:
@@ -69,6 +85,7 @@ class ParquetFiles:
         self._schemas = {file: footer.schema for file, footer in zip(files, footers, strict=True)}
         self._group_rows = [footer.group_rows for footer in footers]
         self._stored_types = [footer.stored_types for footer in footers]
+        self._may_hide_nanoseconds = [footer.may_hide_nanoseconds for footer in footers]
         self.row_count = sum(map(sum, self._group_rows))
         self._names = {file: {name.casefold() for name in schema.names} for file, schema in self._schemas.items()}
         self._folder_values = {file: _hive_values(Path(relative_name(file, folder)).parent) for file in files}
@@ -86,8 +103,10 @@ class ParquetFiles:
 
     def scan(self, files: slice = slice(None), rows: range | None = None) -> ParquetScan:
         folder_columns = {name: values[files] for name, values in self._folder_columns.items()}
-        is_mixed = len(set(self._stored_types[files])) > 1  # DuckDB then reads every footer again
-        return ParquetScan(self._parquet_files[files], is_mixed, folder_columns, rows)
+        examples: dict[int, Place] = {}
+        for types, file in zip(self._stored_types[files], self._parquet_files[files], strict=True):
+            examples.setdefault(types, file)
+        return ParquetScan(self._parquet_files[files], list(examples.values()), folder_columns, rows)
 
     def split(self, rows: int) -> Iterator[tuple[ParquetScan, range]]:
         """Into runs of small files, and runs of the row groups of a large one, each with its rows of the table."""
@@ -106,16 +125,13 @@ class ParquetFiles:
             if 0 < len(lacking) < len(self._names):
                 raise DataError(f'{lacking[0]} has no column "{name}", which the other files have. Add it there.')
 
-    def check_stay_exact(self, key: Collection[str]) -> None:
-        """Integers in one file and floats in another are all read as floats, which rounds large ones."""
-        for name in key:
-            fields = [(file, field) for file, schema in self._schemas.items() for field in schema]
-            types = {file: field.type for file, field in fields if field.name.casefold() == name.casefold()}
-            floats = [file for file, kind in types.items() if pa.types.is_floating(kind)]
-            if 0 < len(floats) < len(types):
-                raise DataError(
-                    f'The key "{name}" is a float in {floats[0]}, but not in the other files. Cast it there.'
-                )
+    def alike(self) -> list[AlikeFiles]:
+        """The files in groups that have the same columns and types."""
+        groups: dict[tuple[int, bool], AlikeFiles] = {}
+        kinds = zip(self._stored_types, self._may_hide_nanoseconds, strict=True)
+        for kind, (file, schema), parquet_file in zip(kinds, self._schemas.items(), self._parquet_files, strict=True):
+            groups.setdefault(kind, AlikeFiles(file, [], schema, kind[1])).files.append(parquet_file)
+        return list(groups.values())
 
     def _cuts(self, rows: int) -> Iterator[tuple[slice, range | None]]:
         lengths = list(map(sum, self._group_rows))
@@ -156,6 +172,7 @@ class ParquetFiles:
 def _read_footer(file: Place, parquet_file: Place) -> _Footer:
     try:
         footer = pq.read_metadata(arrow_source(parquet_file))
+        schema = footer.schema.to_arrow_schema()
     except (OSError, pa.ArrowException) as error:
         raise_if_s3_failed(error)
         raise DataError(
@@ -163,7 +180,9 @@ def _read_footer(file: Place, parquet_file: Place) -> _Footer:
             "Write it again, leave it out with a glob such as *.parquet, or name it *.csv if it is CSV."
         ) from error
     group_rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
-    return _Footer(footer.schema.to_arrow_schema(), hash(str(footer.schema).partition("\n")[2]), group_rows)
+    stored_types = str(footer.schema).partition("\n")[2]  # the first line has the object's address
+    is_from_spark = b"org.apache.spark.version" in (footer.metadata or {})  # whose times end at microseconds
+    return _Footer(schema, hash(stored_types), group_rows, " int96 " in stored_types and not is_from_spark)
 
 
 def _runs(lengths: Sequence[int], least: int) -> Iterator[range]:

@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import duckdb
 
-from batchcredal.errors import DataError, UsageError, listed
-from batchcredal.warehouse.column_types import is_integer_beside_float
+from batchcredal.errors import UsageError, listed
+from batchcredal.warehouse.column_types import converted
 from batchcredal.warehouse.contract import comments, macros, public_tables
 from batchcredal.warehouse.engine import Connection, Relation, one_value, records
 from batchcredal.warehouse.layout import RESULT_COLUMNS, Layout
 from batchcredal.warehouse.schema_text import analysis_views, migrations, names_made_by, result_views, views_checksum
 from batchcredal.warehouse.sql_text import migration_paths, quoted, script
+from batchcredal.warehouse.widening import OpenColumn, history_of, widened
 
 log = logging.getLogger(__name__)
 
@@ -91,19 +93,18 @@ class ResultsSchema:
             execute("UPDATE _batchcredal SET format_version = ?", [up_to])
         self.format_version = up_to
 
-    def adopt(self, run: Layout, staged: Relation | None) -> None:
+    def adopt(self, run: Layout, staged: OpenColumn) -> None:
         """Make room for a run's columns."""
-        assert self.layout is not None
-        if run == self.layout:
-            return
+        stored = self.layout
+        assert stored is not None
         if not self.is_bound:
             self._start_over(run)
             return
-        wanted = self.layout.extended_to(run, self._where)
-        self._check_nothing_is_rounded(self._connection.sql("FROM prediction_history"), self.layout, wanted)
-        if staged is not None:
-            self._check_nothing_is_rounded(staged, run, wanted)
-        self._reshape(wanted)
+
+        def history(column: str) -> AbstractContextManager[Relation]:
+            return nullcontext(history_of(self._connection, stored, column))
+
+        self._reshape(widened(stored, history, run, staged, self._where))
 
     def make_views(self) -> None:
         """Unless they stand as this release would make them. `finish_views` must follow before the commit."""
@@ -143,9 +144,10 @@ class ResultsSchema:
             if name not in stored:
                 execute(f"ALTER TABLE _scored ADD COLUMN {quoted(name)} {kind}")
             elif kind != stored[name]:
-                log.warning('Column "%s" of the results widens from %s to %s.', name, stored[name], kind)
+                log.warning('Column "%s" of the results changes from %s to %s.', name, stored[name], kind)
+                value = converted(quoted(name), stored[name], kind)
                 for table in _KEYED_TABLES if name in wanted.key else ["_scored"]:
-                    execute(f"ALTER TABLE {table} ALTER COLUMN {quoted(name)} TYPE {kind}")
+                    execute(f"ALTER TABLE {table} ALTER COLUMN {quoted(name)} TYPE {kind} USING {value}")
         self.layout = wanted
 
     def _start_over(self, layout: Layout) -> None:
@@ -159,17 +161,6 @@ class ResultsSchema:
         self._connection.register("_attempts", attempts)
         self._connection.execute("INSERT INTO _runs FROM _attempts")
         self.make_views()
-
-    def _check_nothing_is_rounded(self, rows: Relation, own: Layout, wanted: Layout) -> None:
-        wanted_types = {name.casefold(): kind for name, kind in wanted.kept.items()}
-        for name, kind in own.kept.items():
-            if not is_integer_beside_float(kind, wanted_types[name.casefold()]):
-                continue
-            if rows.aggregate(f"max(abs({quoted(name)}::DOUBLE)) >= 2 ** 53").fetchall()[0][0]:
-                raise DataError(
-                    f'Column "{name}" is an integer on some nights and a float on others, and its integers are '
-                    "too large for a float to hold. Cast it in the source, or in a query."
-                )
 
     def _read_marker(self) -> None:
         (marker,) = records(self._connection, "FROM _batchcredal")

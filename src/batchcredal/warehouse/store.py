@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -181,7 +182,7 @@ class Store(ABC):
         with self.writing(run.layout, run.chunk_rows) as store:
             if run.layout != store.schema.layout:
                 store.rows.show()
-                store.schema.adopt(run.layout, parts.rows(store.connection, "predictions"))
+                store.schema.adopt(run.layout, partial(_staged_column, store.connection, parts, run.layout))
                 store.schema.make_views()
             for table in parts.files:
                 store.rows.add(table, attempt, parts, run.layout)
@@ -206,3 +207,9 @@ class Store(ABC):
 
     def no_results(self) -> UsageError:
         return UsageError(f"{self.name} has no results yet. Make them with `batchcredal run`.")
+
+
+@contextmanager
+def _staged_column(connection: Connection, parts: Parts, layout: Layout, column: str) -> Iterator[Relation | None]:
+    rows = parts.rows(connection, "predictions")
+    yield parts.keys(connection, [column]) if rows is not None and column in layout.key else rows

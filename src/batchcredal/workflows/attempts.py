@@ -12,7 +12,7 @@ from batchcredal.warehouse.ledger import Attempt, Ending, Ledger, utc_now
 from batchcredal.warehouse.workspace import Workspace
 from batchcredal.workflows.alerts import RECENT_RUNS
 from batchcredal.workflows.context import JobContext
-from batchcredal.workflows.source import guessed_layout
+from batchcredal.workflows.source import check_store_takes, guessed_layout
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def begin(context: JobContext, workspace: Workspace, attempt: Attempt, layout: L
     attempt.run_id = run_id  # only now: after a failed commit, it may go to another attempt
     workspace.forget_ending()
     if stored is not None:
-        stored.extended_to(layout, context.store.name)
+        check_store_takes(context, stored, layout)
     return volumes
 
 

@@ -22,7 +22,7 @@ from batchcredal.workflows.calibrate import identify_calibration, job_scorer
 from batchcredal.workflows.context import JobContext, JobFile
 from batchcredal.workflows.labels import labels_have_arrived, partition_labels
 from batchcredal.workflows.score import empty_source
-from batchcredal.workflows.source import BoundSource, open_source
+from batchcredal.workflows.source import BoundSource, check_store_takes, open_source
 
 
 @dataclass
@@ -62,9 +62,9 @@ def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: 
         calibration_id, scorer = identify_calibration(context), job_scorer(context)
         with open_source(context) as source:
             context.is_spread(source.table, "source")
-            if stored_layout is not None:
-                stored_layout.extended_to(source.layout, context.store.name)
             sample = _score_sample(context, source, scorer, sample_rows)
+        if stored_layout is not None:
+            check_store_takes(context, stored_layout, source.layout)
         if not file.is_on_spark:  # or they would all pass through this machine
             with partition_labels(context, partition or "") as (labels, _):
                 if labels is not None:

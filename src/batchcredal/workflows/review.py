@@ -30,8 +30,8 @@ class Review:
     comparison: pl.DataFrame | None  # by distance and rule
 
 
-def review_calibration(path: str | os.PathLike[str], *, compare: bool) -> Review:
-    with open_job(path) as context:
+def review_calibration(path: str | os.PathLike[str], partition: str | None, *, compare: bool) -> Review:
+    with open_job(path, partition) as context:
         job, classes = context.job, context.model.classes
         if job.calibration is None:
             raise UsageError(f"{path} has no [calibration] section. Add one that locates labelled, held-out rows.")

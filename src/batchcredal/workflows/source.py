@@ -1,19 +1,23 @@
 """A job's source, bound to its model and its key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from batchcredal.errors import DataError
 from batchcredal.job.settings import Source
+from batchcredal.warehouse.column_types import storable_type, with_types
+from batchcredal.warehouse.engine import Relation
+from batchcredal.warehouse.exact_columns import check_are_read_exactly
 from batchcredal.warehouse.fingerprints import Fingerprint
 from batchcredal.warehouse.layout import CLASS_TYPES, ROW_NUMBER, Layout
 from batchcredal.warehouse.ledger import Attempt
 from batchcredal.warehouse.source_table import Chunk, Selection, SourceTable
 from batchcredal.warehouse.sources import open_table
+from batchcredal.warehouse.widening import history_of, widened
 from batchcredal.workflows.context import JobContext
 
 
@@ -24,20 +28,24 @@ class SourceColumns:
     source: Source
     features: dict[str, bool]  # whether the model takes each as a number
     class_type: str
+    storable: Mapping[str, str] | None = None  # the carried columns' types, once the whole table has settled them
 
     def bind(self, table: SourceTable) -> "BoundSource":
         source = self.source
         key = table.find(source.key, "the job's key")
         kept = table.find(source.keep, "the job's keep") | table.find(source.kept[len(source.keep) :], "segments")
-        if table.files:
-            table.files.check_stay_exact(key.values())
-        # A column of nothing but NULLs has no type yet, and is NULL in the store without being written.
-        kept = {name: column for name, column in kept.items() if table.types[column].id != "null"}
+        features = table.find(list(self.features), "the model")
+        carried = (key | kept).values()
+        check_are_read_exactly(table, carried)
+        with table.reading():
+            storable = self.storable or {column: storable_type(table.relation, column) for column in carried}
+        changes = {column: (str(table.types[column]), kind) for column, kind in storable.items()}
+        table = replace(table, relation=with_types(table.relation, changes))
         key_types = table.stored_types(key) or {ROW_NUMBER: "BIGINT"}
         layout = Layout(key_types, table.stored_types(kept), self.class_type, table.csv is not None)
         numeric = [name for name, is_number in self.features.items() if is_number]
-        selection = table.select(table.find(list(self.features), "the model"), key | kept, numeric)
-        return BoundSource(table, selection, self, layout)
+        selection = table.select(features, key | kept, numeric)
+        return BoundSource(table, selection, replace(self, storable=storable), layout)
 
     def fingerprint(self, table: SourceTable) -> Fingerprint:
         """It reads every row."""
@@ -82,6 +90,22 @@ def open_source(context: JobContext, as_read_by: Attempt | None = None) -> Itera
         source, features = source.model_copy(update=columns), as_read_by.input_features
     with open_table(source, context.folder, context.engine, context.partition) as table:
         yield SourceColumns(source, features, class_type).bind(table)
+
+
+def check_store_takes(context: JobContext, stored: Layout, layout: Layout) -> None:
+    """Refuses a source whose columns the store cannot take, before any time is spent on scoring it."""
+
+    @contextmanager
+    def history(column: str) -> Iterator[Relation]:
+        with context.store.reading() as store:
+            yield history_of(store.connection, stored, column)
+
+    @contextmanager
+    def tonight(column: str) -> Iterator[Relation]:
+        with open_source(context) as source, source.table.reading():
+            yield source.table.relation
+
+    widened(stored, history, layout, tonight, context.store.name)
 
 
 def guessed_layout(context: JobContext) -> Layout:

@@ -7,10 +7,13 @@ from typing import Any
 from batchcredal.errors import UsageError
 
 
-def score_spark(frame: Any, path: str | os.PathLike[str], keep: Sequence[str] | None = None) -> Any:
+def score_spark(
+    frame: Any, path: str | os.PathLike[str], keep: Sequence[str] | None = None, partition: str | None = None
+) -> Any:
     """A Spark DataFrame with a row for each of `frame`'s: the `keep` columns, then those of `predictions`.
 
     The job gives the model, the settings and the calibration rows, and by default its key and kept columns are kept.
+    `partition` is for a job whose calibration rows depend on it.
     """
     kind = type(frame)
     if kind.__module__ != "pyspark.sql.classic.dataframe":
@@ -20,4 +23,4 @@ def score_spark(frame: Any, path: str | os.PathLike[str], keep: Sequence[str] | 
         )
     from batchcredal.workflows.spread.frames import score_frame
 
-    return score_frame(frame, path, keep)
+    return score_frame(frame, path, keep, partition)

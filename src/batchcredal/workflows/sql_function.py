@@ -11,13 +11,16 @@ from batchcredal.workflows.calibrate import job_scorer
 from batchcredal.workflows.context import open_job
 
 
-def register_scorer(connection: Any, path: str | os.PathLike[str], name: str = "score") -> None:
+def register_scorer(
+    connection: Any, path: str | os.PathLike[str], name: str = "score", partition: str | None = None
+) -> None:
     """Let queries on a DuckDB connection score rows as a job would: `SELECT id, unnest(score(t)) FROM t`.
 
     The function takes a row, or any struct with the model's features, and gives the columns of `predictions`.
+    `partition` is for a job whose calibration rows depend on it.
     """
     check_connection(connection)
-    with open_job(path) as context:
+    with open_job(path, partition) as context:
         context.engine.lender = connection
         scorer, allows_rejects = job_scorer(context), context.job.checks.max_rejected > 0
     score = partial(row_for_row, scorer, where=f"the argument of {name}", allows_rejects=allows_rejects)

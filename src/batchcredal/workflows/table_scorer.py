@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchcredal.columns import as_arrow, find_columns
+from batchcredal.columns import as_arrow, check_are_not_results, find_columns
 from batchcredal.errors import UsageError, did_you_mean, listed
 from batchcredal.job.loading import SectionT, validated
 from batchcredal.job.settings import Checks, Conformal, Credal, Runtime
@@ -41,9 +41,12 @@ class Scorer:
         self._scorer, self._runtime, self._checks = scorer, runtime, checks
 
     @classmethod
-    def from_job(cls, path: str | os.PathLike[str]) -> "Scorer":
-        """With a job's model, settings and calibration rows. Its source and output are not opened."""
-        with open_job(path) as context:
+    def from_job(cls, path: str | os.PathLike[str], partition: str | None = None) -> "Scorer":
+        """With a job's model, settings and calibration rows. Its source and output are not opened.
+
+        `partition` is for a job whose calibration rows depend on it.
+        """
+        with open_job(path, partition) as context:
             return cls(job_scorer(context), context.job.runtime, context.job.checks)
 
     @classmethod
@@ -85,8 +88,7 @@ class Scorer:
         keep = [keep] if isinstance(keep, str) else keep
         rows, classes = _needed_columns(table, self._scorer.model, keep), self._scorer.model.classes.array
         schema, kept = prediction_schema(classes), find_columns(keep, rows.column_names, _TABLE, "keep")
-        if taken := [name for name in kept if name in schema.names]:
-            raise UsageError(f"The results have a column {listed(taken)} of their own. Rename yours to keep it.")
+        check_are_not_results(kept, schema.names)
         results, rejects = self._map(rows, schema, lambda decisions, _: prediction_columns(decisions, classes))
         results = with_nulls_for_rejects(results, rejects["row_number"].to_numpy() - 1)
         return pa.table([*rows.select(kept).columns, *results.columns], names=[*kept, *schema.names])

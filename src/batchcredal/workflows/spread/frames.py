@@ -10,8 +10,7 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructField, StructType
 
 from batchcredal.cluster.flow import map_in_arrow
-from batchcredal.columns import find_columns
-from batchcredal.errors import UsageError, listed
+from batchcredal.columns import check_are_not_results, find_columns
 from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.scorer.results import prediction_schema
 from batchcredal.scorer.rows import row_for_row
@@ -24,14 +23,15 @@ from batchcredal.workflows.spread.tasks import for_task
 _FRAME = "the DataFrame"
 
 
-def score_frame(frame: DataFrame, path: str | os.PathLike[str], keep: Sequence[str] | None) -> DataFrame:
-    with open_job(path) as context:
+def score_frame(
+    frame: DataFrame, path: str | os.PathLike[str], keep: Sequence[str] | None, partition: str | None
+) -> DataFrame:
+    with open_job(path, partition) as context:
         source, model = context.job.source, context.model
         wanted = [*source.key, *source.kept] if keep is None else [keep] if isinstance(keep, str) else keep
         kept = find_columns(wanted, frame.columns, _FRAME, "keep")
         results = prediction_schema(model.classes.array)
-        if taken := [name for name in kept if name.casefold() in results.names]:
-            raise UsageError(f"The results have a column {listed(taken)} of their own. Rename yours to keep it.")
+        check_are_not_results(kept, results.names)
         features = find_columns([feature.name for feature in model.features], frame.columns, _FRAME, "the model")
         needed = frame.select([f"`{name.replace('`', '``')}`" for name in dict.fromkeys([*kept, *features])])
         model.binder.columns(to_arrow_schema(StructType([needed.schema[name] for name in features])), _FRAME)
