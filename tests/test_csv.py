@@ -1,6 +1,7 @@
 """CSV files as people save them give the clean file's result, or a refusal that names the cause."""
 
 import gzip
+import json
 import logging
 import tomllib
 from pathlib import Path
@@ -70,11 +71,29 @@ SAVED = {
     "quoted": ('"id","x","town"\n"1","1.5","Köln"\n"2","","Bonn"\n"3","-2",""\n', {}),
     "an empty last column": (CLEAN.replace("\n", ",\n"), {}),
     "row labels": (",id,x,town\n0,1,1.5,Köln\n1,2,,Bonn\n2,3,-2,\n", {}),
-    "semicolons": (SEMICOLONS, {"delimiter": ";"}),
-    "decimal commas": (SEMICOLONS.replace(".", ","), {"delimiter": ";", "decimal": ","}),
-    "quoted decimal commas": (CLEAN.replace("1.5", '"1,5"'), {"decimal": ","}),
-    "title": ('The "big,,\n\n' + CLEAN, {"skip_rows": 1}),
-    "sep line": ("sep=;\n" + SEMICOLONS, {"skip_rows": 1, "delimiter": ";"}),
+    "semicolons": (SEMICOLONS, {}),
+    "tabs": (CLEAN.replace(",", "\t"), {}),
+    "bars": (CLEAN.replace(",", "|"), {}),
+    "colons": (CLEAN.replace(",", ":"), {"delimiter": ":"}),
+    "a quoted header and semicolons": (SEMICOLONS.replace("id;x;town", '"id";"x";"town"'), {}),
+    "commas in a name": (SEMICOLONS.replace("\n", ";\n").replace("town;", "town;size, in m, net"), {}),
+    "a line break in a name": ('"row\nlabel";id;x;town\n0;1;1.5;Köln\n1;2;;Bonn\n2;3;-2;\n', {}),
+    "names in capitals": (CLEAN.replace("id,x,town", "ID,X,Town"), {}),
+    "a space before a quote": (CLEAN.replace(",", ", ").replace("Bonn", '"Bonn"'), {}),
+    "a trailing delimiter in the rows only": (CLEAN.replace("\n", ",\n").replace("town,", "town"), {}),
+    "a trailing delimiter in the header only": (CLEAN.replace("town", "town,"), {}),
+    "decimal commas": (SEMICOLONS.replace(".", ","), {}),
+    "declared decimal commas": (SEMICOLONS.replace(".", ","), {"delimiter": ";", "decimal": ","}),
+    "quoted decimal commas": (CLEAN.replace("1.5", '"1,5"'), {}),
+    "a title": ("Towns, by size\n\n" + SEMICOLONS, {}),
+    "a padded title": ("Title,,\n,,\n" + CLEAN, {}),
+    "a title with an open quote": ('"The big,,\n\n' + CLEAN, {}),
+    "a title that is a column's name": ("Town\n" + CLEAN, {}),
+    "a skipped line as wide as a row": ("a,b,c\n" + CLEAN, {"skip_rows": 1}),
+    "sep line": ("sep=;\n" + SEMICOLONS, {}),
+    "sep line with a rare delimiter": ("sep=:\n" + CLEAN.replace(",", ":"), {}),
+    "NA as a number": (CLEAN.replace("2,,", "2,NA,"), {}),
+    "null_values": ("id,x,town\n1,1.5,Köln\n2,-999,Bonn\n3,-2, it's gone\n", {"null_values": ["-999", "it's gone"]}),
     "cp1252": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
     "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
 }
@@ -91,22 +110,19 @@ REFUSED = {
     "a late short row": (MANY + "1,2\n" + "3,4,Ulm\n", "2 fields in line 60,002"),
     "a short row below a line break": ('id,x,town\n1,2,"a\nb"\n2,3\n', "2 fields in line 4"),
     "a footer": (CLEAN + "3 rows\n", "line 5 .*3 rows.*footer"),
-    "a padded footer": (CLEAN + "\nExported today,,\n,,\n", "footer, in line 6"),
-    "totals": (CLEAN + "Total,-0.5,\n", "footer, in line 5"),
-    "a title": ("Title\n\n" + CLEAN, r"header is line 3, set csv.skip_rows = 2 \(--skip-rows 2\)\.$"),
-    "a padded title": ("Title,,\n" + CLEAN, "csv.skip_rows = 1"),
-    "a title in the last field": (",Title\nid,x\n1,2\n", "csv.skip_rows = 1"),
-    "a sep line": ("sep=;\n" + SEMICOLONS, 'csv.delimiter = ";".* and csv.skip_rows = 1'),
-    "semicolons": (SEMICOLONS, 'csv.delimiter = ";"'),
-    "quotes and semicolons": ('"id";"x";"town"\n1;2;"Ulm"\n', 'csv.delimiter = ";"'),
-    "tabs": (CLEAN.replace(",", "\t"), r'csv.delimiter = "\\t"'),
+    "a padded footer": (CLEAN + "\nExported 2 May,,\n,,\n", "ends with line 6 .*footer"),
+    "totals below numbered rows": (CLEAN + "Total,-0.5,\n", "ends with line 5 .*footer"),
+    "rows above the header": ("7,1,Ulm\n" + CLEAN, "line 1 above it is as wide as a row.*csv.skip_rows = 1"),
+    "no header": ("1,1.5,Köln\n2,,Bonn\n", "no column .*line 1 .*1,1.5,Köln.*Add a header"),
+    "no header and only numbers": ("1,1.5,0\n2,3,4\n", "has no header: line 1"),
+    "an unusual delimiter": (CLEAN.replace(",", ":"), "id:x:town.*csv.delimiter"),
+    "a row shifted into a trailing field": ("id,x,town\n1,2,Ulm\n2,1,5,\n", "4 fields in line 3"),
     "decimal commas that split": ("id,x,town\n1,1,5,Ulm\n2,2,5,Bonn\n", 'line 2 .*csv.decimal = ","'),
-    "decimal commas in quotes": (CLEAN.replace("1.5", '"1,5"'), '"x" holds "1,5" in line 2 .*csv.decimal = ","'),
+    "decimals or thousands": (SEMICOLONS.replace("1.5", "1,500"), '"x" holds "1,500" in line 2 .*csv.decimal = ","'),
     "an open quote": (CLEAN.replace("Köln", '"Köln'), "quote in line 2"),
     "an open quote in mid-row": (CLEAN.replace("1.5", '"1.5'), "quote in line 2"),
     "an open quote above a quoted field": (CLEAN.replace("Köln", '"Köln').replace("Bonn", '"Bonn"'), "quote in line 2"),
     "an open quote in a long file": (MANY.replace("Bad", '"Bad', 1), "quote in line 2"),
-    "a space before a quote": (CLEAN.replace(",", ", ").replace("Bonn", '"Bonn"'), "opening quote in line 3"),
     "a column without a name": ("id,x,town,\n1,2,Ulm,9\n", "no name in its header for field 4 of line 2"),
     "two files in one": (CLEAN + CLEAN, "repeats its header in line 5"),
     "one name twice": ("id,x,town,x\n1,2,Ulm,3\n", '"x", "x"'),
@@ -131,6 +147,63 @@ def test_a_quoted_field_keeps_its_delimiters_quotes_and_line_breaks():
     assert scored(save('id,x,town\n1,1,"a, ""b""\n\nc"\n2,2,NA\n')) == [(1, "1", 'a, "b"\n\nc'), (2, "2", "NA")]
 
 
+def test_a_last_row_named_total_is_a_row_among_named_rows():
+    assert scored(save("id,x,town\nShell,1,Ulm\nAral,2,Ulm\nTotal,3,\n"))[-1] == ("Total", "3", None)
+
+
+@pytest.mark.parametrize("length", [200_000, 3_000_000])  # beyond Python's usual limit, and beyond a block of Arrow
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_long_field_is_read_whole(length, row):
+    towns = ["Ulm", "Ulm"]
+    towns[row] = 'a "b",\n' * (length // 7)
+    pl.DataFrame({"id": [1, 2], "x": 1, "town": towns}).write_csv("rows.csv")
+    assert [town for *_, town in scored("rows.csv")] == towns
+
+
+def test_no_row_is_lost_where_a_late_line_break_calls_for_strict_reading():
+    rows = scored(save(MANY + '60000,1,"a\nb"\n'))
+    assert ([row[0] for row in rows], rows[-1][2]) == (list(range(60_001)), "a\nb")
+
+
+def test_a_value_that_spells_a_mistyped_label_is_not_taken_for_the_header():
+    save("a,flag,outcome\n1,n,stays\n2,y,leaves\n3,n,stays\n")
+    with pytest.raises(DataError, match="line 1 above it is as wide as a row"):
+        read_table(Location(path="rows.csv"), label="y")
+
+
+@pytest.mark.parametrize(
+    ("keys", "settings", "expected"),
+    [
+        (["12.0", "-3.00", "0.0", "4"], {}, [12, -3, 0, 4]),
+        (["9007199254740993.0"], {}, [2**53 + 1]),
+        (["12,0", "13,00"], {}, [12, 13]),
+        (["12,000", "13.0"], {"decimal": ","}, [12, 13]),
+        (["12.000", "13"], {"decimal": ","}, ["12.000", "13"]),
+        (["12,000", "13"], {}, ["12,000", "13"]),
+        (["007", "12.0", "1.5", f"{2**70}.0", "NA"], {}, ["007", "12", "1.5", str(2**70), "NA"]),
+        (["1", "NA"], {}, [1, None]),
+    ],
+)
+def test_a_whole_number_is_one_key_however_it_was_saved(keys, settings, expected):
+    save("id;x;town\n" + "".join(f"{key};1;Ulm\n" for key in keys))
+    assert [row[0] for row in scored("rows.csv", **settings)] == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (["1", "NA"], [1, None]),
+        (["1.50", "null"], ["1.50", None]),
+        (["1.0", "2.0"], ["1.0", "2.0"]),
+        (["EU", "NA"], ["EU", "NA"]),
+        (["NA", "NA"], ["NA", "NA"]),
+    ],
+)
+def test_a_kept_column_loses_its_marks_only_among_numbers(values, expected):
+    save("id,x,town\n" + "".join(f"{row},1,{value}\n" for row, value in enumerate(values)))
+    assert [row[2] for row in scored("rows.csv")] == expected
+
+
 def test_spaces_in_text_are_kept_where_the_header_has_none():
     assert scored(save("id,x,town\n1,1, Ulm \n")) == [(1, "1", " Ulm ")]
 
@@ -141,7 +214,7 @@ def test_late_values_are_not_forced_into_the_type_of_the_early_ones():
     assert read_table(Location(path="rows.csv"), exclude=["id"])["x"][-2:].to_pylist() == [59_999, 1.6]
 
 
-@pytest.mark.parametrize("key", ["007", "+7", "7.0", "-0", "1e3", "1_000", str(2**63)])
+@pytest.mark.parametrize("key", ["007", "+7", "7.5", "007.0", "-0", "1e3", "1_000", str(2**63)])
 def test_a_key_stays_text_unless_every_value_round_trips(key):
     assert [row[0] for row in scored(save(f"id,x,town\n{key},1,Ulm\n5,1,Ulm\n"))] == [key, "5"]
 
@@ -167,9 +240,8 @@ def test_the_name_says_how_a_file_is_written(name):
     assert scored(save(gzip.compress(content) if name.lower().endswith("gz") else content, name)) == ROWS
 
 
-def test_settings_make_any_file_csv_and_leave_tsv_its_tab():
+def test_settings_make_any_file_csv():
     assert scored(save(CLEAN, "rows.txt"), skip_rows=0) == ROWS
-    assert scored(save(CLEAN.replace(",", "\t"), "rows.tsv"), skip_rows=0) == ROWS
 
 
 def test_a_cut_off_gzip_file_is_refused():
@@ -211,6 +283,9 @@ def test_a_file_unlike_the_others_is_named(name, message):
         (["F", "F"], pa.string(), ["F", "F"]),
         (["007", "120"], pa.string(), ["007", "120"]),
         (["NA", "EU"], pa.string(), ["NA", "EU"]),
+        (["1", "NA", "n/a", " Null", r"\N", "?"], pa.int64(), [1, None, None, None, None, None]),
+        (["TRUE", "NA"], pa.bool_(), [True, None]),
+        (["1,5", "1,250", "NA"], pa.float64(), [1.5, 1.25, None]),
     ],
 )
 def test_a_column_to_train_on_has_the_type_of_all_its_values(values, kind, expected):
@@ -221,9 +296,10 @@ def test_a_column_to_train_on_has_the_type_of_all_its_values(values, kind, expec
 @pytest.mark.parametrize(
     ("values", "settings", "message"),
     [
-        (["1", "NA", "NA"], {}, '"NA" in line 3 .*leave the field empty'),
+        (["1", "-", "-"], {}, '"-" in line 3 .*null_values'),
+        (["1", "NA", "NA"], {"null_values": ["-"]}, '"NA" in line 3'),
         ([*range(30), "l2"], {}, '"l2" in line 32'),
-        (["1,5", "2,5"], {}, '"1,5" in line 2 .*--decimal ","'),
+        (["1,500", "2,500"], {}, '"1,500" in line 2 .*--decimal ","'),
         (["1,5", "1.234"], {"decimal": ","}, '"1.234" in line 3'),
         (["$1,200.50", "$3"], {}, "line 2"),
     ],
@@ -272,7 +348,7 @@ def test_a_kept_column_that_is_empty_one_night_takes_the_type_of_the_next(projec
     assert project.sql("SELECT DISTINCT note FROM predictions ORDER BY note") == [(7,), (None,)]
 
 
-OPTIONS = ["--decimal", ",", "--encoding", "utf-16", "--skip-rows", "1"]
+OPTIONS = ["--decimal", ",", "--encoding", "utf-16", "--skip-rows", "1", "--null-values", "-", "--null-values", "?"]
 
 
 def save_with_every_setting(table):
@@ -295,7 +371,7 @@ def test_the_starter_job_carries_the_csv_options(project):
     data = save_with_every_setting(project.holdout.drop("region"))
     command("train", data, *OPTIONS, "--label", "outcome", "--key", "customer_id", "--trees", 5, "-o", "out")
     settings = tomllib.loads(Path("out/job.toml").read_text())["source"]["csv"]
-    assert settings == {"decimal": ",", "encoding": "utf-16", "skip_rows": 1}
+    assert settings == {"decimal": ",", "encoding": "utf-16", "skip_rows": 1, "null_values": ["-", "?"]}
     assert command("run", "out/job.toml").exit_code == 0
 
 
@@ -340,3 +416,67 @@ def test_text_keys_beside_numbered_labels_get_a_warning(project, caplog):
     )
     project.run(source={"path": "padded.csv"}, labels={"path": "outcomes.parquet", "label": "outcome"})
     assert "007 does not join 7" in caplog.text
+
+
+@pytest.mark.parametrize("odd_key", [[], ["007"]])
+def test_a_night_of_keys_saved_as_floats_has_the_same_customers_and_joins_its_labels(project, odd_key):
+    rows = project.source[:20]
+    for night, ending in [("1", ""), ("2", ".0")]:
+        keys = [*odd_key, *(f"{key}{ending}" for key in rows["customer_id"][len(odd_key) :])]
+        rows.with_columns(customer_id=pl.Series(keys)).write_csv("night.csv")
+        labels = {"path": "night.csv", "label": "outcome", "timeless": True}
+        project.run(night, source={"path": "night.csv"}, labels=labels)
+    stored = project.sql("SELECT count(DISTINCT customer_id), any_value(typeof(customer_id)) FROM predictions")
+    assert stored == [(20, "VARCHAR" if odd_key else "BIGINT")]
+    assert project.sql("SELECT rows_labelled FROM evaluations") == [(20,), (20,)]
+
+
+def test_labels_keep_the_spelling_of_a_text_key_in_parquet(project):
+    rows = project.source[:2].with_columns(customer_id=pl.Series(["250.0", "250.1"]))
+    project.write_source(rows)
+    rows.write_csv("labels.csv")
+    project.run(labels={"path": "labels.csv", "label": "outcome"})
+    assert project.sql("SELECT rows_labelled FROM evaluations") == [(2,)]
+
+
+def test_calibration_rows_are_recognised_by_a_key_saved_as_floats(project):
+    project.write_source(project.holdout[:30])
+    project.holdout.cast({"customer_id": float}).write_csv("holdout.csv", null_value="NA")
+    project.run(calibration={"path": "holdout.csv"})
+    assert project.sql("SELECT count(*) FROM calibration_rows") == [(30,)]
+
+
+def test_the_latest_label_is_found_among_marks_and_decimal_commas(project):
+    project.write_source(project.source[:1].with_columns(customer_id=1))
+    save("Outcomes\ncustomer_id;outcome;at\n1,0;leaves;NA\n1,0;stays;10,5\n1,0;pauses;9,5\n", "labels.csv")
+    project.run(labels={"path": "labels.csv", "label": "outcome", "latest_by": "at"})
+    assert project.sql("SELECT DISTINCT class FROM coverage WHERE class IS NOT NULL AND labelled > 0") == [("stays",)]
+
+
+def train_on(labels, *options):
+    save("Title\nid;x;y\n" + "".join(f"{row}.0;{row % 7};{label}\n" for row, label in enumerate(labels)))
+    return command("train", "rows.csv", "--label", "y", "--key", "id", "--trees", 2, "-o", "out", "--json", *options)
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "classes"),
+    [
+        (["0", "1", "NA"], [], [0, 1]),
+        (["TRUE", "FALSE", "NA"], [], [False, True]),
+        (["no", "yes", "NA"], ["--null-values", "NA"], ["no", "yes"]),
+        (["EU", "NA"], ["--null-values", ""], ["EU", "NA"]),
+        (["caf\u00e9", "cafe\u0301", "tea", " tea "], [], ["caf\u00e9", "tea"]),
+        (["a", "A"], [], ["A", "a"]),
+    ],
+)
+def test_train_learns_the_classes_that_were_meant(labels, options, classes):
+    assert json.loads(train_on(labels * 10, *options).stdout)["classes"] == classes
+    assert pl.read_parquet("out/calibration.parquet")["id"].dtype == pl.Int64
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"), [("NA", "line 23 of rows.csv, which may be a class or a missing label"), ("Yes", "Spell them")]
+)
+def test_train_makes_no_class_of_a_doubtful_label(odd, message):
+    result = train_on(["no", "yes"] * 10 + [odd])
+    assert (result.exit_code, message in result.stderr) == (3, True), result.stderr

@@ -49,11 +49,18 @@ _CSV_OPTIONS = [
         "--delimiter",
         metavar="CHAR",
         callback=lambda _context, _option, value: "\t" if value == r"\t" else value,  # a tab is hard to type
-        help=r"Between the fields of a CSV file: a comma, or \t for *.tsv, unless given.",
+        help=r"Between the fields of a CSV file. A comma, a semicolon, \t and | are recognised without it.",
     ),
-    click.option("--decimal", type=click.Choice([".", ","]), help="A CSV file's decimal mark: a point unless given."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="A CSV file's decimal mark, where in doubt."),
     click.option("--encoding", metavar="NAME", help="A CSV file's encoding: utf-8 unless given."),
     click.option("--skip-rows", type=click.IntRange(0), metavar="N", help="The lines above a CSV file's header."),
+    click.option(
+        "--null-values",
+        multiple=True,
+        metavar="TEXT",
+        callback=lambda _context, _option, values: list(values) or None,
+        help="What means a missing value in every column of a CSV file, in place of NA and its like. Repeatable.",
+    ),
 ]
 
 

@@ -1,6 +1,7 @@
 """Reading a table to train on."""
 
 import logging
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: 
     if label.casefold() in [name.casefold() for name in [*key, *exclude]]:
         raise UsageError(f'"{label}" is the label, so it cannot be a key or be excluded.')
     key = list({name.casefold(): name for name in key}.values())
-    table = read_table(data, exclude, key)
+    table = read_table(data, exclude, key, label=label)
     keys = table.select(range(len(key))) if key else pa.table({ROW_NUMBER: np.arange(table.num_rows) + 1})
     table = table.select(range(len(key), table.num_columns))
     (label,) = find_columns([label], table.column_names, where, "--label")
@@ -114,4 +115,17 @@ def _classes(labels: pa.ChunkedArray, where: str) -> tuple[list[ClassValue], Ind
             f"{where} has {len(values):,} distinct values ({listed(values, 4)}). A label needs from 2 to "
             f"{_MOST_CLASSES:,} classes, as text, whole numbers or booleans. Check --label."
         )
-    return values, pc.index_in(labels, classes).to_numpy().astype(np.intp)
+    positions = pc.index_in(labels, classes).to_numpy().astype(np.intp)
+    _check_no_class_is_a_typo(values, np.bincount(positions).tolist(), where)
+    return values, positions
+
+
+def _check_no_class_is_a_typo(classes: Sequence[ClassValue], counts: Sequence[int], where: str) -> None:
+    """Classes such as "a" and "A" may both be meant, so only a spelling that a single row has is refused."""
+    commonest: dict[str, ClassValue] = {}
+    for count, name in sorted(zip(counts, classes, strict=True), reverse=True):
+        usual = commonest.setdefault(unicodedata.normalize("NFKC", str(name)).casefold().strip(" ."), name)
+        if usual != name and count == 1:
+            raise DataError(f'{where} holds "{name}" in one row, and "{usual}" in others. Spell them alike.')
+        if usual != name:
+            log.warning('%s holds both "%s" and "%s", which become two classes.', where, name, usual)

@@ -1,149 +1,221 @@
-"""What the text in CSV files stands for, judged on every value and never on a sample."""
+"""What the columns of CSV files stand for, by their use. Every value is judged, and never a sample."""
 
 import logging
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
 
 from batchcredal.errors import DataError
-from batchcredal.warehouse.csv_file import CsvFile, setting
+from batchcredal.model.manifest import ClassValue
+from batchcredal.warehouse.column_uses import ColumnUses
+from batchcredal.warehouse.csv_file import setting
+from batchcredal.warehouse.csv_text import (
+    FORMATTED_NUMBER,
+    MISSING_MARKS,
+    NUMBERS,
+    CsvText,
+    matches,
+    plain,
+    remedy_for_number,
+)
 from batchcredal.warehouse.engine import Relation
-from batchcredal.warehouse.sql_text import quoted
+from batchcredal.warehouse.sql_text import literal, quoted
 
 log = logging.getLogger(__name__)
 
-_NUMBERS = {mark: rf"[+-]?((\d+[{mark}]?\d*|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity|nan)" for mark in ".,"}
-_FORMATTED_NUMBER = r"[-+(\x{2212}]?[$€£]?\pZ?-?\d+([\pZ,.\x27\x{2019}]\d{3})*([.,]\d+)?\pZ?[%$€£)-]?"
-_MISSING_MARK = r"n/?a|n\.a\.|<na>|null|none|nil|missing|\\n|#.+|[-?.\x{2013}\x{2014}]+"
+_ANY_NUMBER = "|".join(NUMBERS.values())
+_OTHER_MISSING_MARKS = r"n\.a\.|<na>|none|nil|missing|#.+|[-?.\x{2013}\x{2014}]+"
 # Above this share of numbers, a column's words are taken for mistakes and not for categories.
 _MOSTLY = 0.9
 
 
-@dataclass(frozen=True)
 class CsvValues:
-    files: Sequence[CsvFile]
-    decimal: str
-    text: Relation
+    """Its methods give SQL on `text.relation`. A column that is both a feature and a key is read once for each use."""
 
-    def holds(self, column: str) -> bool:
-        """Otherwise it comes from the names of folders, and has its type already."""
-        return any(name.casefold() == column.casefold() for file in self.files for name in file.header.fields)
+    def __init__(self, text: CsvText, uses: ColumnUses) -> None:
+        self.text, self._uses = text, uses
+        if uses.are_rows_scored:
+            self._check_has_no_totals()
+        readers = [
+            (uses.kept, self._kept),
+            ([uses.latest_by], self._ordering),
+            (uses.joined, self._joined),
+            (uses.key, self._key),
+            ([uses.label], self._label),
+        ]
+        reader_of = {name.casefold(): reader for names, reader in readers for name in names if name}
+        self._carried = {column: reader_of.get(column.casefold(), text.exact)(column) for column in text.columns}
 
-    def with_integers(self, key: Collection[str], kept: Collection[str]) -> Relation:
-        """These columns are BIGINT where that loses nothing. A kept column with no value has no type yet."""
-        may_be_empty = {name.casefold() for name in kept}
-        wanted = may_be_empty | {name.casefold() for name in key}
-        columns = {column: quoted(column) for column in self.text.columns}
-        for column, value in columns.items():
-            if column.casefold() in wanted and self.holds(column):
-                values, integers = self._count(
-                    f"{value} IS NOT NULL", f"TRY_CAST({value} AS BIGINT)::TEXT = trim({value})"
-                )
-                if values == integers:
-                    is_untyped = not values and column.casefold() in may_be_empty
-                    columns[column] = "NULL" if is_untyped else f"{value}::BIGINT"
-        return self.text.project(", ".join(f"{value} AS {quoted(column)}" for column, value in columns.items()))
+    def carried(self, column: str) -> str:
+        """The column as a key, a kept column or a label."""
+        return self._carried.get(column, quoted(column))
 
-    def with_label_points(self, rows: Relation, label: str) -> Relation:
-        """1,0 names the class 1 where the decimal mark is a comma."""
-        columns = [column for column in rows.columns if column.casefold() == label.casefold() and self.holds(column)]
-        if self.decimal == "." or not columns:
-            return rows
-        value = quoted(columns[0])
-        return rows.project(rf"* REPLACE (regexp_replace({value}, '^(-?\d+),(0+)$', '\1.\2') AS {value})")
+    def relation(self) -> Relation:
+        columns = self.text.relation.columns
+        return self.text.relation.project(", ".join(f"{self.carried(name)} AS {quoted(name)}" for name in columns))
 
-    def feature(self, column: str, is_numeric: bool) -> str:
-        """SQL for the text that the model gets, in which the decimal mark is a point."""
-        if not self.holds(column):
-            return quoted(column)
-        if not is_numeric:
-            return f"{quoted(column)}::TEXT"
-        value = _trimmed(column)
-        if self.decimal == ".":
-            return value
-        # 1.234 may be a thousand or one. The note keeps it from parsing, and tells whoever reads it why.
-        return (
-            f"CASE WHEN {_matches(value, _NUMBERS[','])} THEN replace({value}, ',', '.') "
-            f"WHEN contains({value}, '.') THEN {value} || ' (the decimal mark is a comma)' ELSE {value} END"
-        )
+    def features(self, features: Mapping[str, str], numeric: Collection[str]) -> list[str]:
+        """The text that the model gets for each feature, in which the decimal mark is a point."""
+        text, known = self.text, {feature.name: feature.categories for feature in self._uses.features}
+        numeric = {*numeric, *(name for name, values in known.items() if values and not _has_text(values))}
+        columns = [column for name, column in features.items() if name in numeric and column in text.columns]
+        mark = text.decimal_mark(columns)
+        for column in columns if mark is None else []:
+            if value := text.first(column, f"contains({text.exact(column)}, ',')"):
+                raise DataError(f"{text.holding(column, value)}, which is ambiguous. {remedy_for_number(value, '.')}")
 
-    def check_decimal_mark(self, numeric: Collection[str]) -> None:
-        """Commas and never a point mean a wrong setting, and not some bad rows."""
-        columns = [column for column in numeric if self.holds(column)]
-        if self.decimal == "," or not columns:
+        def feature(name: str, column: str) -> str:
+            if column not in text.columns:
+                return quoted(column)
+            return text.number(column, mark or ".") if name in numeric else self._category(column, known.get(name, []))
+
+        return [feature(name, column) for name, column in features.items()]
+
+    def typed(self, columns: Sequence[str], key: Collection[str]) -> list[str]:
+        """For `train` and `export`: each column as numbers or booleans if every value is one, or else as text."""
+        own = [column for column in columns if column in self.text.columns and column not in key]
+        mark = self.text.decimal_mark(own) or "."
+        return [self._typed(column, mark) if column in own else self.carried(column) for column in columns]
+
+    def _category(self, column: str, known: Sequence[ClassValue]) -> str:
+        """Text that differs from a category only in its padding or the encoding of its accents is that category."""
+        value = self.text.exact(column)
+        texts = [category for category in known if isinstance(category, str)]
+        odd = [category for category in texts if _plain(category) != category]
+        if not odd:
+            return plain(value) if texts else value
+        alone = [literal(category) for category in odd if _plain(category) not in texts]
+        others = "".join(f"WHEN {plain(value)} = {plain(category)} THEN {category} " for category in alone)
+        return f"CASE WHEN {value} IN ({', '.join(map(literal, odd))}) THEN {value} {others}ELSE {plain(value)} END"
+
+    def _key(self, column: str) -> str:
+        """12.0 is the key 12 whatever the other keys are, so that its spelling is the same on every night."""
+        return self._whole_numbers(column) or self._without_zero_decimals(self.text.exact(column))
+
+    def _joined(self, column: str) -> str:
+        return self._whole_numbers(column) or self.text.exact(column)
+
+    def _whole_numbers(self, column: str) -> str | None:
+        """The digits are cut from the text, because a float would round a long key."""
+        value = self.text.among_numbers(column)
+        return self._integers(value, column) or self._integers(self._without_zero_decimals(value), column)
+
+    def _without_zero_decimals(self, value: str) -> str:
+        return rf"regexp_replace({value}, '^ *(0|-?[1-9]\d*)({self._zero_decimals})? *$', '\1')"
+
+    def _kept(self, column: str) -> str:
+        """Integers where that loses nothing, and otherwise text. A column with no value has no type yet."""
+        exact, value = self.text.exact(column), self.text.among_numbers(column)
+        if self.text.first(column, f"{exact} IS NOT NULL") is None:
+            return "NULL"
+        if integers := self._integers(value, column):
+            return integers
+        has_words = self.text.first(column, f"NOT {matches(value, _ANY_NUMBER)}") is not None
+        if has_words or self.text.first(column, f"{value} IS NOT NULL") is None:
+            return exact
+        return f"if({value} IS NULL, NULL, {exact})"
+
+    def _integers(self, value: str, column: str) -> str | None:
+        """`value` as BIGINT, if every one is written as a BIGINT is. A column of nothing but NA may be a region's."""
+        text = self.text
+        if text.first(column, f"TRY_CAST({value} AS BIGINT)::TEXT IS DISTINCT FROM {value}") is not None:
+            return None
+        has_integers = text.first(column, f"{value} IS NOT NULL") is not None
+        is_empty = not has_integers and text.first(column, f"{text.exact(column)} IS NOT NULL") is None
+        return f"({value})::BIGINT" if has_integers or is_empty else None
+
+    def _ordering(self, column: str) -> str:
+        return self.text.number(column, self.text.decimal_mark([column]) or ".")
+
+    def _label(self, column: str) -> str:
+        """1,0 names the class 1, as 1.0 does."""
+        value = self.text.exact(column)
+        has_zero_decimals = matches(value, rf"-?\d+({self._zero_decimals})")
+        return f"if(contains({value}, ',') AND {has_zero_decimals}, replace({value}, ',', '.'), {value})"
+
+    @property
+    def _zero_decimals(self) -> str:
+        """A pattern for what follows a whole number that was saved as a float. 1,000 and 1.000 may be a thousand."""
+        if self.text.settings.decimal == ",":
+            return r",0+|\.00?"
+        return r"\.0+" if all(file.layout.delimiter == "," for file in self.text.files) else r"\.0+|,00?"
+
+    def _check_has_no_totals(self) -> None:
+        """A line of totals is as wide as a row. It is refused only where a word ends a first column of numbers."""
+        column = self.text.columns[0]
+        if any(feature.name.casefold() == column.casefold() for feature in self._uses.features):
+            return  # the model knows which values it takes
+        value = self.text.among_numbers(column)
+        is_word = f"TRY_CAST({quoted(column)} AS DOUBLE) IS NULL AND NOT {matches(value, _ANY_NUMBER)}"
+        words = self.text.relation.filter(is_word).project(value).limit(2).fetchall()
+        if len(words) != 1 or (" " not in (word := words[0][0]) and any(map(str.isdigit, word))):
             return
-        has_point = " OR ".join(f"contains({quoted(column)}, '.')" for column in columns)
-        if self.text.filter(has_point).limit(1).fetchall():
-            return
-        for column in columns:
-            has_comma = f"contains({quoted(column)}, ',') AND {_matches(_trimmed(column), _NUMBERS[','])}"
-            if (value := self._first(column, has_comma)) is not None:
-                raise DataError(f"{self._holding(column, value)}, which is no number. {self._remedy(value)}")
+        for file in self.text.files if self.text.count(matches(value, _ANY_NUMBER))[0] > 1 else []:
+            for row in deque(file.body(), maxlen=1):
+                if word in map(str.strip, row.fields[:2]):  # the first field may be a row label
+                    raise DataError(
+                        f'{file.path} ends with {file.shown(row)}, though "{column}" holds numbers in every other '
+                        "row. Remove that line if it is a footer, or move it up if it is a row."
+                    )
 
-    def typed(self, column: str) -> str:
-        """SQL for the column as numbers or booleans if every value is one, or else as text."""
-        if not self.holds(column):
-            return quoted(column)
-        value = _trimmed(column)
-        is_number = _matches(value, _NUMBERS[self.decimal])
-        values, numbers, integers, booleans = self._count(
+    def _typed(self, column: str, mark: str) -> str:
+        text, value = self.text, self.text.among_numbers(column)
+        is_number = matches(value, NUMBERS[mark])
+        values, numbers, integers, booleans = text.count(
             f"{value} IS NOT NULL",
             is_number,
-            f"{_matches(value, '[+-]?[0-9]+')} AND TRY_CAST({value} AS BIGINT) IS NOT NULL",
-            _matches(value, "true|false"),
+            f"{matches(value, '[+-]?[0-9]+')} AND TRY_CAST({value} AS BIGINT) IS NOT NULL",
+            matches(value, "true|false"),
         )
         if values and values == booleans:
-            return f"{value}::BOOLEAN"
+            return f"({value})::BOOLEAN"
         if values and values == integers:
-            return quoted(column) if self._are_codes(value) else f"{value}::BIGINT"
+            return self._text(column) if self._are_codes(value) else f"({value})::BIGINT"
         if values == numbers:
             return f"replace({value}, ',', '.')::DOUBLE"
-        self._check_is_meant_as_text(column, is_number, values, numbers)
-        return quoted(column)
+        self._check_is_meant_as_text(column, mark, values, numbers)
+        return self._text(column)
+
+    def _text(self, column: str) -> str:
+        """A sample for `export` stays as it is, since its model has learned its categories already."""
+        value, label = self.text.exact(column), self._uses.label_to_learn
+        if label is None:
+            return value
+        is_in_doubt = column.casefold() == label.casefold() and self.text.settings.null_values is None
+        if is_in_doubt and (mark := self.text.first(column, matches(plain(value), MISSING_MARKS))):
+            raise DataError(
+                f"{self.text.holding(column, mark)}, which may be a class or a missing label. If it is missing, set "
+                f"{setting('null_values', mark.strip())}. If it is a class, set {setting('null_values', '')}."
+            )
+        return plain(value)
 
     def _are_codes(self, digits: str) -> bool:
         """Padded with zeros to one width, as postcodes are."""
-        test = f"min(length({digits})) = max(length({digits})) AND bool_or({_matches(digits, '0[0-9]+')})"
-        return bool(self.text.aggregate(test).fetchall()[0][0])
+        test = f"min(length({digits})) = max(length({digits})) AND bool_or({matches(digits, '0[0-9]+')})"
+        return bool(self.text.relation.aggregate(test).fetchall()[0][0])
 
-    def _check_is_meant_as_text(self, column: str, is_number: str, values: int, numbers: int) -> None:
-        """Text becomes categories, which is no way to learn from numbers with a stray "NA" among them."""
-        value = _trimmed(column)
-        is_like_number = _matches(value, "|".join([*_NUMBERS.values(), _FORMATTED_NUMBER]))
-        like_numbers, marks = self._count(is_like_number, _matches(value, _MISSING_MARK))
+    def _check_is_meant_as_text(self, column: str, mark: str, values: int, numbers: int) -> None:
+        """Text becomes categories, which is no way to learn from numbers with a stray word among them."""
+        text, value = self.text, self.text.among_numbers(column)
+        like_numbers, marks = text.count(
+            matches(value, f"{_ANY_NUMBER}|{FORMATTED_NUMBER}"),
+            matches(value, f"{MISSING_MARKS}|{_OTHER_MISSING_MARKS}"),
+        )
         if not like_numbers:
             return
-        stray = str(self._first(column, f"NOT {is_number}"))
+        stray = str(text.first(column, f"NOT {matches(value, NUMBERS[mark])}"))
         if like_numbers >= _MOSTLY * (values - marks):
             raise DataError(
-                f"{self._holding(column, stray)}, which is no number, though the column seems to hold numbers. "
-                f"{self._remedy(stray)} A feature can be left out with --exclude."
+                f"{text.holding(column, stray)}, which is no number, though the column seems to hold numbers. "
+                f"{remedy_for_number(stray, mark)} A feature can be left out with --exclude."
             )
         share = f"{numbers:,} of its {values:,} values"
-        log.warning("%s, so it is read as text, though %s are numbers.", self._holding(column, stray), share)
-
-    def _remedy(self, value: str) -> str:
-        other = "," if self.decimal == "." else "."
-        if other in value and any(map(str.isdigit, value)):
-            return (
-                f'If "{other}" is the decimal mark, set {setting("decimal", other)}. If it parts thousands, remove it.'
-            )
-        return "Write a plain number, or leave the field empty if the value is missing."
-
-    def _holding(self, column: str, value: str) -> str:
-        places = (f"line {line:,} of {file.path}" for file in self.files if (line := file.line_of(column, value)))
-        return f'Column "{column}" holds "{value}" in {next(places, self.files[0].path)}'
-
-    def _count(self, *conditions: str) -> tuple[int, ...]:
-        return self.text.aggregate(", ".join(f"count(*) FILTER ({test})" for test in conditions)).fetchall()[0]
-
-    def _first(self, column: str, condition: str) -> str | None:
-        rows = self.text.filter(condition).project(quoted(column)).limit(1).fetchall()
-        return str(rows[0][0]) if rows else None
+        log.warning("%s, so it is read as text, though %s are numbers.", text.holding(column, stray), share)
 
 
-def _trimmed(column: str) -> str:
-    return f"nullif(trim({quoted(column)}::TEXT), '')"
+def _has_text(values: Sequence[ClassValue]) -> bool:
+    return any(isinstance(value, str) for value in values)
 
 
-def _matches(value: str, pattern: str) -> str:
-    return f"regexp_full_match({value}, '{pattern}', 'i')"
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())

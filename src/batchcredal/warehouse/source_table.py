@@ -14,7 +14,6 @@ from duckdb.sqltypes import DuckDBPyType
 from batchcredal.columns import find_columns
 from batchcredal.errors import DataError, listed
 from batchcredal.warehouse.column_types import stored_type, travels_as_text
-from batchcredal.warehouse.csv_faults import layout_advice
 from batchcredal.warehouse.csv_values import CsvValues
 from batchcredal.warehouse.engine import Connection, Relation, first_line, raise_if_storage_failed
 from batchcredal.warehouse.fingerprints import Fingerprint, Hashes, row_hash
@@ -63,13 +62,17 @@ class SourceTable:
         try:
             found = find_columns(wanted, self.relation.columns, self.name, needed_by)
         except DataError as error:
-            if self.csv and (advice := layout_advice(self.csv.files[0])):
+            if self.csv and (advice := self.csv.text.files[0].header_advice()):
                 raise DataError(f"{error}{advice}") from error
             raise
         self._check_have_no_twins(found)
         if self.files:
             self.files.check_all_have(found)
         return dict(zip(wanted, found, strict=True))
+
+    def holding(self, column: str, value: str) -> str:
+        """The start of a message about a value, with its line where the table is CSV."""
+        return self.csv.text.holding(column, value) if self.csv else f'Column "{column}" of {self.name} holds "{value}"'
 
     @cached_property
     def types(self) -> dict[str, DuckDBPyType]:
@@ -86,23 +89,23 @@ class SourceTable:
         """Both mappings are as `find` gives them. `numeric` names the features that the model takes as numbers."""
         with self.reading():
             if self.csv:
-                self.csv.check_decimal_mark([column for name, column in features.items() if name in numeric])
-                values = [self.csv.feature(column, name in numeric) for name, column in features.items()]
+                values = [*self.csv.features(features, numeric), *map(self.csv.carried, carried.values())]
             else:
-                values = list(map(quoted, features.values()))
-            values += map(self.exportable, carried.values())
+                values = [*map(quoted, features.values()), *map(self.exportable, carried.values())]
             # Numbered, because a feature may be carried too.
-            relation = self.relation.project(", ".join(f'{value} AS "#{n}"' for n, value in enumerate(values)))
+            relation = self._as_written.project(", ".join(f'{value} AS "#{n}"' for n, value in enumerate(values)))
         types = [(name, str(self.types[column])) for name, column in [*features.items(), *carried.items()]]
         return Selection(self, relation, list(features), list(carried), repr(types))
 
     def read(self, columns: Sequence[str], most_rows: int | None, key: Collection[str] = ()) -> pa.Table:
         """Into memory. The columns of `key` come as a job would carry them."""
         with self.reading():
-            typed = self.csv.typed if self.csv else quoted
-            values = (self.exportable(column) if column in key else typed(column) for column in columns)
+            if self.csv:
+                values = self.csv.typed(columns, key)
+            else:
+                values = [self.exportable(column) if column in key else quoted(column) for column in columns]
             named = (f"{value} AS {quoted(column)}" for value, column in zip(values, columns, strict=True))
-            relation = self.relation.project(", ".join(named))
+            relation = self._as_written.project(", ".join(named))
             return (relation if most_rows is None else relation.limit(most_rows)).to_arrow_table()
 
     @contextmanager
@@ -114,6 +117,11 @@ class SourceTable:
         except (duckdb.Error, OSError, pa.ArrowException) as error:  # in mid-stream, DuckDB's arrive as the others
             raise_if_storage_failed(error)
             raise DataError(f"Cannot read {self.name}: {first_line(error)} Repair it, and run again.") from error
+
+    @property
+    def _as_written(self) -> Relation:
+        """For CSV files, the text from which `relation` has its typed columns."""
+        return self.csv.text.relation if self.csv else self.relation
 
     def _check_have_no_twins(self, columns: Sequence[str]) -> None:
         """DuckDB cannot tell "A" from "a", and would give one for the other."""

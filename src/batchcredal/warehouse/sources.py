@@ -8,10 +8,12 @@ from pathlib import Path
 import duckdb
 
 from batchcredal.errors import DataError, TryLaterError, UsageError, did_you_mean, listed
-from batchcredal.job.settings import CalibrationRows, Csv, Labels, Location, Source
+from batchcredal.job.settings import Csv, Location
 from batchcredal.storage.places import Place, anchored, place_of
+from batchcredal.warehouse.column_uses import NO_USES, ColumnUses
 from batchcredal.warehouse.csv_copy import parquet_copy
 from batchcredal.warehouse.csv_file import CsvFile, has_csv_name
+from batchcredal.warehouse.csv_text import CsvText
 from batchcredal.warehouse.csv_values import CsvValues
 from batchcredal.warehouse.engine import Connection, Engine, Relation, first_line, raise_if_storage_failed
 from batchcredal.warehouse.files import PARTITION_MARK, list_files, with_partition
@@ -28,18 +30,22 @@ class InputMissingError(TryLaterError):
 
 
 @contextmanager
-def open_table(location: Location, folder: Path, engine: Engine, partition: str | None = None) -> Iterator[SourceTable]:
+def open_table(
+    location: Location, folder: Path, engine: Engine, partition: str | None = None, uses: ColumnUses = NO_USES
+) -> Iterator[SourceTable]:
+    """`uses` has what the caller knows of the columns beyond what `location` says. Only CSV files need it."""
     if location.path is not None:
         name = with_partition(location.path, partition)
         paths = list_files(location.path, folder, partition)
         if not paths:
             raise InputMissingError(place_of(name, folder))
-        csv_files = _csv_files(paths, location.csv, name)
+        uses = uses.at(location)
+        csv_files = _csv_files(paths, location.csv, name, uses)
         copies = {file.path: parquet_copy(file, engine.copies) for file in csv_files}
         start, _ = anchored(location.path, folder)
         files = ParquetFiles({path: copies.get(path, path) for path in paths}, location.path, start)
         with open_parquet(name, files, engine) as table:
-            yield _as_csv(table, csv_files, location) if csv_files else table
+            yield _as_csv(table, csv_files, uses) if csv_files else table
         return
 
     if location.csv is not None:
@@ -104,7 +110,7 @@ def picks_partition(location: Location) -> bool:
     return PARTITION_MARK in str(location.path or location.database)
 
 
-def _csv_files(paths: Sequence[Place], settings: Csv | None, name: str) -> list[CsvFile]:
+def _csv_files(paths: Sequence[Place], settings: Csv | None, name: str, uses: ColumnUses) -> list[CsvFile]:
     """All of the files, or none."""
     if settings is None:
         others = [path for path in paths if not has_csv_name(path)]
@@ -112,20 +118,13 @@ def _csv_files(paths: Sequence[Place], settings: Csv | None, name: str) -> list[
             return []
         if others:
             raise DataError(f"{name} holds CSV files, and also {others[0]}. Pick one kind with a glob such as *.csv.")
-    return [CsvFile.of(path, settings or Csv()) for path in paths]
+    return [CsvFile(path, settings or Csv(), uses.names) for path in paths]
 
 
-def _as_csv(table: SourceTable, files: Sequence[CsvFile], location: Location) -> SourceTable:
-    values, relation = CsvValues(files, (location.csv or Csv()).decimal, table.relation), table.relation
+def _as_csv(table: SourceTable, files: Sequence[CsvFile], uses: ColumnUses) -> SourceTable:
     with table.reading():
-        if isinstance(location, Source):
-            relation = values.with_integers(location.key, location.kept)
-        elif isinstance(location, Labels):  # any column but the label may be the source's key
-            others = [column for column in relation.columns if column.casefold() != location.label.casefold()]
-            relation = values.with_integers(others, [])
-    if isinstance(location, Labels | CalibrationRows):
-        relation = values.with_label_points(relation, location.label)
-    return replace(table, relation=relation, csv=values)
+        values = CsvValues(CsvText(files, table.relation), uses)
+        return replace(table, relation=values.relation(), csv=values)
 
 
 def single_select(connection: Connection, query: str) -> tuple[str, set[str]]:

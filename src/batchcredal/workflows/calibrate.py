@@ -10,6 +10,7 @@ from batchcredal.job.settings import CalibrationRows
 from batchcredal.model.directory import ONE_MEMBER
 from batchcredal.scorer.calibration import Calibration, Calibrator
 from batchcredal.scorer.scoring import ChunkScorer
+from batchcredal.warehouse.column_uses import ColumnUses
 from batchcredal.warehouse.fingerprints import short_hash
 from batchcredal.warehouse.ledger import StoredCalibration
 from batchcredal.warehouse.source_table import Chunk, Selection, SourceTable
@@ -67,8 +68,9 @@ def _labelled(context: JobContext, table: SourceTable, label: str) -> Selection:
 
 @contextmanager
 def open_calibration_rows(context: JobContext, rows: CalibrationRows) -> Iterator[SourceTable]:
+    uses = ColumnUses(features=context.model.features, key=context.job.source.key)
     try:
-        with open_table(rows, context.folder, context.engine, context.partition) as table:
+        with open_table(rows, context.folder, context.engine, context.partition, uses) as table:
             yield table
     except InputMissingError as error:  # unlike the source, these rows are part of the job's set-up
         raise UsageError(f"There is no file at {error.path}. Correct the path under [calibration].") from error

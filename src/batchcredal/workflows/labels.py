@@ -8,6 +8,7 @@ from importlib.metadata import version
 from batchcredal.errors import DataError
 from batchcredal.job.settings import Job, Labels
 from batchcredal.stopping import stop_requested
+from batchcredal.warehouse.column_uses import ColumnUses
 from batchcredal.warehouse.fingerprints import short_hash
 from batchcredal.warehouse.labels import LabelTable, Survey, check_labels_are_placed
 from batchcredal.warehouse.ledger import Attempt, EvaluatedWith
@@ -91,12 +92,15 @@ def _survey(labels: Labels, key: list[str], partition_ids: list[str], table: Sou
 @contextmanager
 def _open_labels(context: JobContext, labels: Labels, partition: str | None) -> Iterator[LabelTable | None]:
     """None where they have not arrived."""
+    source = context.job.source
+    may_be_csv = source.path is not None and not source.path.lower().endswith(".parquet")
+    uses = ColumnUses(key=source.key) if may_be_csv else ColumnUses(joined=source.key)
     with ExitStack() as stack:
         try:
-            table = stack.enter_context(open_table(labels, context.folder, context.engine, partition))
+            table = stack.enter_context(open_table(labels, context.folder, context.engine, partition, uses))
         except InputMissingError:
             table = None
-        yield None if table is None else LabelTable(table, labels, context.job.source.key)
+        yield None if table is None else LabelTable(table, labels, source.key)
 
 
 def _settings_id(job: Job) -> str:

@@ -9,6 +9,7 @@ from batchcredal.columns import is_pandas_index
 from batchcredal.errors import UsageError
 from batchcredal.job.loading import validated
 from batchcredal.job.settings import Csv, Location, Runtime
+from batchcredal.warehouse.column_uses import ColumnUses
 from batchcredal.warehouse.engine import start_engine
 from batchcredal.warehouse.keys import check_key
 from batchcredal.warehouse.sources import InputMissingError, open_table
@@ -27,11 +28,19 @@ def location_of(data: str, table: str | None, csv_options: Mapping[str, object])
 
 
 def read_table(
-    location: Location, exclude: Sequence[str] = (), key: Sequence[str] = (), most_rows: int | None = None
+    location: Location,
+    exclude: Sequence[str] = (),
+    key: Sequence[str] = (),
+    most_rows: int | None = None,
+    label: str | None = None,
 ) -> pa.Table:
-    """Without the excluded columns. The key is checked, and comes first."""
+    """Without the excluded columns. The key is checked, and comes first. Give `label` for rows to train on."""
+    uses = ColumnUses(key=key, label_to_learn=label, others=exclude)
     try:
-        with start_engine(Runtime.model_validate({})) as engine, open_table(location, Path(), engine) as table:
+        with (
+            start_engine(Runtime.model_validate({})) as engine,
+            open_table(location, Path(), engine, uses=uses) as table,
+        ):
             key_columns = list(table.find(key, "--key").values())
             if key_columns:
                 with table.reading():
