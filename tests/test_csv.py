@@ -116,6 +116,7 @@ REFUSED = {
     "no header": ("1,1.5,Köln\n2,,Bonn\n", "no column .*line 1 .*1,1.5,Köln.*Add a header"),
     "no header and only numbers": ("1,1.5,0\n2,3,4\n", "has no header: line 1"),
     "an unusual delimiter": (CLEAN.replace(",", ":"), "id:x:town.*csv.delimiter"),
+    "an unusual delimiter and quotes": ('"id" "x" "town"\n1 2 "Ulm"\n', "line 1 .*csv.delimiter"),
     "a row shifted into a trailing field": ("id,x,town\n1,2,Ulm\n2,1,5,\n", "4 fields in line 3"),
     "decimal commas that split": ("id,x,town\n1,1,5,Ulm\n2,2,5,Bonn\n", 'line 2 .*csv.decimal = ","'),
     "decimals or thousands": (SEMICOLONS.replace("1.5", "1,500"), '"x" holds "1,500" in line 2 .*csv.decimal = ","'),

@@ -120,6 +120,8 @@ class CsvFile:
                     f"a quote in line {line:,} that is not closed where its field ends ({error}). "
                     "Close it, and write a quote within a field twice."
                 )
+            if line == above + 1:
+                fault += " If the header has an unusual delimiter, set csv.delimiter (--delimiter)."
             raise DataError(f"{self.path} has {fault}") from error
 
     def body(self) -> Iterator[Row]:
