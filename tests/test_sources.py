@@ -2,6 +2,7 @@ import shutil
 from datetime import date, datetime
 
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from polars.testing import assert_frame_equal
 from projects import FEATURES, Project, command, customers
@@ -199,6 +200,19 @@ def test_no_file_of_a_lake_table_is_read_as_plain_parquet(project, monkeypatch, 
                 project.run(**{section: {"path": path}})
     monkeypatch.chdir(table / "data")
     assert kind in command("train", "day=1", "--label", "outcome", "-o", project.folder / "new").stderr
+
+
+@pytest.mark.slow
+def test_5000_small_files_of_several_types_are_scored_in_a_few_chunks(project, expected):
+    (folder := project.folder / "many").mkdir()
+    rows = pl.concat([project.source] * 17)[:5000].with_columns(customer_id=pl.int_range(5000)).to_arrow()
+    for number in range(5000):
+        row = rows.slice(number, 1)
+        pq.write_table(row.drop_columns("region") if number % 2 else row, folder / f"{number}.parquet")
+    project.store = "directory"
+    project.run(source={"path": "many"})
+    assert project.predictions()["credal_set"].equals(pl.concat([expected["credal_set"]] * 17)[:5000])
+    assert len(list(project.folder.glob("scores/predictions/**/*.parquet"))) <= 3
 
 
 def test_a_folder_named_metadata_makes_no_iceberg_table(project):

@@ -1,7 +1,7 @@
 """Finding columns by name, in any table that a user hands us."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -45,6 +45,29 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def joined_batches(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.RecordBatch]:
+    """Short batches joined into longer ones, since each chunk has fixed costs and makes a file of its own."""
+    waiting: list[pa.RecordBatch] = []
+    waiting_rows = 0
+    for batch in batches:
+        if waiting and waiting_rows + batch.num_rows > most_rows:
+            yield _drained(waiting)
+            waiting_rows = 0
+        waiting.append(batch)
+        waiting_rows += batch.num_rows
+        if waiting_rows >= most_rows:
+            yield _drained(waiting)
+            waiting_rows = 0
+    if waiting:
+        yield _drained(waiting)
+
+
+def _drained(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    joined = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+    batches.clear()
+    return joined
 
 
 def is_pandas_index(name: str) -> bool:

@@ -27,7 +27,7 @@ class Csv(Section):
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     """The one character between fields. A comma, a semicolon, a tab or "|" is recognised without it."""
     decimal: Literal[".", ","] = "."
-    """The decimal mark."""
+    """The decimal mark. A comma is recognised without it, where no number has a point and one is like 1,5."""
     encoding: Text = "utf-8"
     """The text's encoding, such as "cp1252" or "utf-16"."""
     skip_rows: Annotated[int, Field(ge=0)] = 0

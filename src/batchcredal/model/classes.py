@@ -1,5 +1,6 @@
 """A model's classes, and the labels and settings that name them."""
 
+import unicodedata
 from collections.abc import Collection, Sequence
 
 import pyarrow as pa
@@ -30,6 +31,16 @@ class Classes(Matcher):
         super().__init__(values)
         self.type, arrow_type = _TYPES[kinds.pop()]
         self.array = pa.array(self.values, type=arrow_type)
+        self._by_plain_text = {_plain(value): n for n, value in enumerate(values) if isinstance(value, str)}
+        if len(self._by_plain_text) < len(values):  # two classes differ only in that way, so it tells them apart
+            self._by_plain_text = {}
+
+    def position(self, value: object) -> int | None:
+        """A label also names the class from which it differs only in its padding or the encoding of its accents."""
+        position = super().position(value)
+        if position is not None or not isinstance(value, str):
+            return position
+        return self._by_plain_text.get(_plain(value)) if self.type == "string" else super().position(_plain(value))
 
     def named(self, names: Collection[str], setting: str) -> list[int]:
         """The positions of the classes that a job file's setting names."""
@@ -57,3 +68,7 @@ class Classes(Matcher):
     def _unknown(self, label: object) -> str:
         advice = did_you_mean(str(label), map(str, self.values))
         return f"{listed([label])}, which is not one of the model's classes: {listed(self.values)}.{advice}"
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())

@@ -93,7 +93,7 @@ class CsvValues:
         return self._whole_numbers(column) or self._without_zero_decimals(self.text.exact(column))
 
     def _joined(self, column: str) -> str:
-        return self._whole_numbers(column) or self.text.exact(column)
+        return self._integers(self.text.among_numbers(column), column) or self.text.exact(column)
 
     def _whole_numbers(self, column: str) -> str | None:
         """The digits are cut from the text, because a float would round a long key."""
@@ -104,10 +104,10 @@ class CsvValues:
         return rf"regexp_replace({value}, '^ *(0|-?[1-9]\d*)({self._zero_decimals})? *$', '\1')"
 
     def _kept(self, column: str) -> str:
-        """Integers where that loses nothing, and otherwise text. A column with no value has no type yet."""
+        """Integers where that loses nothing, and otherwise text."""
         exact, value = self.text.exact(column), self.text.among_numbers(column)
         if self.text.first(column, f"{exact} IS NOT NULL") is None:
-            return "NULL"
+            return exact
         if integers := self._integers(value, column):
             return integers
         has_words = self.text.first(column, f"NOT {matches(value, _ANY_NUMBER)}") is not None

@@ -11,7 +11,7 @@ import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from batchcredal.errors import DataError, UsageError, listed
-from batchcredal.job.settings import Labels
+from batchcredal.job.settings import Labels, Source
 from batchcredal.warehouse.column_types import converted, has_a_zone
 from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.exact_columns import check_are_read_exactly
@@ -44,13 +44,11 @@ class Survey(NamedTuple):
 class LabelTable:
     """Refuses a table that lacks a column of the join."""
 
-    def __init__(
-        self, table: SourceTable, labels: Labels, key: Sequence[str], partition_format: str | None = None
-    ) -> None:
+    def __init__(self, table: SourceTable, labels: Labels, source: Source) -> None:
         self.table = table
         self.settings = labels
-        self._partition_format = partition_format
-        self._key = table.find(key, "the join of [labels]")
+        self._partition_format = source.partition_format
+        self._key = table.find(source.key, "the join of [labels]")
         check_are_read_exactly(table, self._key.values())
         others = [name for name in (labels.label, labels.partition_column, labels.latest_by) if name is not None]
         self._columns = table.find(list(dict.fromkeys(others)), "[labels]")
@@ -156,7 +154,7 @@ class LabelTable:
         if False in examples:
             column = self._columns[str(self.settings.partition_column)]
             message = (
-                f'Column "{column}" of {self.table.name} holds "{examples[False]}", which is no date such as '
+                f"{self.table.holding(column, examples[False])}, which is no date such as "
                 "2027-01-31, so those labels join no night. Write it so, or convert it in a query."
             )
             if True not in examples:
@@ -171,7 +169,7 @@ class LabelTable:
         ordered = f"coalesce(TRY_CAST({value} AS DECIMAL(38, 9)), epoch_us(TRY_CAST({value} AS TIMESTAMPTZ)))"
         for (text,) in rows.filter(f"{value} IS NOT NULL AND {ordered} IS NULL").project(value).limit(1).fetchall():
             raise DataError(
-                f'Column "{column}" of {self.table.name} holds "{text}", but latest_by needs a number or a time such '
+                f"{self.table.holding(column, text)}, but latest_by needs a number or a time such "
                 "as 2027-01-31 09:30. Correct it, or convert it in a query."
             )
         return ordered

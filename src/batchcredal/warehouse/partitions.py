@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from batchcredal.errors import TryLaterError, UsageError
 from batchcredal.job.settings import Location, Source
@@ -22,6 +23,16 @@ def find_partitions(source: Source, folder: Path, engine: Engine) -> list[str]:
     if found := oldest_first(_partitions(source, folder, engine), source.partition_format):
         return found
     raise TryLaterError(f'"{source.path or source.database}" has no partition yet. Check the path, or wait for one.')
+
+
+def spelled_as_in(location: Location, folder: Path, partition: str | None) -> str | None:
+    """A partition as this location's folders spell it. Each writer escapes other characters, such as : as %3A."""
+    if partition is None or PARTITION_MARK not in (location.path or ""):
+        return partition
+    path, text = str(location.path), unquote(partition)
+    if quote(text, safe="") == partition == text or list_files(path, folder, partition):
+        return partition
+    return min((name for name in _candidates(path, folder) if unquote(name) == text), default=partition)
 
 
 def _partitions(source: Source, folder: Path, engine: Engine) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
-from batchcredal.columns import find_columns
+from batchcredal.columns import find_columns, joined_batches
 from batchcredal.errors import DataError, listed
 from batchcredal.warehouse.column_types import stored_type, travels_as_text
 from batchcredal.warehouse.csv_values import CsvValues
@@ -146,7 +146,7 @@ class Selection:
     def chunks(self, rows: int) -> Generator[Chunk]:
         first_row, table = self.table.first_row, self.table
         with table.reading(), self.relation.project(f"*, {self._row_hash}").to_arrow_reader(rows) as reader:
-            for batch in reader:
+            for batch in joined_batches(reader, rows):  # DuckDB ends a batch with each file, however small
                 *arrays, hashes = batch.columns
                 yield Chunk(
                     first_row,

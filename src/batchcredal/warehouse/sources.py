@@ -110,6 +110,11 @@ def picks_partition(location: Location) -> bool:
     return PARTITION_MARK in str(location.path or location.database)
 
 
+def is_named_as_csv(location: Location) -> bool:
+    """Without opening it. A folder may turn out to hold CSV files too."""
+    return location.path is not None and (location.csv is not None or has_csv_name(Path(location.path)))
+
+
 def _csv_files(paths: Sequence[Place], settings: Csv | None, name: str, uses: ColumnUses) -> list[CsvFile]:
     """All of the files, or none."""
     if settings is None:
@@ -143,7 +148,7 @@ def _query(connection: Connection, query: str, partition: str | None) -> Relatio
     if "partition" not in parameters:
         return connection.sql(statement)
     if partition is None:
-        raise UsageError("The query uses $partition. Give one with --partition.")
+        raise UsageError("The query uses $partition. Give one with --partition, or partition= in Python.")
     return connection.sql(statement, params={"partition": partition})
 
 

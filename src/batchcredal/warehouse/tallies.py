@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from batchcredal.decide.grid import Floats
 from batchcredal.model.classes import Classes
+from batchcredal.warehouse.csv_text import MISSING_MARKS
 from batchcredal.warehouse.engine import Connection, Relation
 from batchcredal.warehouse.sql_text import quoted, scored_columns, script
 
@@ -52,6 +53,12 @@ class Tallier:
         positions, in_calibration = pa.array(map(self.classes.position, labels.to_pylist()), pa.int64()), "false"
         known = {"_label": labels, "_position": positions, "_class": self.classes.array.take(positions)}
         connection.register("_known_labels", pa.table(known))
+        # A label such as NA is a missing one, unless the model has a class of that name.
+        connection.execute(
+            "DELETE FROM memory.main._labels WHERE _label IN (SELECT _label FROM _known_labels "
+            "WHERE _position IS NULL AND regexp_full_match(trim(_label::VARCHAR), ?, 'i'))",
+            [f"({MISSING_MARKS})?"],
+        )
         if calibration_rows is not None:
             connection.register("_calibrated", calibration_rows)
             in_calibration = f"EXISTS (FROM _calibrated AS _scored WHERE {_keys_match(key)})"

@@ -1,12 +1,11 @@
 """Whether a job runs on Spark or on this machine."""
 
 import logging
-from pathlib import Path
 
 from batchcredal.cluster.session import check_can_start, is_submitted
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import Job
-from batchcredal.warehouse.csv_file import has_csv_name
+from batchcredal.warehouse.sources import is_named_as_csv
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +30,6 @@ def _obstacle(job: Job) -> str | None:
     if not job.output.directory:
         return "[output] must be a directory"
     for section, location in {"source": job.source, "labels": job.labels}.items():
-        if location and (location.path is None or location.csv or has_csv_name(Path(location.path))):
+        if location and (location.path is None or is_named_as_csv(location)):
             return not_parquet(section)
     return None

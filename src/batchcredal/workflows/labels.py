@@ -6,14 +6,15 @@ from functools import partial
 from importlib.metadata import version
 
 from batchcredal.errors import DataError
-from batchcredal.job.settings import Job, Labels
+from batchcredal.job.settings import Job, Labels, Source
 from batchcredal.stopping import stop_requested
 from batchcredal.warehouse.column_uses import ColumnUses
 from batchcredal.warehouse.fingerprints import short_hash
 from batchcredal.warehouse.labels import LabelTable, Survey, check_labels_are_placed
 from batchcredal.warehouse.ledger import Attempt, EvaluatedWith
+from batchcredal.warehouse.partitions import spelled_as_in
 from batchcredal.warehouse.source_table import SourceTable
-from batchcredal.warehouse.sources import InputMissingError, open_table, picks_partition, stamp_files
+from batchcredal.warehouse.sources import InputMissingError, is_named_as_csv, open_table, picks_partition, stamp_files
 from batchcredal.workflows.context import JobContext
 
 _RELEASE = version("batchcredal")
@@ -24,7 +25,7 @@ def labels_have_arrived(context: JobContext) -> bool:
     if (labels := context.job.labels) is None:
         return False
     check_labels_are_placed(labels, picks_partition(labels), context.partition or "")
-    with _open_labels(context, labels, context.partition) as table:
+    with _open_labels(context, labels, spelled_as_in(labels, context.folder, context.partition)) as table:
         if table is not None:
             context.is_spread(table.table, "labels")
         return table is not None
@@ -37,6 +38,7 @@ def partition_labels(context: JobContext, partition_id: str) -> Iterator[tuple[L
     if labels is None or (partition is None and picks_partition(labels)):
         yield None, EvaluatedWith(settings_id, None, None)
         return
+    partition = spelled_as_in(labels, context.folder, partition)
     stamp = stamp_files(labels, context.folder, partition).value
     with _open_labels(context, labels, partition) as table:
         fingerprint = _read_fingerprints(context, table, [partition_id]).get(partition_id) if table else None
@@ -47,8 +49,9 @@ def due_for_evaluation(
     context: JobContext, runs: Sequence[Attempt], done: Mapping[int, EvaluatedWith]
 ) -> list[Attempt]:
     """Those whose labels, or settings for diagnostics, have changed. Labels that are gone leave their figures."""
-    job, settings_id, unevaluated = context.job, _settings_id(context.job), EvaluatedWith("", None, None)
-    earlier = {run.partition_id: done.get(run.run_id, unevaluated) for run in runs}
+    job = context.job
+    settings_id = _settings_id(job)
+    earlier = {run.partition_id: done[run.run_id] for run in runs}
     found = {} if job.labels is None else _fingerprints(context, job.labels, earlier)
 
     def is_due(before: EvaluatedWith, fingerprint: str | None) -> bool:
@@ -64,7 +67,7 @@ def _fingerprints(context: JobContext, labels: Labels, earlier: Mapping[str, Eva
     check_labels_are_placed(labels, is_apart, max(earlier, default=""))
     found: dict[str, str | None] = {}
     for group in [[name] for name in earlier if name] if is_apart else [list(earlier)]:
-        partition = group[0] if is_apart else None
+        partition = spelled_as_in(labels, context.folder, group[0]) if is_apart else None
         stamp = stamp_files(labels, context.folder, partition)
         for name in group:
             if stamp.proves(earlier[name].labels_stamp) and earlier[name].settings_id == settings_id:
@@ -81,27 +84,26 @@ def _fingerprints(context: JobContext, labels: Labels, earlier: Mapping[str, Eva
 
 
 def _read_fingerprints(context: JobContext, table: LabelTable, partition_ids: list[str]) -> dict[str, str]:
-    survey = partial(_survey, table.settings, context.job.source.key, partition_ids)
+    survey = partial(_survey, table.settings, context.job.source, partition_ids)
     return table.fingerprints(context.over(table.table, "labels", survey))
 
 
-def _survey(labels: Labels, key: list[str], partition_ids: list[str], table: SourceTable) -> Survey:
-    return LabelTable(table, labels, key).survey(partition_ids)
+def _survey(labels: Labels, source: Source, partition_ids: list[str], table: SourceTable) -> Survey:
+    return LabelTable(table, labels, source).survey(partition_ids)
 
 
 @contextmanager
 def _open_labels(context: JobContext, labels: Labels, partition: str | None) -> Iterator[LabelTable | None]:
     """None where they have not arrived."""
     source = context.job.source
-    may_be_csv = source.path is not None and not source.path.lower().endswith(".parquet")
-    uses = ColumnUses(key=source.key) if may_be_csv else ColumnUses(joined=source.key)
+    uses = ColumnUses(key=source.key) if is_named_as_csv(source) else ColumnUses(joined=source.key)
     with ExitStack() as stack:
         try:
             table = stack.enter_context(open_table(labels, context.folder, context.engine, partition, uses))
         except InputMissingError:
             table = None
-        yield None if table is None else LabelTable(table, labels, source.key)
+        yield None if table is None else LabelTable(table, labels, source)
 
 
 def _settings_id(job: Job) -> str:
-    return short_hash(job.labels, job.alerts, job.source.segments, _RELEASE)
+    return short_hash(job.labels, job.alerts, job.source.segments, job.source.partition_format, _RELEASE)

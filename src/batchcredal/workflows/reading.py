@@ -11,6 +11,7 @@ from batchcredal.job.loading import validated
 from batchcredal.job.settings import Csv, Location, Runtime
 from batchcredal.warehouse.column_uses import ColumnUses
 from batchcredal.warehouse.engine import start_engine
+from batchcredal.warehouse.exact_columns import check_are_read_exactly
 from batchcredal.warehouse.keys import check_key
 from batchcredal.warehouse.sources import InputMissingError, open_table
 
@@ -42,6 +43,7 @@ def read_table(
             open_table(location, Path(), engine, uses=uses) as table,
         ):
             key_columns = list(table.find(key, "--key").values())
+            check_are_read_exactly(table, key_columns)
             if key_columns:
                 with table.reading():
                     check_key(table.connection, table.relation, key_columns, table.name)

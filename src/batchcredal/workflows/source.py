@@ -10,6 +10,7 @@ import pyarrow as pa
 from batchcredal.errors import DataError
 from batchcredal.job.settings import Source
 from batchcredal.warehouse.column_types import storable_type, with_types
+from batchcredal.warehouse.column_uses import ColumnUses
 from batchcredal.warehouse.engine import Relation
 from batchcredal.warehouse.exact_columns import check_are_read_exactly
 from batchcredal.warehouse.fingerprints import Fingerprint
@@ -88,7 +89,8 @@ def open_source(context: JobContext, as_read_by: Attempt | None = None) -> Itera
         assert as_read_by.input_features is not None
         columns = {name: as_read_by.settings["source"][name] for name in ("key", "keep", "segments")}
         source, features = source.model_copy(update=columns), as_read_by.input_features
-    with open_table(source, context.folder, context.engine, context.partition) as table:
+    uses = ColumnUses(features=context.model.features)
+    with open_table(source, context.folder, context.engine, context.partition, uses) as table:
         yield SourceColumns(source, features, class_type).bind(table)
 
 

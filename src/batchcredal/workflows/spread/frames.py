@@ -10,7 +10,7 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructField, StructType
 
 from batchcredal.cluster.flow import map_in_arrow
-from batchcredal.columns import check_are_not_results, find_columns
+from batchcredal.columns import check_are_not_results, find_columns, joined_batches
 from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.scorer.results import prediction_schema
 from batchcredal.scorer.rows import row_for_row
@@ -53,23 +53,11 @@ def _score_batches(
 ) -> Iterator[pa.RecordBatch]:
     job, scorer = shipped.job, shipped.scorer()
 
-    def score(rows: pa.Table) -> pa.Table:
-        rows = rows.rename_columns(names)
+    def score(batch: pa.RecordBatch) -> pa.Table:
+        rows = pa.table(batch).rename_columns(names)
         results = row_for_row(scorer, rows, _FRAME, allows_rejects=job.checks.max_rejected > 0)
         return pa.table(columns := [*(rows[name] for name in kept), *results.columns], names=_numbers(columns))
 
-    chunks = _joined(batches, job.runtime.chunk_rows or default_chunk_rows(scorer.model))
+    chunks = joined_batches(batches, job.runtime.chunk_rows or default_chunk_rows(scorer.model))
     for results in map_in_order(score, chunks, for_task(job.runtime).threads):
         yield from results.to_batches()
-
-
-def _joined(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
-    """Spark's batches are short, and trees are faster on long chunks."""
-    waiting: list[pa.RecordBatch] = []
-    for batch in batches:
-        if waiting and sum(map(len, waiting)) + len(batch) > rows:
-            yield pa.Table.from_batches(waiting).combine_chunks()
-            waiting = []
-        waiting.append(batch)
-    if waiting:
-        yield pa.Table.from_batches(waiting).combine_chunks()

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from batchcredal.cluster.flow import Flow
-from batchcredal.job.settings import Labels, Runtime
+from batchcredal.job.settings import Labels, Runtime, Source
 from batchcredal.warehouse.buckets import deal, gather
 from batchcredal.warehouse.engine import Connection
 from batchcredal.warehouse.labels import LabelTable, set_aside
@@ -29,6 +29,7 @@ class _Plan:
     tallier: Tallier
     key: Mapping[str, str]
     partition_id: str
+    source: Source
     labels: Labels | None
     buckets: int
 
@@ -44,7 +45,15 @@ def tally_on_spark(
     session, runtime = context.file.spark.session, context.job.runtime
     pieces = [("predictions", piece) for piece in pieces_of_parts(context, parts, "predictions")]
     tasks = len(pieces)
-    plan = _Plan(runtime, replace(tallier, of_pieces=True), key, partition_id, context.job.labels, buckets_for(tasks))
+    plan = _Plan(
+        runtime,
+        replace(tallier, of_pieces=True),
+        key,
+        partition_id,
+        context.job.source,
+        context.job.labels,
+        buckets_for(tasks),
+    )
     if labels is None:
         counted = Flow.over(session, pieces).then(partial(_count_pieces, plan))
     else:
@@ -68,7 +77,7 @@ def _deal(plan: _Plan, pieces: Iterator[tuple[str, Piece]]) -> Iterator[tuple[in
         with task_engine(plan.runtime) as engine, open_piece(piece, engine) as table, table.reading():
             if name == "labels":
                 assert plan.labels is not None
-                rows = LabelTable(table, plan.labels, list(plan.key)).picked(plan.partition_id, plan.key)
+                rows = LabelTable(table, plan.labels, plan.source).picked(plan.partition_id, plan.key)
             else:
                 rows = plan.tallier.needed(table.relation, plan.key)
             yield from ((bucket, (name, own)) for bucket, own in deal(table.connection, rows, key, plan.buckets))
