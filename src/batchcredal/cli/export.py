@@ -20,6 +20,16 @@ from batchcredal.cli.output import print_json
 @csv_options
 @click.option("-o", "--output", "directory", required=True, metavar="DIR", help="The folder to write.")
 @click.option(
+    "--container",
+    type=click.Choice(["pandas", "polars", "arrow"]),
+    help="For joblib: the kind of table that the model was fitted on. Needed only where it changes the answers.",
+)
+@click.option(
+    "--sparse/--dense",
+    default=None,
+    help="For joblib: whether the model was fitted on a sparse matrix, whose zeros XGBoost takes for missing values.",
+)
+@click.option(
     "--classes", metavar="LIST", help="For ONNX: the classes in the order of the output, as 0,1,2 or cat,dog."
 )
 @click.option("--feature", "columns", multiple=True, metavar="COL", help="For ONNX: a column of the input. Repeatable.")
@@ -32,6 +42,8 @@ def export(
     exclude: tuple[str, ...],
     table: str | None,
     directory: str,
+    container: str | None,
+    sparse: bool | None,
     classes: str | None,
     columns: tuple[str, ...],
     logits: bool,
@@ -49,7 +61,10 @@ def export(
     are_onnx = [file.suffix.lower() == ".onnx" for file in files]
     if not all(are_onnx) and (any(are_onnx) or classes or columns or logits or graph_output):
         raise click.UsageError("Give joblib files alone, or .onnx files with the options for ONNX.")
-    from batchcredal.export.exporting import SAMPLE_ROWS, export_model, export_onnx, load_estimator
+    if all(are_onnx) and (container or sparse is not None):
+        raise click.UsageError("--container, --sparse and --dense are for joblib files. Leave them out for ONNX.")
+    from batchcredal.export.containers import SAMPLE_ROWS
+    from batchcredal.export.exporting import export_model_with_file_sample, export_onnx, load_estimator
     from batchcredal.workflows.reading import location_of, read_table
 
     rows = read_table(location_of(sample, table, csv_settings), exclude, most_rows=SAMPLE_ROWS)
@@ -60,7 +75,8 @@ def export(
         )
     else:
         estimators = [load_estimator(file) for file in files]
-        manifest = export_model(estimators if len(files) > 1 else estimators[0], rows, directory)
+        estimator = estimators if len(files) > 1 else estimators[0]
+        manifest = export_model_with_file_sample(estimator, rows, directory, container, sparse)
     features = [feature.name for feature in manifest.features]
     if as_json:
         summary = manifest.model_dump(include={"model_id", "members", "classes"})

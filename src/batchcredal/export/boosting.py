@@ -22,6 +22,7 @@ class Booster:
     scale: float = 1  # of the margins, on their way to probabilities
     missing: float = np.nan  # the value that it takes for missing, besides NaN
     sparse_zero_is_missing: bool = False
+    rounds_integer_arrays: bool = False  # to float32, though it compares any other input in float64
 
 
 def read_booster(estimator: Any) -> Booster | None:
@@ -29,10 +30,13 @@ def read_booster(estimator: Any) -> Booster | None:
         return _gradient_boosting(estimator)
     if isinstance(estimator, HistGradientBoostingClassifier):
         return _histogram_boosting(estimator)
-    libraries = {kind.__module__.partition(".")[0] for kind in type(estimator).__mro__}
-    if "xgboost" in libraries:
+    if is_from("xgboost", estimator):
         return _xgboost(estimator)
-    return _lightgbm(estimator) if "lightgbm" in libraries else None
+    return _lightgbm(estimator) if is_from("lightgbm", estimator) else None
+
+
+def is_from(library: str, estimator: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == library for kind in type(estimator).__mro__)
 
 
 def _gradient_boosting(estimator: Any) -> Booster:
@@ -109,7 +113,9 @@ def _lightgbm(estimator: Any) -> Booster:
 
     trees, count = [read(tree["tree_structure"]) for tree in stored["tree_info"]], stored["num_tree_per_iteration"]
     return Booster(
-        [trees[margin::count] for margin in range(count)], lambda rows: estimator.predict(rows, raw_score=True)
+        [trees[margin::count] for margin in range(count)],
+        lambda rows: estimator.predict(rows, raw_score=True),
+        rounds_integer_arrays=True,
     )
 
 

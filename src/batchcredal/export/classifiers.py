@@ -1,10 +1,11 @@
 """One classifier as a graph that gives its probabilities."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import (
     AdaBoostClassifier,
@@ -18,8 +19,9 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from batchcredal.errors import ModelError
-from batchcredal.export.boosting import Booster, read_booster
+from batchcredal.export.boosting import Booster, is_from, read_booster
 from batchcredal.export.builder import OPSET, GraphBuilder
+from batchcredal.export.feeds import as_matrix
 from batchcredal.export.foreign import Reading, wrapped
 from batchcredal.export.trees import Tree, leaf_numbers, tree_node
 from batchcredal.model.ensemble import FEATURES_INPUT, PROBABILITIES_OUTPUT
@@ -40,11 +42,32 @@ def trees_of(estimator: Any, columns: Sequence[int]) -> list[Tree]:
     return [replace(tree, feature=np.array(columns)[tree.feature]) for tree in trees]
 
 
-def classifier_graph(estimator: Any, reading: Reading, is_fed_sparse: bool) -> bytes:
-    """In float64, as scikit-learn computes: float32 would lose the signal in features such as timestamps."""
+def classifiers_in(estimator: Any, rows: Any) -> Iterator[tuple[Any, Any]]:
+    """The innermost classifiers of an estimator, each with what it is handed of the estimator's rows."""
+    parts = _parts(estimator, rows.shape[1])
+    if not parts:
+        yield estimator, rows
+    for inner, seen, _ in parts:
+        yield from classifiers_in(inner, _handed_on(estimator, rows, seen))
+
+
+def holds(library: str, estimator: Any) -> bool:
+    """Whether the estimator, or any classifier inside it, comes from this library."""
+    return is_from(library, estimator) or any(holds(library, inner) for inner, _, _ in _parts(estimator, 0))
+
+
+def is_integer_array(rows: Any) -> bool:
+    return (isinstance(rows, np.ndarray) or sparse.issparse(rows)) and rows.dtype.kind in "iu"
+
+
+def classifier_graph(estimator: Any, reading: Reading, example: Any) -> bytes:
+    """In float64, as scikit-learn computes: float32 would lose the signal in features such as timestamps.
+
+    `example` is some rows as the classifier is handed them, since boosters read each kind of input in its own way.
+    """
     graph = GraphBuilder()
     features = graph.columns(FEATURES_INPUT, reading.columns, reading.width)
-    probabilities = _probabilities(graph, estimator, features, len(reading.columns), is_fed_sparse)
+    probabilities = _probabilities(graph, estimator, features, len(reading.columns), example)
     if probabilities is None:
         return _by_stock_converter(estimator, reading)
     shape = [1, reading.class_count]
@@ -54,10 +77,10 @@ def classifier_graph(estimator: Any, reading: Reading, is_fed_sparse: bool) -> b
     return graph.serialize(np.float64, reading.width, {PROBABILITIES_OUTPUT: (np.float64, ["rows", *shape])})
 
 
-def _probabilities(graph: GraphBuilder, estimator: Any, features: str, width: int, is_fed_sparse: bool) -> str | None:
+def _probabilities(graph: GraphBuilder, estimator: Any, features: str, width: int, example: Any) -> str | None:
     """None for a kind of classifier that is not written here."""
     if booster := read_booster(estimator):
-        return _boosted(graph, booster, features, width, is_fed_sparse)
+        return _boosted(graph, booster, features, width, example)
     if isinstance(estimator, DecisionTreeClassifier):
         tree = Tree.from_sklearn(estimator)
         return graph.add(
@@ -72,7 +95,9 @@ def _probabilities(graph: GraphBuilder, estimator: Any, features: str, width: in
     if all(isinstance(inner, DecisionTreeClassifier) for inner, _, _ in parts):
         features = graph.cast(features, np.float32)  # once for them all
     for inner, seen, weight in parts:
-        own = _probabilities(graph, inner, graph.columns(features, seen, width), len(seen), is_fed_sparse)
+        own = _probabilities(
+            graph, inner, graph.columns(features, seen, width), len(seen), _handed_on(estimator, example, seen)
+        )
         if own is None:
             return None
         if is_boosting:  # its members vote, and know the classes by name
@@ -98,6 +123,12 @@ def _parts(estimator: Any, width: int) -> list[tuple[Any, list[int], float]]:
     return [(one, list(seen), float(weight)) for one, seen, weight in zip(inner, subsets, weights, strict=False)]
 
 
+def _handed_on(ensemble: Any, rows: Any, seen: Sequence[int]) -> Any:
+    if isinstance(ensemble, VotingClassifier):
+        return rows
+    return as_matrix(rows)[:, seen] if isinstance(ensemble, BaggingClassifier) else as_matrix(rows)
+
+
 def _network(graph: GraphBuilder, values: str, weights: Sequence[Any], biases: Sequence[Any], activation: str) -> str:
     for layer, parameters in enumerate(zip(weights, biases, strict=True)):
         values = graph.add(_ACTIVATIONS[activation], values) if layer else values
@@ -109,9 +140,11 @@ def _from_margins(graph: GraphBuilder, margins: str, count: int) -> str:
     return graph.both_classes(graph.add("Sigmoid", margins)) if count == 1 else graph.add("Softmax", margins)
 
 
-def _boosted(graph: GraphBuilder, booster: Booster, features: str, width: int, is_fed_sparse: bool) -> str:
-    marks = {booster.missing, 0.0 if is_fed_sparse and booster.sparse_zero_is_missing else np.nan}
+def _boosted(graph: GraphBuilder, booster: Booster, features: str, width: int, example: Any) -> str:
+    marks = {booster.missing, 0.0 if sparse.issparse(example) and booster.sparse_zero_is_missing else np.nan}
     kind = booster.trees[0][0].threshold.dtype
+    if booster.rounds_integer_arrays and is_integer_array(example):
+        features = graph.cast(features, np.float32)
     features = graph.cast(features, kind)
     for mark in sorted(mark for mark in marks if not np.isnan(mark)):
         is_missing = graph.add("Equal", features, graph.constant(kind.type(mark)))

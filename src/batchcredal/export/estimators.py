@@ -1,56 +1,84 @@
 """Converting fitted estimators: one of any kind, or a list."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils import get_tags
 
-from batchcredal.decide.grid import Floats
-from batchcredal.errors import ModelError, listed
+from batchcredal.decide.grid import Floats, Indices, Mask
+from batchcredal.errors import ModelError, UsageError, listed
 from batchcredal.export import probes
-from batchcredal.export.classifiers import classifier_graph, trees_of
-from batchcredal.export.conversion import Conversion
+from batchcredal.export.boosting import is_from
+from batchcredal.export.choosing import Ask
+from batchcredal.export.classifiers import classifier_graph, classifiers_in, holds, is_integer_array, trees_of
+from batchcredal.export.containers import Container
+from batchcredal.export.conversion import Conversion, check_some_row_is_accepted
+from batchcredal.export.feeds import Feed, as_dense
 from batchcredal.export.foreign import Reading
 from batchcredal.export.forest import forest_graph
-from batchcredal.export.frames import Frames, fitted_names, input_names, is_one_array, sample_type
+from batchcredal.export.frames import fitted_names, input_names
+from batchcredal.export.originals import REFUSALS, Originals, Source
+from batchcredal.export.parity import blocks
 from batchcredal.export.preprocessing import Preprocessing
-from batchcredal.export.steps import Column, stacked
+from batchcredal.export.sparse_fitting import was_fitted_on_sparse
 from batchcredal.export.trees import Tree
-from batchcredal.export.unpacking import Feed, Member, bare, members_of, whole
+from batchcredal.export.unpacking import Member, bare, members_of
 from batchcredal.model.classes import Classes
-from batchcredal.model.manifest import Feature, check_size
+from batchcredal.model.manifest import check_size
+
+log = logging.getLogger(__name__)
+
+_STORED_ZEROS = (
+    "XGBoost tells a zero that a sparse matrix stores from an absent entry, which a table cannot do. If the sample "
+    "stores zeros, or an imputer fills them in, fit again without them: call eliminate_zeros(), or use dense rows."
+)
 
 
 class EstimatorConverter:
-    def __init__(self, estimator: Any, sample: pa.Table) -> None:
+    """The estimators are read twice.
+
+    The first reading finds the features and their categories, which is enough to make up a valid row. The second
+    follows such a row, in the sample's kind of container, to see what arithmetic each step really does.
+
+    `choose` is given a way to ask the estimators in any container, and decides which container counts.
+    """
+
+    def __init__(
+        self, estimator: Any, sample: Container, choose: Callable[[Ask], Originals], is_sparse: bool | None
+    ) -> None:
         self._is_list = isinstance(estimator, list | tuple)
         given = list(estimator) if self._is_list else [estimator]
         if not given:
             raise ModelError("The list of members is empty. Give at least one fitted classifier.")
-        own_names = [input_names(one, sample) for one in given]
-        self._array = sample.column_names[0] if is_one_array(sample) and not fitted_names(given[0]) else None
-        self._names = list(dict.fromkeys(name for names in own_names for name in names))
-        self._wholes = [self._fed_from_frame(one, names, sample) for one, names in zip(given, own_names, strict=True)]
-        self._members = [bare(one) for one in self._wholes] if self._is_list else members_of(self._wholes[0])
+        sources = [Source(one, input_names(one, sample.table)) for one in given]
+        self._names = list(dict.fromkeys(name for source in sources for name in source.names))
+        self._read(sources, sample, None)
         self._classes = _all_classes(self._wholes)
         check_size(len(self._members), len(self._classes))
-        columns = list(dict.fromkeys(column for member in self._members for column in member.columns))
-        if not any(column.steps for column in columns):
-            columns.sort(key=lambda column: column.source)
-        self._preprocessing = Preprocessing(columns, self._names)
-        places = {column: place for place, column in enumerate(columns)}
+        structure = self._preprocessing
+        self._originals = choose(lambda container: Originals(sources, self._names, structure, container))
+        check_some_row_is_accepted(self._originals.sample)
+        container = self._originals.container
+        if (settled := self._with_sparseness(sources, is_sparse)) is not None:
+            sources = settled
+            self._originals = Originals(sources, self._names, structure, container)
+        try:
+            self._read(sources, container, self._originals.example())
+            self._examples = [member.feed.example for member in self._members]
+        except REFUSALS as error:
+            raise ModelError(f"The estimator fails on rows that it should take: {error}") from error
+        places = {column: place for place, column in enumerate(self._preprocessing.columns)}
         self._readings = [
             Reading(
-                len(columns), [places[column] for column in member.columns], len(self._classes), self._positions(member)
+                len(places), [places[column] for column in member.columns], len(self._classes), self._positions(member)
             )
             for member in self._members
         ]
-        self._frames = Frames(self._names, self._preprocessing, sample)
-        self._features = self._find_features()
 
     def convert(self) -> Conversion:
         pairs = list(zip(self._members, self._readings, strict=True))
@@ -63,29 +91,69 @@ class EstimatorConverter:
             ]
             graphs = [forest_graph(placed, len(self._preprocessing.columns))]
         else:
-            frame, done = self._frames.frame(self._plain_row()), dict[Feed, Any]()
-            graphs = [
-                classifier_graph(m.estimator, reading, sparse.issparse(m.feed(frame, done))) for m, reading in pairs
-            ]
+            graphs = [classifier_graph(member.estimator, reading, member.feed.example) for member, reading in pairs]
+        originals = self._originals
         return Conversion(
             source="list" if self._is_list else type(self._wholes[0].estimator).__name__,
-            features=self._features,
+            features=originals.features,
             classes=self._classes,
             member_names=[f"a {type(member.estimator).__name__}" for member in self._members],
-            preprocessing=self._preprocessing.graph(np.float32 if are_trees else np.float64)
+            preprocessing=self._preprocessing.graph(np.float32 if are_trees else np.float64, originals.for_null)
             if self._preprocessing.is_needed
             else None,
             graphs=graphs,
-            original=self._original,
+            original=self._on_made_up,
+            sample=originals.sample,
+            original_on_sample=self._on_sample,
+            compared=originals.comparable,
             probes=lambda sample: self._probes(sample, [tree for own in trees for tree in own]),
+            advice=_STORED_ZEROS if any(map(_is_sparse_xgboost, self._members)) else "",
         )
 
-    def _fed_from_frame(self, estimator: Any, names: list[str], sample: pa.Table) -> Member:
-        sources = {name: source for source, name in enumerate(self._names)}
-        is_named = bool(fitted_names(estimator))
-        feed = Feed(lambda frame: frame[names] if is_named else frame[names].to_numpy())
-        columns = [Column(sources[name], dtype=sample_type(sample, name)) for name in names]
-        return whole(estimator, columns if is_named else stacked(columns), feed)
+    def _read(self, sources: Sequence[Source], container: Container, example: Any) -> None:
+        self._wholes = [source.as_member(self._names, container, example) for source in sources]
+        self._members = [bare(one) for one in self._wholes] if self._is_list else members_of(self._wholes[0])
+        columns = list(dict.fromkeys(column for member in self._members for column in member.columns))
+        if not any(column.steps for column in columns):
+            columns.sort(key=lambda column: column.source)
+        self._preprocessing = Preprocessing(columns, self._names)
+
+    def _with_sparseness(self, sources: Sequence[Source], is_sparse: bool | None) -> list[Source] | None:
+        """The sources, marked with whether each was fitted on a sparse matrix. None if all take the sample's form."""
+        if is_sparse and all(fitted_names(source.estimator) for source in sources):
+            raise UsageError("The estimator was fitted on a data frame, not on a sparse matrix. Leave out `sparse`.")
+        settled = []
+        for source in sources:
+            if fitted_names(source.estimator):
+                settled.append(source)
+            elif is_sparse is None:
+                settled.append(replace(source, is_sparse=self._shows_sparse_fitting(source) or None))
+            else:
+                # A list may also hold members that take no sparse matrix, and so were not fitted on one.
+                settled.append(replace(source, is_sparse=is_sparse and get_tags(source.estimator).input_tags.sparse))
+        return settled if any(source.is_sparse is not None for source in settled) else None
+
+    def _shows_sparse_fitting(self, source: Source) -> bool:
+        """Whether the splits of an XGBoost model in it show so, though the sample reaches that model as dense rows."""
+        originals = self._originals
+        one = source.as_member(self._names, originals.container)
+        members = [bare(one)] if self._is_list else members_of(one)
+        members = [member for member in members if holds("xgboost", member.estimator)]
+        if not members:
+            return False
+        frame = originals.given(next(blocks(originals.comparable, len(self._preprocessing.columns))))
+        done: dict[Feed, Any] = {}
+        for member in members:
+            for inner, rows in classifiers_in(member.estimator, member.feed(frame, done)):
+                if is_from("xgboost", inner) and not sparse.issparse(rows) and inner.missing != 0:
+                    numbers = np.asarray(as_dense(rows), dtype=np.float64)
+                    if was_fitted_on_sparse(trees_of(inner, range(numbers.shape[1])), numbers):
+                        log.warning(
+                            "The XGBoost model's splits show that it was fitted on a sparse matrix, so the export "
+                            "takes 0 for a missing value, as the model did. sparse=False or --dense overrules this."
+                        )
+                        return True
+        return False
 
     def _positions(self, member: Member) -> list[int]:
         return [int(self._classes.position(value) or 0) for value in member.classes]
@@ -97,87 +165,62 @@ class EstimatorConverter:
         placed[:, self._positions(member)] = probabilities
         return placed
 
-    def _find_features(self) -> list[Feature]:
-        """What a feature may hold is found by trying it on the source model."""
-        sources, code_values = self._preprocessing.sources, self._preprocessing.code_values
-        missing = {
-            slot: len(code_values[source]) - 2 if source in code_values else np.nan
-            for slot, source in enumerate(sources)
-        }
-        # So that a number means the same to the model whether it arrives as float32, as float64 or as text.
-        is_float32 = [
-            kind == np.float32 or source in self._preprocessing.float32_categories
-            for source, kind in zip(sources, self._frames.types, strict=True)
-        ]
-        if self._array is not None:
-            if code_values or len(sources) < len(self._names):
-                raise ModelError("A model that encodes or drops features cannot take them from a list. Give columns.")
-            return [
-                Feature(
-                    name=self._array,
-                    type="array",
-                    nullable=self._takes(missing),
-                    size=len(sources),
-                    float32=is_float32[0],
-                )
-            ]
-        unknown = {slot: code + 1 for slot, code in missing.items() if not np.isnan(code)}
-        nullable, takes_unknown = (
-            set(changes)
-            if self._takes(changes)
-            else {slot for slot, value in changes.items() if self._takes({slot: value})}
-            for changes in (missing, unknown)
-        )
-        return [
-            Feature(
-                name=self._names[source],
-                type="category" if source in code_values else "number",
-                nullable=slot in nullable,
-                categories=code_values.get(source, [])[:-2],
-                takes_unknown=slot in takes_unknown,
-                float32=is_float32[slot],
-            )
-            for slot, source in enumerate(sources)
-        ]
+    def _on_sample(self, positions: Indices) -> Iterator[Floats]:
+        return self._answers(self._originals.given(positions), len(positions))
 
-    def _plain_row(self) -> Floats:
-        return np.zeros((1, len(self._preprocessing.sources)))
+    def _on_made_up(self, rows: Floats) -> Iterator[Floats]:
+        """Rows that fit the sample's types go in a batch of their own, so that the others do not widen those types."""
+        fit = self._originals.frames.fit(rows).all(axis=1)
+        batches = [batch for batch in (np.flatnonzero(fit), np.flatnonzero(~fit)) if len(batch)]
+        order = np.argsort(np.concatenate(batches))
+        answers = (self._answers(self._originals.made_up(rows[batch]), len(batch)) for batch in batches)
+        return (np.concatenate(parts)[order] for parts in zip(*answers, strict=True))
 
-    def _takes(self, changes: dict[int, float]) -> bool:
-        row = self._plain_row()
-        row[0, list(changes)] = list(changes.values())
-        frame = self._frames.frame(row)
-        try:
-            return all(np.isfinite(one.probabilities(frame, {})).all() for one in self._wholes)
-        except (TypeError, ValueError):
-            return False
-
-    def _original(self, rows: Floats) -> Iterator[Floats]:
-        frame, done = self._frames.frame(rows), dict[Feed, Any]()
-        for member in self._wholes if self._is_list else [*self._members, *self._wholes]:
+    def _answers(self, frame: Any, row_count: int) -> Iterator[Floats]:
+        shared: dict[Feed, Any] = {}
+        # A whole starts afresh from the frame, since a step that works in place has changed what its members share.
+        asked = [(member, shared) for member in ([] if self._is_list else self._members)]
+        for member, done in [*asked, *((one, {}) for one in self._wholes)]:
             try:
                 probabilities = member.probabilities(frame, done)
-            except (TypeError, ValueError) as error:
+            except REFUSALS as error:
                 raise ModelError(
                     f"The {type(member.estimator).__name__} fails on rows that it should take: {error}"
                 ) from error
-            yield self._placed(probabilities, member)
+            yield self._placed(probabilities[:row_count], member)
+
+    def _rigid_slots(self) -> Mask:
+        """The integers and booleans whose type decides the arithmetic, so that no probe may widen it to float64."""
+        types = self._originals.frames.types
+        for member, example in zip(self._members, self._examples, strict=True):
+            inside = classifiers_in(member.estimator, example) if holds("lightgbm", member.estimator) else []
+            if any(is_from("lightgbm", inner) and is_integer_array(rows) for inner, rows in inside):
+                return np.ones(len(types), dtype=bool)
+        # Integers of up to two bytes are computed in float32 where they stand beside float32 columns.
+        return np.array([self._preprocessing.rounds and kind.itemsize <= 2 for kind in types])
 
     def _probes(self, sample: Floats, trees: Sequence[Tree]) -> tuple[Floats, Floats]:
-        features, rng, width = self._features, np.random.default_rng(0), sample.shape[1]
+        features, frames = self._originals.features, self._originals.frames
+        rng, width, rigid = np.random.default_rng(0), sample.shape[1], self._rigid_slots()
         stored, trying = (
-            self._frames.conformed(probes.with_missing(features, probes.scattered(features, sample, count, rng), rng))
+            probes.with_missing(features, probes.scattered(features, sample, count, rng), rng)
             for count in (probes.stored_count(width), probes.scattered_count(width))
         )
-        if not trees:
-            return stored, trying
-        at_splits = probes.at_splits(trees, len(self._preprocessing.columns), rng)
-        traced = self._preprocessing.traced_back(at_splits, probes.scattered(features, sample, len(at_splits), rng))
-        traced = self._frames.conformed(traced)
+        if trees:
+            at_splits = probes.at_splits(trees, len(self._preprocessing.columns), rng)
+            traced = self._preprocessing.traced_back(at_splits, probes.scattered(features, sample, len(at_splits), rng))
+            trying = np.concatenate([trying, traced])
+        # A job may later bring fractions and NULLs in a column of integers, so these are tried too where they can be.
+        widened = frames.conformed(trying, rigid)
+        in_own_types = frames.conformed(widened[~frames.fit(widened).all(axis=1)], np.ones(width, dtype=bool))
+        trying = np.concatenate([widened, in_own_types])
         nullable = np.repeat([feature.nullable for feature in features], [feature.size for feature in features])
-        return stored, np.concatenate(
-            [trying, traced[(np.isfinite(traced) | (np.isnan(traced) & nullable)).all(axis=1)]]
-        )
+        is_valid = (np.isfinite(trying) | (np.isnan(trying) & nullable)).all(axis=1)
+        return frames.conformed(stored, rigid), trying[is_valid]
+
+
+def _is_sparse_xgboost(member: Member) -> bool:
+    return member.feed.is_sparse and holds("xgboost", member.estimator)
 
 
 def _all_classes(wholes: Sequence[Member]) -> Classes:

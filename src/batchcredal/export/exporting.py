@@ -3,48 +3,79 @@
 import logging
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from batchcredal.columns import as_arrow
-from batchcredal.errors import DataError, ModelError
-from batchcredal.export.conversion import Conversion
+from batchcredal.errors import ModelError
+from batchcredal.export.choosing import Ask, for_own_container, for_unknown_container
+from batchcredal.export.containers import ArrowContainer, Container, StandIn, container_of, is_one_array
+from batchcredal.export.conversion import Conversion, check_some_row_is_accepted
 from batchcredal.export.estimators import EstimatorConverter
 from batchcredal.export.frames import fitted_names
 from batchcredal.export.onnx_files import convert_onnx
+from batchcredal.export.originals import Originals
 from batchcredal.export.parity import check_parity
 from batchcredal.export.unpacking import plain_values
 from batchcredal.model.directory import ONE_MEMBER, check_destination, save_model
 from batchcredal.model.ensemble import OnnxEnsemble, digests
-from batchcredal.model.features import Binder
 from batchcredal.model.manifest import FORMAT_VERSION, ClassValue, Manifest, Probe, checksum
-from batchcredal.scorer.rejects import describe_first
 from batchcredal.storage.places import Place, place_of
 
 log = logging.getLogger(__name__)
 
 AnyPath = str | os.PathLike[str]
 
-SAMPLE_ROWS = 20_000
 
-
-def export_model(estimator: Any, sample: Any, directory: AnyPath) -> Manifest:
+def export_model(
+    estimator: Any,
+    sample: Any,
+    directory: AnyPath,
+    *,
+    features: Sequence[str] | None = None,
+    sparse: bool | None = None,
+) -> Manifest:
     """Write a fitted ensemble, pipeline, classifier or list of them to a model directory, and return its manifest.
 
-    `sample` is a polars, pandas or Arrow table of typical rows. Every member is compared with the original on its
-    first 20,000 rows and on made-up probes. On any difference, nothing is saved.
+    `sample` holds typical rows, in the container and types that the estimator was fitted on: a polars, pandas or Arrow
+    table, a numpy array, or a scipy sparse matrix. Every member is compared with the original on its first 20,000 rows,
+    exactly as they were given, and on made-up probes in the same kind of container. On any difference, nothing is
+    saved.
+
+    `features` names the columns of an array or a matrix, which are otherwise x0, x1 and so on. A single name makes them
+    one list column.
+
+    `sparse` says whether the estimator was fitted on a sparse matrix, whose zeros XGBoost takes for missing values. By
+    default it was if the sample is one, or if an XGBoost model's splits show it.
     """
     check_destination(place_of(directory))
-    names = [fitted_names(one) for one in (estimator if isinstance(estimator, list | tuple) else [estimator])]
-    table = _sample_table(sample, [name for own in names for name in own] if all(names) else [])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the libraries warn of the odd rows that we try on purpose
-        return _verify_and_save(EstimatorConverter(estimator, table).convert(), table, place_of(directory))
+    container = container_of(sample, _needed_columns(estimator), [features] if isinstance(features, str) else features)
+    return _export(estimator, container, partial(for_own_container, container=container), sparse, directory)
+
+
+def export_model_with_file_sample(
+    estimator: Any, sample: pa.Table, directory: AnyPath, container: str | None, sparse: bool | None
+) -> Manifest:
+    """As `export_model`, for a sample that was read from a file.
+
+    `container` is what the estimator was fitted on: "pandas", "polars", "arrow", or None if that is not known.
+    """
+    check_destination(place_of(directory))
+    if container == "arrow" or is_one_array(sample):
+        return export_model(estimator, sample, directory, sparse=sparse)
+    if container == "polars":
+        return export_model(estimator, pl.DataFrame(sample), directory, sparse=sparse)
+    stand_in = StandIn(sample)
+    if container == "pandas":
+        return _export(estimator, stand_in, lambda ask: ask(stand_in), sparse, directory)
+    return _export(estimator, stand_in, partial(for_unknown_container, stand_in=stand_in), sparse, directory)
 
 
 def export_onnx(
@@ -64,9 +95,9 @@ def export_onnx(
     """
     check_destination(place_of(directory))
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-    table = _sample_table(sample, features or [])
+    table = ArrowContainer(as_arrow(sample, features or [])).table
     values = None if classes is None else plain_values(classes)
-    return _verify_and_save(convert_onnx(paths, table, values, features, logits, output), table, place_of(directory))
+    return _verify_and_save(convert_onnx(paths, table, values, features, logits, output), place_of(directory))
 
 
 def load_estimator(path: Path) -> Any:
@@ -79,22 +110,25 @@ def load_estimator(path: Path) -> Any:
         ) from error
 
 
-def _sample_table(sample: Any, needed: Sequence[str]) -> pa.Table:
-    table = as_arrow(sample, needed).slice(0, SAMPLE_ROWS)
-    if not table.num_rows:
-        raise DataError("The sample has no rows. Give some rows like those that the model will score.")
-    return table
+def _needed_columns(estimator: Any) -> list[str]:
+    """The columns that the estimators were fitted on, or none if any of them was fitted on an array."""
+    names = [fitted_names(one) for one in (estimator if isinstance(estimator, list | tuple) else [estimator])]
+    return [name for own in names for name in own] if all(names) else []
 
 
-def _verify_and_save(conversion: Conversion, sample: pa.Table, directory: Place) -> Manifest:
-    bound = Binder(conversion.features, np.float64).bind(sample, "the sample")
-    rows = np.asarray(bound.matrix, dtype=np.float64)
-    if not len(rows):
-        raise DataError(f"The model can score no row of the sample. {describe_first(bound.rejects)}")
+def _export(
+    estimator: Any, sample: Container, choose: Callable[[Ask], Originals], sparse: bool | None, directory: AnyPath
+) -> Manifest:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the libraries warn of the odd rows that we try on purpose
+        return _verify_and_save(EstimatorConverter(estimator, sample, choose, sparse).convert(), place_of(directory))
+
+
+def _verify_and_save(conversion: Conversion, directory: Place) -> Manifest:
+    check_some_row_is_accepted(conversion.sample)
     ensemble = OnnxEnsemble(conversion.preprocessing, conversion.graphs)
-    stored, trying = conversion.probes(rows)
-    check_parity(conversion, ensemble, rows, "the sample")
-    check_parity(conversion, ensemble, np.concatenate([stored, trying]), "the probes")
+    stored, trying = conversion.probes(np.asarray(conversion.sample.matrix, dtype=np.float64))
+    check_parity(conversion, ensemble, np.concatenate([stored, trying]))
 
     count = len(conversion.graphs)
     names = ["model.onnx"] if count == 1 else [f"members-{number}.onnx" for number in range(1, count + 1)]

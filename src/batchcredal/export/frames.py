@@ -6,25 +6,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from sklearn.pipeline import Pipeline
 
-from batchcredal.columns import find_columns, innermost, is_list
-from batchcredal.decide.grid import Floats
-from batchcredal.errors import DataError, UsageError, listed
+from batchcredal.columns import is_numeric, is_text
+from batchcredal.decide.grid import Floats, Indices, Mask
+from batchcredal.errors import UsageError, listed
+from batchcredal.export.containers import Container, MadeUp, is_one_array
 from batchcredal.export.preprocessing import Preprocessing
 from batchcredal.export.unpacking import unwrapped
+
+# The rows in which the commonest value of a column is looked for.
+_FILLER_ROWS = 1000
 
 
 def fitted_names(estimator: Any) -> list[str]:
     """The columns that it was fitted on, or none if that was an array."""
     names = [str(name) for name in getattr(_first_step(unwrapped(estimator)), "feature_names_in_", [])]
     return [] if all(re.fullmatch(r"Column_\d+", name) for name in names) else names  # as LightGBM makes them up
-
-
-def is_one_array(sample: pa.Table) -> bool:
-    return sample.num_columns == 1 and is_list(sample.schema[0].type)
 
 
 def input_names(estimator: Any, sample: pa.Table) -> list[str]:
@@ -44,52 +43,111 @@ def input_names(estimator: Any, sample: pa.Table) -> list[str]:
     return list(columns)
 
 
-def sample_type(sample: pa.Table, name: str) -> np.dtype[Any]:
-    """The type that scikit-learn would see, which decides the precision that it computes in."""
-    column = sample[0] if is_one_array(sample) else _column(sample, name)
-    kind = pa.float64() if column is None else innermost(column.type)[0]
-    if pa.types.is_float32(kind) or ((pa.types.is_integer(kind) or kind == pa.bool_()) and not column.null_count):
-        own: np.dtype[Any] = np.dtype(kind.to_pandas_dtype())
-        return own
-    return np.dtype(np.float64)
-
-
 class Frames:
-    def __init__(self, names: Sequence[str], preprocessing: Preprocessing, sample: pa.Table) -> None:
-        self._names, self._preprocessing = names, preprocessing
-        self.types = [sample_type(sample, names[source]) for source in preprocessing.sources]
-        for slot, source in enumerate(preprocessing.sources):
-            # Integers beside float32 columns are computed in float32. Elsewhere their type makes no difference.
-            is_code, matters = (
-                source in preprocessing.code_values,
-                preprocessing.rounds and self.types[slot].itemsize <= 2,
-            )
-            if is_code or not (matters or self.types[slot] == np.float32):
-                self.types[slot] = np.dtype(np.float64)
+    """Turns rows of features, as the graphs take them, into a container like the sample's.
+
+    A row has a slot for each feature: a number, or the code of a category.
+    """
+
+    def __init__(self, names: Sequence[str], preprocessing: Preprocessing, container: Container) -> None:
+        self.container = container
+        self._names = names
+        self._sources = preprocessing.sources
+        self._fitted_nulls = preprocessing.fitted_nulls
+        columns = [container.column(names[source]) for source in self._sources]
+        self.types = [container.number_type(names[source]) for source in self._sources]
+        self._has_nulls = np.array([column.null_count > 0 for column in columns]) & container.is_as_given
+        self._is_code = np.isin(self._sources, list(preprocessing.code_values))
+        self._is_whole = np.array([kind.kind != "f" for kind in self.types]) & ~self._is_code
+        self._limits = np.array([_limits(kind) for kind in self.types]).T
+        # Decimals and numbers written as text are made up as floats.
+        self._is_plain = np.array([_holds_plain_numbers(column.type) for column in columns])
+        self._meanings = {
+            source: np.array([*values[:-2], self._null(source), values[-1]], dtype=object)
+            for source, values in preprocessing.code_values.items()
+        }
+        self._can_hold = {
+            source: np.array([_is_within(value, *self._limits[:, slot]) for value in self._meanings[source]])
+            for slot, source in enumerate(self._sources)
+            if source in self._meanings
+        }
         # A column that is dropped in the end may still go through a step, so it needs a value that is valid.
-        unused = set(names) - {names[source] for source in preprocessing.sources}
-        self._fillers = {name: _commonest(_column(sample, name)) for name in unused}
+        unused = sorted(set(range(len(names))) - set(self._sources))
+        self._fillers = {source: _commonest(container.column(names[source])) for source in unused}
 
-    def conformed(self, rows: Floats) -> Floats:
-        """Made-up rows, with the nearest values that the sample's types can hold."""
+    @property
+    def has_fitted_types(self) -> bool:
+        """False if the sample has text where the estimator was fitted on numbers, or the other way about."""
+        for source in self._sources:
+            kind = self.container.column(self._names[source]).type
+            wants_text = any(isinstance(value, str) for value in self._meanings.get(source, []))
+            if not pa.types.is_null(kind) and is_text(kind) != wants_text:
+                return False
+        return True
+
+    @property
+    def foreign_nulls(self) -> dict[str, Any]:
+        """The text columns whose NULL is not the object that the estimator was fitted with, and that object."""
+        return {
+            self._names[source]: fitted[0]
+            for source, fitted in self._fitted_nulls.items()
+            if fitted and self._is_text(source) and not any(self._null(source) is null for null in fitted)
+        }
+
+    def conformed(self, rows: Floats, slots: Mask) -> Floats:
+        """Made-up rows, with the nearest values that the sample's types can hold.
+
+        Floats are always rounded. Integers and booleans are conformed only in `slots`.
+        """
+        rows = rows.copy()
         for slot, kind in enumerate(self.types):
-            values = rows[:, slot]
-            if kind.kind != "f":
-                limits = (0, 1) if kind.kind == "b" else (np.iinfo(kind).min, np.iinfo(kind).max)
-                values = np.nan_to_num(values).round().clip(*limits)
-            rows[:, slot] = values.astype(kind)
-        return rows
+            if kind.kind == "f" and not self._is_code[slot]:
+                rows[:, slot] = rows[:, slot].astype(kind)
+            elif self._is_code[slot] and self.container.is_as_given:  # a boolean column cannot hold a third category
+                can_hold = self._can_hold[self._sources[slot]]
+                rows[~can_hold[rows[:, slot].astype(np.intp)], slot] = can_hold.argmax()
+        whole = np.where(np.isnan(rows) & ~self._has_nulls, 0, rows).round().clip(*self._limits)
+        return np.where(slots & self._is_whole, whole, rows)
 
-    def frame(self, rows: Floats) -> pd.DataFrame:
-        columns: dict[str, Any] = dict.fromkeys(self._names)
-        columns |= {name: pd.Series([value] * len(rows), dtype=object) for name, value in self._fillers.items()}
-        for source, kind, values in zip(self._preprocessing.sources, self.types, rows.T, strict=True):
-            if meanings := self._preprocessing.code_values.get(source):
-                values = pd.Series(np.array(meanings, dtype=object)[values.astype(np.intp)], dtype=object)
-            elif kind.kind == "f" or not np.isnan(values).any():
-                values = values.astype(kind)
-            columns[self._names[source]] = values
-        return pd.DataFrame(columns)
+    def fit(self, rows: Floats) -> Mask:
+        """Which numbers can have the type that their column has in the sample, [rows, slots]."""
+        is_whole = (rows == rows.round()) & (self._limits[0] <= rows) & (rows <= self._limits[1])
+        return np.asarray(~self._is_whole | is_whole | (np.isnan(rows) & self._has_nulls))
+
+    def frame(self, rows: Floats) -> Any:
+        """A column whose values do not fit its type is widened, as a job's source may be."""
+        numbers = np.zeros((len(rows), len(self._names)))
+        numbers[:, self._sources] = rows
+        fits = np.ones(len(self._names), dtype=bool)
+        fits[self._sources] = self.fit(rows).all(axis=0) & self._is_plain
+        objects = {}
+        for source, value in self._fillers.items():
+            if isinstance(value, int | float):
+                numbers[:, source] = value
+            else:
+                objects[source] = [value] * len(rows)
+        for slot in np.flatnonzero(self._is_code):
+            source = self._sources[slot]
+            codes = rows[:, slot].astype(np.intp)
+            objects[source] = self._meanings[source][codes].tolist()
+            fits[source] = self._can_hold[source][codes].all()
+            if not fits[source]:  # the made-up unknown category of a boolean is a number
+                objects[source] = [int(value) if isinstance(value, bool) else value for value in objects[source]]
+        return self.container.made_up(MadeUp(self._names, numbers, objects, fits.tolist()))
+
+    def given(self, positions: Indices) -> Any:
+        return self.container.given(positions, self._names)
+
+    def _is_text(self, source: int) -> bool:
+        return is_text(self.container.column(self._names[source]).type)
+
+    def _null(self, source: int) -> Any:
+        """Where the container leaves a choice, NULL is the object that the estimator was fitted with."""
+        fitted = self._fitted_nulls[source]
+        if not self._is_text(source):
+            return None if any(null is None for null in fitted) else np.nan
+        possible = self.container.text_nulls(self._names[source])
+        return next((null for null in fitted if any(null is other for other in possible)), possible[0])
 
 
 def _first_step(estimator: Any) -> Any:
@@ -99,13 +157,23 @@ def _first_step(estimator: Any) -> Any:
     return _first_step(next(step for _, step in estimator.steps if step is not None and step != "passthrough"))
 
 
-def _column(sample: pa.Table, name: str) -> Any:
-    try:
-        return sample[find_columns([name], sample.column_names, "the sample", "the model")[0]]
-    except DataError:  # reported when the sample is bound, if the model needs it
-        return None
+def _limits(kind: np.dtype[Any]) -> tuple[float, float]:
+    if kind.kind == "f":
+        return -np.inf, np.inf
+    if kind.kind == "b":
+        return 0, 1
+    # As a float, the largest int64 rounds up to a number that no int64 holds.
+    return float(np.iinfo(kind).min), float(np.floor(np.nextafter(float(np.iinfo(kind).max + 1), 0)))
 
 
-def _commonest(column: pa.ChunkedArray | None) -> Any:
-    values = [] if column is None or pa.types.is_nested(column.type) else column.slice(0, 1000).to_pylist()
-    return statistics.mode([value for value in values if value is not None] or [0])
+def _is_within(category: Any, low: float, high: float) -> bool:
+    return not (isinstance(category, int | float) and (category < low or category > high))
+
+
+def _holds_plain_numbers(kind: pa.DataType) -> bool:
+    return pa.types.is_nested(kind) or (is_numeric(kind) and not (pa.types.is_decimal(kind) or pa.types.is_null(kind)))
+
+
+def _commonest(column: pa.ChunkedArray) -> Any:
+    values = [] if pa.types.is_nested(column.type) else column.slice(0, _FILLER_ROWS).to_pylist()
+    return statistics.mode([value for value in values if value is not None and value == value] or [0])

@@ -62,6 +62,7 @@ def convert_onnx(
         return probes.scattered(features, rows, probes.stored_count(width), rng), rows[:0]
 
     member_names = [f"of {file.path.name}" for file, reading in pairs for _ in range(reading.member_count)]
+    bound = Binder(features, np.float64).bind(sample, "the sample")
     return Conversion(
         "ONNX",
         features,
@@ -70,6 +71,9 @@ def convert_onnx(
         None,
         [file.wrap(reading, trial) for file, reading in pairs],
         original,
+        bound,
+        lambda positions: original(np.asarray(bound.matrix[positions], dtype=np.float64)),
+        np.arange(len(bound.accepted)),
         made_up,
     )
 

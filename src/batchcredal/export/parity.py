@@ -1,43 +1,64 @@
 """Proving that the graphs answer as the model that they came from."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from batchcredal.decide.grid import Floats, are_distributions
 from batchcredal.errors import ModelError, listed
 from batchcredal.export.conversion import Conversion
 from batchcredal.model.ensemble import Ensemble
 
-_TOLERANCE = 1e-5
+TOLERANCE = 1e-5
 _VALUES_AT_ONCE = 2**22
+_USUAL_CAUSES = (
+    "It may use an option that docs/models.md does not list, come from another release of its library, or be random, "
+    "as a network is with dropout left on."
+)
 
 
-def check_parity(conversion: Conversion, ensemble: Ensemble, rows: Floats, what: str) -> None:
-    """Compare every member, and their mean, on every row."""
+def check_parity(conversion: Conversion, ensemble: Ensemble, probes: Floats) -> None:
+    """Compare every member, and their mean, on the sample as it was given and on the probes."""
     member_count, class_count = len(conversion.member_names), len(conversion.classes)
+    row_values = max(member_count * (1 if ensemble.distributions else class_count), class_count, probes.shape[1])
+    for positions in blocks(conversion.compared, row_values):
+        rows = np.asarray(conversion.sample.matrix[positions], dtype=np.float64)
+        _check_block(conversion, ensemble, rows, conversion.original_on_sample(positions), "the sample")
+    for rows in blocks(probes, row_values):
+        _check_block(conversion, ensemble, rows, conversion.original(rows), "the probes")
+
+
+def blocks(rows: NDArray[Any], row_values: int) -> Iterator[NDArray[Any]]:
+    """Few enough rows at a time to bound the memory, where each needs `row_values` numbers."""
+    step = max(1, _VALUES_AT_ONCE // row_values)
+    return (rows[start : start + step] for start in range(0, len(rows), step))
+
+
+def _check_block(
+    conversion: Conversion, ensemble: Ensemble, rows: Floats, originals: Iterator[Floats], what: str
+) -> None:
+    answers = ensemble.answers(rows)
     table = ensemble.distributions
-    row_values = max(member_count * (1 if table else class_count), class_count, rows.shape[1])
-    for start in range(0, len(rows), step := max(1, _VALUES_AT_ONCE // row_values)):
-        block = rows[start : start + step]
-        answers, originals = ensemble.answers(block), conversion.original(block)
-        total = np.zeros((len(block), class_count))
-        for number, name in enumerate(conversion.member_names):
-            exported = np.asarray(
-                table.probabilities[answers[:, number].astype(np.intp)] if table else answers[:, number], float
-            )
-            _compare(exported, next(originals), f"Member {number + 1}, {name},", what)
-            total += exported
-        for whole in originals:
-            _compare(total / member_count, whole, "The members' mean", what)
+    total = np.zeros((len(rows), len(conversion.classes)))
+    for number, name in enumerate(conversion.member_names):
+        exported = np.asarray(
+            table.probabilities[answers[:, number].astype(np.intp)] if table else answers[:, number], float
+        )
+        _compare(exported, next(originals), f"Member {number + 1}, {name},", what, conversion.advice)
+        total += exported
+    for whole in originals:
+        _compare(total / len(conversion.member_names), whole, "The members' mean", what, conversion.advice)
 
 
-def _compare(exported: Floats, original: Floats, subject: str, what: str) -> None:
+def _compare(exported: Floats, original: Floats, subject: str, what: str, advice: str) -> None:
     # Where neither gives a distribution, a job rejects the row.
-    agrees = (np.abs(exported - original) <= _TOLERANCE).all(axis=1)
+    agrees = (np.abs(exported - original) <= TOLERANCE).all(axis=1)
     agrees |= ~(are_distributions(exported) | are_distributions(original))
     if not agrees.all():
         row = int(agrees.argmin())
         raise ModelError(
             f"{subject} gives [{listed(exported[row].round(6))}] in ONNX but [{listed(original[row].round(6))}] in the "
-            f"original, on a row of {what}. Nothing was saved. It may use an option that docs/models.md does not "
-            "list, come from another release of its library, or be random, as a network is with dropout left on."
+            f"original, on a row of {what}. Nothing was saved. {_USUAL_CAUSES} {advice}".strip()
         )

@@ -1,6 +1,6 @@
 """The columns that the members see: which features they need, and the graph that computes them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import groupby, takewhile
 from typing import Any
@@ -12,11 +12,14 @@ from numpy.typing import DTypeLike
 from batchcredal.decide.grid import Floats
 from batchcredal.errors import ModelError, listed
 from batchcredal.export.builder import GraphBuilder
-from batchcredal.export.steps import LOOKED_UP, NAN, Column, Encoding, Step, unknown_to
+from batchcredal.export.steps import LOOKED_UP, NAN, Column, Encoding, Output, Step, unknown_to
 from batchcredal.model.ensemble import COLUMNS_OUTPUT, FEATURES_INPUT
 from batchcredal.model.manifest import ClassValue
 
 _INVERSES = {"Add": np.subtract, "Sub": np.add, "Mul": np.divide, "Div": np.multiply}
+
+# Given a source and some outputs of the steps that it goes through: the library's own values of those for a NULL.
+ForNull = Callable[[int, Sequence[Output]], Floats]
 
 
 class Preprocessing:
@@ -33,11 +36,12 @@ class Preprocessing:
         self.code_values = {
             source: values for source, own in by_source.items() if (values := _code_values(own, names[source]))
         }
+        self.fitted_nulls = {source: _fitted_nulls(by_source[source]) for source in self.code_values}
 
     @cached_property
     def rounds(self) -> bool:
-        """Whether any step is computed in float32."""
-        return any(step.kind == "to_float32" for column in self.columns for step in column.steps)
+        """Whether any step is computed in less than float64."""
+        return any(step.kind == "round" for column in self.columns for step in column.steps)
 
     @cached_property
     def float32_categories(self) -> set[int]:
@@ -48,14 +52,14 @@ class Preprocessing:
     def is_needed(self) -> bool:
         return self.columns != [Column(source) for source in self.sources]
 
-    def graph(self, output_type: DTypeLike) -> bytes:
+    def graph(self, output_type: DTypeLike, for_null: ForNull) -> bytes:
         """Like columns are computed together."""
         graph, parts = GraphBuilder(), []
         for _, grouped in groupby(self.columns, self._likeness):
             columns = list(grouped)
             head = self._head_length(columns[0])
             values = (
-                self._looked_up(graph, columns, head)
+                self._looked_up(graph, columns, head, for_null)
                 if head
                 else graph.columns(
                     FEATURES_INPUT, [self._slots[column.source] for column in columns], len(self.sources)
@@ -86,7 +90,7 @@ class Preprocessing:
         start = (column.source, column.steps[: head - 1], column.steps[head - 1].subject) if head else None
         return start, [(step.kind, step.subject) for step in column.steps[head:]]
 
-    def _looked_up(self, graph: GraphBuilder, columns: list[Column], head: int) -> str:
+    def _looked_up(self, graph: GraphBuilder, columns: list[Column], head: int, for_null: ForNull) -> str:
         source, (*earlier, last) = columns[0].source, columns[0].steps[:head]
         values = self.code_values[source]
         for step in earlier:
@@ -96,6 +100,8 @@ class Preprocessing:
         else:
             outputs = [column.steps[head - 1].value for column in columns]
             table = last.subject.outputs[np.ix_(_rows_for(values, last.subject), outputs)]
+        # Whether NULL is None, NaN or pd.NA depends on the container, and may change from one step to the next.
+        table[-2] = for_null(source, [seen for column in columns if (seen := column.steps[head - 1].output)])
         codes = graph.cast(graph.add("Gather", FEATURES_INPUT, graph.constant(self._slots[source]), axis=1), np.int64)
         return graph.add("Gather", graph.constant(table), codes)
 
@@ -119,9 +125,25 @@ def _code_values(columns: Sequence[Column], name: str) -> list[Any]:
     categories = list(dict.fromkeys([*known, *(mark for mark in marks if not pd.isna(mark))]))
     if not all(isinstance(category, ClassValue) for category in categories):
         raise ModelError(f'The categories of "{name}" are {listed(categories, 3)}. Train with them as text or numbers.')
-    # scikit-learn tells None from NaN. NULL stands for the one that it was fitted with.
-    was_none = None in marks or any(encoding.saw_none for encoding in encodings)
-    return [*categories, None if was_none else NAN, unknown_to(categories)]
+    return [*categories, NAN, unknown_to(categories)]
+
+
+def _fitted_nulls(columns: Sequence[Column]) -> list[Any]:
+    """The objects that are known to have stood for NULL in a category when the estimator was fitted, None first.
+
+    scikit-learn tells None from NaN. Only a column's first step proves anything about NaN, since a step may turn None
+    into it. An imputer proves it only by an indicator, which it makes for the columns in which it met its mark.
+    """
+    seen = []
+    for column in columns:
+        first = column.steps[0]
+        if first.kind == "encode":
+            seen += first.subject.seen_nulls
+        elif first.subject is None or (first.kind == "indicate" and not first.takes_any_null):
+            seen.append(first.subject)
+        encodings = [step.subject for step in column.steps if step.kind == "encode"]
+        seen += [null for encoding in encodings for null in encoding.seen_nulls if null is None]
+    return [null for null in (None, NAN, pd.NA) if any(null is other for other in seen)]
 
 
 def _stepped(values: list[Any], step: Step) -> list[Any]:
@@ -143,8 +165,8 @@ def _rows_for(values: list[Any], encoding: Encoding) -> list[int]:
 
 def _numeric_step(graph: GraphBuilder, values: str, steps: Sequence[Step]) -> str:
     kind, mark = steps[0].kind, steps[0].subject
-    if kind == "to_float32":
-        return graph.cast(graph.cast(values, np.float32), np.float64)
+    if kind == "round":
+        return graph.cast(graph.cast(values, steps[0].subject), np.float64)
     operands = "" if kind == "indicate" else graph.constant(np.array([step.value for step in steps], dtype=float))
     if kind not in ("impute", "indicate"):
         return graph.add(kind, values, operands)

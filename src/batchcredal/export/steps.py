@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import mul
 from typing import Any, Literal
 
 import numpy as np
@@ -12,9 +14,11 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
 
 from batchcredal.decide.grid import Floats
 from batchcredal.errors import ModelError
+from batchcredal.export.feeds import Feed, as_dense, is_sparse_frame
 
 MOST_COLUMNS = 10_000
 LOOKED_UP = ("impute", "indicate", "encode")  # the steps that a category can take
@@ -27,7 +31,7 @@ class Encoding:
 
     values: list[Any]  # its categories, then NaN, None, and a value that it does not know
     outputs: Floats  # [values, columns], NaN where it raises
-    saw_none: bool
+    seen_nulls: list[Any]  # the objects that marked a missing value when it was fitted
     saw_float32: bool
 
     @property
@@ -36,49 +40,53 @@ class Encoding:
 
 
 @dataclass(frozen=True)
+class Output:
+    """Where the library's own result of a step can be seen."""
+
+    feed: Feed
+    place: int
+
+
+@dataclass(frozen=True)
 class Step:
-    kind: Literal["encode", "impute", "indicate", "Add", "Sub", "Mul", "Div", "Min", "Max", "to_float32"]
+    kind: Literal["encode", "impute", "indicate", "Add", "Sub", "Mul", "Div", "Min", "Max", "round"]
     value: Any = None  # the operand, the fill, or which of an encoding's columns
-    subject: Any = None  # the mark of a missing value, or the encoding
+    subject: Any = None  # the mark of a missing value, the encoding, or the type of float to round to
+    output: Output | None = field(default=None, compare=False)  # of an encoder or an indicator
+    takes_any_null: bool = False  # an imputer of pd.NA also takes None and NaN for missing
 
 
 @dataclass(frozen=True)
 class Column:
     source: int
     steps: tuple[Step, ...] = ()
-    # How scikit-learn holds it at this point, which decides the arithmetic of the next step.
-    dtype: np.dtype[Any] = field(default=np.dtype(np.float64), compare=False)
-    is_sparse: bool = field(default=False, compare=False)
 
-    def then(self, kind: Any, value: Any = None, subject: Any = None) -> "Column":
-        return replace(self, steps=(*self.steps, Step(kind, value, subject)))
+    def then(self, kind: Any, value: Any = None, subject: Any = None, **details: Any) -> "Column":
+        return replace(self, steps=(*self.steps, Step(kind, value, subject, **details)))
 
-
-def stacked(columns: Sequence[Column], dtype: Any = None, is_sparse: bool | None = None) -> list[Column]:
-    """As one matrix, of the type that holds them all unless another is given."""
-    kind = np.dtype(dtype or np.result_type(*{column.dtype for column in columns} or {np.dtype(float)}))
-    return [
-        replace(column, dtype=kind, is_sparse=column.is_sparse if is_sparse is None else is_sparse)
-        for column in columns
-    ]
+    def rounded(self, precision: np.dtype[Any]) -> "Column":
+        """A booster's thresholds are values of its training rows, so a last bit would move half of all rows."""
+        return self if precision == np.float64 else self.then("round", None, precision.name)
 
 
-def _as_floats(columns: Sequence[Column]) -> list[Column]:
-    return stacked(columns, np.float32 if stacked(columns)[0].dtype == np.float32 else np.float64)
+def after(step: Any, feed: Feed) -> Feed:
+    """The feed of a step's output. Samplers and "passthrough" do nothing to the rows."""
+    return feed.then(step.transform) if hasattr(step, "transform") else feed
 
 
-def transformed(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
-    """`name` is for messages."""
+def transformed(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
+    """`feed` gives the step's input, and `name` is for messages."""
     if step is None or isinstance(step, str):
         return [] if step == "drop" else list(columns)
     if isinstance(step, FrozenEstimator):
-        return transformed(step.estimator, columns, name)
+        return transformed(step.estimator, columns, feed, name)
     # Exact types, since a subclass may do anything.
     if reader := _READERS.get(type(step)):
-        result = reader(step, columns, name)
+        result = reader(step, columns, feed, name)
     elif hasattr(step, "fit_resample") or (type(step) is preprocessing.FunctionTransformer and step.func is None):
         result = list(columns)
     elif isinstance(step, SelectorMixin):
+        columns = as_validated(columns, feed) if after(step, feed).is_sparse else columns
         result = [columns[number] for number in step.get_support(indices=True)]
     else:
         raise ModelError(
@@ -87,6 +95,19 @@ def transformed(step: Any, columns: Sequence[Column], name: str) -> list[Column]
         )
     _check_width(len(result), name)
     return result
+
+
+def as_validated(columns: Sequence[Column], feed: Feed) -> list[Column]:
+    """scikit-learn reads what a frame of sparse columns leaves out as 0, even where pandas shows it as NaN."""
+    if not is_sparse_frame(feed.example):
+        return list(columns)
+    pairs = zip(columns, feed.example.dtypes, strict=True)
+    return [column.then("impute", 0.0, NAN) if pd.isna(kind.fill_value) else column for column, kind in pairs]
+
+
+def null_object(value: Any) -> Any:
+    """None, pd.NA or our one NaN, so that marks of missing values can be compared by identity."""
+    return value if value is None or value is pd.NA else NAN
 
 
 def unknown_to(categories: Sequence[Any]) -> Any:
@@ -102,40 +123,74 @@ def _check_width(width: int, name: str) -> None:
         )
 
 
-def _pipeline(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
+def _pipeline(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
     for inner_name, inner in step.steps:
-        columns = transformed(inner, columns, f"{name}/{inner_name}".lstrip("/"))
+        columns = transformed(inner, columns, feed, f"{name}/{inner_name}".lstrip("/"))
+        feed = after(inner, feed)
     return list(columns)
 
 
-def _column_transformer(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
+def _column_transformer(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
     result = []
     for inner_name, inner, _ in step.transformers_:
-        chosen = [columns[number] for number in step._transformer_to_input_indices[inner_name]]
-        outputs = transformed(inner, chosen, f"{name}/{inner_name}") if chosen else []
-        weight = (step.transformer_weights or {}).get(inner_name)
-        result += outputs if weight is None else [column.then("Mul", weight) for column in outputs]
-    return stacked(result, is_sparse=step.sparse_output_)
+        places = step._transformer_to_input_indices[inner_name]
+        if not places or inner == "drop":
+            continue
+        own_feed = feed.then(partial(_safe_indexing, indices=places, axis=1))
+        outputs = transformed(inner, [columns[place] for place in places], own_feed, f"{name}/{inner_name}")
+        if step.sparse_output_:
+            outputs = as_validated(outputs, after(inner, own_feed))
+        if (weight := (step.transformer_weights or {}).get(inner_name)) is not None:
+            weighted = after(inner, own_feed).then(partial(mul, weight))
+            outputs = [_weighted(column, weight, weighted, place) for place, column in enumerate(outputs)]
+        result += outputs
+    return result
 
 
-def _imputer(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
+def _weighted(column: Column, weight: Any, weighted: Feed, place: int) -> Column:
+    """A frame is multiplied column by column, each in its own type."""
+    is_frame = hasattr(weighted.example, "columns")
+    precision = (weighted.then(partial(_safe_indexing, indices=place, axis=1)) if is_frame else weighted).precision
+    return column.then("Mul", float(precision.type(weight))).rounded(precision)
+
+
+def _imputer(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
+    columns = as_validated(columns, feed)
+    output = after(step, feed)
+    precision = output.precision
     mark = NAN if step.missing_values is not None and pd.isna(step.missing_values) else step.missing_values
-    columns, values = (_as_floats if step.strategy in ("mean", "median") else stacked)(columns), step.statistics_
-    if columns[0].dtype == np.float32 and values.dtype.kind != "O":
-        mark, values = (mark if pd.isna(mark) else float(np.float32(mark))), values.astype(np.float32)
-    fills = zip(columns, values.tolist(), strict=True)
-    filled = [column.then("impute", fill, mark) for column, fill in fills if not pd.isna(fill)]  # it drops empty ones
-    indicated = step.indicator_.features_ if step.add_indicator else []
-    return filled + [columns[number].then("indicate", None, mark) for number in indicated]
+    if precision != np.float64 and not pd.isna(mark):
+        mark = float(precision.type(mark))
+    kept = np.flatnonzero(~pd.isna(step.statistics_))  # it drops the columns that were empty
+    fills = step.statistics_[kept]
+    if (fill_type := np.dtype(getattr(step, "_fill_dtype", fills.dtype))).kind == "f":
+        fills = fills.astype(fill_type).astype(precision)
+    takes_any_null = step.missing_values is pd.NA
+    result = [
+        columns[number] if is_unfilled else columns[number].then("impute", fill, mark, takes_any_null=takes_any_null)
+        for number, fill, is_unfilled in zip(kept, fills.tolist(), _unfilled(output, len(kept), mark), strict=True)
+    ]
+    for number in step.indicator_.features_ if step.add_indicator else []:
+        seen = Output(output, len(result))
+        result.append(columns[number].then("indicate", None, mark, output=seen, takes_any_null=takes_any_null))
+    return result
 
 
-def _scaler(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
+def _unfilled(output: Feed, width: int, mark: Any) -> list[bool]:
+    """Which columns keep their NULLs. A NULL boolean from polars or Arrow is None, which is not the imputer's NaN."""
+    if output.example is None or output.is_sparse or mark is not NAN:
+        return [False] * width
+    return list(pd.isna(as_dense(output.example)[:, :width]).any(axis=0))
+
+
+def _scaler(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
     """The operations are scikit-learn's own, in its order, so that the last bit agrees."""
-    columns = _as_floats(columns)
-    dtype = columns[0].dtype
+    columns = as_validated(columns, feed)
+    output = after(step, feed)
+    dtype = output.precision
     if isinstance(step, preprocessing.MinMaxScaler):
         operands = {"Mul": step.scale_, "Add": step.min_}
-    elif columns[0].is_sparse:
+    elif output.is_sparse:
         operands = {"Mul": None if step.scale_ is None else 1 / step.scale_}
     elif isinstance(step, preprocessing.StandardScaler):
         given = {"Sub": step.mean_ if step.with_mean else None, "Div": step.scale_}
@@ -147,13 +202,11 @@ def _scaler(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
     for kind, values in operands.items():
         if values is not None:
             pairs = zip(columns, np.broadcast_to(values, len(columns)).tolist(), strict=True)
-            columns = [column.then(kind, value) for column, value in pairs]
-            # A booster's thresholds are values of its training rows, so a last bit would move half of all rows.
-            columns = [column.then("to_float32") for column in columns] if dtype == np.float32 else columns
+            columns = [column.then(kind, value).rounded(dtype) for column, value in pairs]
     return list(columns)
 
 
-def _encoder(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
+def _encoder(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
     """Each column is varied in turn, and owns the outputs that move."""
     _check_width(len(step.get_feature_names_out()), name)
     usual = np.array([categories[0] for categories in step.categories_], dtype=object)
@@ -165,11 +218,12 @@ def _encoder(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
             outputs = step.transform(rows)
         except (TypeError, ValueError):
             return np.full((len(values), len(baseline)), np.nan)
-        return np.asarray(outputs.toarray() if hasattr(outputs, "toarray") else outputs, dtype=np.float64)
+        return np.asarray(as_dense(outputs), dtype=np.float64)
 
     baseline = np.empty(len(step.get_feature_names_out()))
     baseline = encode(0, [usual[0]])[0]
     owners: dict[int, Column] = {}
+    encoded = after(step, feed)
     for number, column in enumerate(columns):
         if any(earlier.kind not in LOOKED_UP for earlier in column.steps):
             raise ModelError(f'Cannot export the step "{name}": it encodes values that were scaled before.')
@@ -184,12 +238,14 @@ def _encoder(step: Any, columns: Sequence[Column], name: str) -> list[Column]:
         encoding = Encoding(
             [*known, *others],
             outputs[:, owned],
-            None in step.categories_[number].tolist(),
+            [null_object(value) for value in step.categories_[number].tolist() if pd.isna(value)],
             step.categories_[number].dtype == np.float32,
         )
-        owners |= {output: column.then("encode", place, encoding) for place, output in enumerate(owned)}
-    is_sparse = getattr(step, "sparse_output", False)
-    return stacked([owners[output] for output in range(len(baseline))], getattr(step, "dtype", float), is_sparse)
+        owners |= {
+            output: column.then("encode", place, encoding, output=Output(encoded, output))
+            for place, output in enumerate(owned)
+        }
+    return [owners[output] for output in range(len(baseline))]
 
 
 _SCALERS = (
@@ -199,7 +255,7 @@ _SCALERS = (
     preprocessing.MaxAbsScaler,
 )
 _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
-_READERS: dict[type, Callable[[Any, Sequence[Column], str], list[Column]]] = {
+_READERS: dict[type, Callable[[Any, Sequence[Column], Feed, str], list[Column]]] = {
     Pipeline: _pipeline,
     ColumnTransformer: _column_transformer,
     SimpleImputer: _imputer,

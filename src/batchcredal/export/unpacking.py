@@ -1,11 +1,10 @@
 """Finding the members of a fitted estimator, and what each of them sees."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.ensemble import BaggingClassifier, ExtraTreesClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -14,21 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from batchcredal.decide.grid import Floats
 from batchcredal.errors import ModelError, listed
-from batchcredal.export.steps import Column, transformed
-
-
-@dataclass(frozen=True, eq=False)
-class Feed:
-    """How the source library itself gets from the raw frame to an estimator's input."""
-
-    step: Callable[[Any], Any]
-    before: "Feed | None" = None
-
-    def __call__(self, frame: pd.DataFrame, done: dict["Feed", Any]) -> Any:
-        """`done` holds the steps that members share."""
-        if self not in done:
-            done[self] = self.step(self.before(frame, done) if self.before else frame)
-        return done[self]
+from batchcredal.export.feeds import Feed, as_matrix
+from batchcredal.export.steps import Column, after, as_validated, transformed
 
 
 @dataclass(frozen=True)
@@ -38,7 +24,7 @@ class Member:
     classes: list[Any]  # as the ensemble knows them, in the order of this member's probabilities
     feed: Feed
 
-    def probabilities(self, frame: pd.DataFrame, done: dict[Feed, Any]) -> Floats:
+    def probabilities(self, frame: Any, done: dict[Feed, Any]) -> Floats:
         return np.asarray(self.estimator.predict_proba(self.feed(frame, done)), dtype=float)
 
 
@@ -71,11 +57,13 @@ def whole(estimator: Any, columns: list[Column], feed: Feed) -> Member:
 def bare(member: Member) -> Member:
     """With its preprocessing moved out into its columns."""
     if not isinstance(member.estimator, Pipeline):
-        return member
+        # XGBoost and LightGBM read a frame themselves, and a vote passes it on to its members.
+        validates = type(member.estimator).__module__.startswith("sklearn.") and not hasattr(member.estimator, "voting")
+        return replace(member, columns=as_validated(member.columns, member.feed)) if validates else member
     columns, feed = member.columns, member.feed
     for name, step in member.estimator.steps[:-1]:
-        columns = transformed(step, columns, name)
-        feed = Feed(step.transform, feed) if hasattr(step, "transform") else feed
+        columns = transformed(step, columns, feed, name)
+        feed = after(step, feed)
     return bare(Member(unwrapped(member.estimator.steps[-1][1]), columns, member.classes, feed))
 
 
@@ -88,7 +76,7 @@ def members_of(ensemble: Member) -> list[Member]:
     if isinstance(estimator, VotingClassifier):
         _check_equal_weights(estimator)
     else:
-        ensemble = replace(ensemble, feed=Feed(_as_matrix, ensemble.feed))
+        ensemble = replace(ensemble, feed=ensemble.feed.then(as_matrix))
     members = []
     for number, inner in enumerate(estimator.estimators_):
         member = whole(inner, ensemble.columns, ensemble.feed)
@@ -106,12 +94,8 @@ def plain_values(values: Sequence[Any]) -> list[Any]:
 
 
 def _seeing_only(member: Member, chosen: Sequence[int]) -> Member:
-    feed = Feed(lambda rows: rows[:, chosen], member.feed)
+    feed = member.feed.then(lambda rows: rows[:, chosen])
     return replace(member, columns=[member.columns[number] for number in chosen], feed=feed)
-
-
-def _as_matrix(rows: Any) -> Any:
-    return rows.tocsr() if hasattr(rows, "tocsr") else np.asarray(rows)
 
 
 def _check_equal_weights(voting: Any) -> None:

@@ -1,0 +1,69 @@
+"""Deciding which container the estimators are asked in: the sample's own, unless they cannot have been fitted on it."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from batchcredal.errors import UsageError, listed
+from batchcredal.export.containers import Container, MatrixContainer, PolarsContainer, StandIn
+from batchcredal.export.originals import Originals
+from batchcredal.export.parity import TOLERANCE, blocks
+
+log = logging.getLogger(__name__)
+
+Ask = Callable[[Container], Originals]
+
+
+def for_own_container(ask: Ask, container: Container) -> Originals:
+    """People also fit on pandas, and give a sample in polars or Arrow. Where that shows, pandas stands in for it."""
+    given = ask(container)
+    if not container.is_as_given or isinstance(container, MatrixContainer):
+        return given
+    foreign_nulls = given.frames.foreign_nulls
+    is_usable = given.frames.has_fitted_types and given.takes_sample()
+    if is_usable and not foreign_nulls and not given.sample.rejects.num_rows:
+        return given
+    stand_in = ask(StandIn(container.table))
+    if not is_usable:
+        return stand_in
+    if not foreign_nulls and len(stand_in.sample.accepted) <= len(given.sample.accepted):
+        return given
+    # Neither polars nor Arrow can hold NaN in text, so an estimator that saw one was surely fitted on pandas or numpy.
+    if all(null is None for null in foreign_nulls.values()):
+        _check_same_answers(stand_in, given, "Give the sample in the container and types that it was fitted on.")
+    if misread := [feature.name for feature in given.features if feature.name in foreign_nulls and feature.nullable]:
+        log.warning(
+            "The estimator was not fitted on a table like the sample: there it would not recognise a NULL in %s. "
+            "The export treats NULL as the missing value that it was fitted with.",
+            listed(misread),
+        )
+    return stand_in
+
+
+def for_unknown_container(ask: Ask, stand_in: Container) -> Originals:
+    """For a sample from a file. pandas is assumed, provided that polars would give the same answers."""
+    assumed = ask(stand_in)
+    if any(feature.float32 for feature in assumed.features):
+        other = ask(PolarsContainer(pl.DataFrame(stand_in.table)))
+        if other.frames.has_fitted_types and other.takes_sample():
+            _check_same_answers(assumed, other, "Say which it was fitted on, with --container.")
+    return assumed
+
+
+def _check_same_answers(first: Originals, second: Originals, remedy: str) -> None:
+    """Rows with a NULL category are left out, since those are known to differ, and are settled separately."""
+    complete = [one.sample.accepted[~one.null_categories.any(axis=1)] for one in (first, second)]
+    shared = np.intersect1d(*complete)
+    differing = 0
+    for block in blocks(shared, first.sample.matrix.shape[1]):
+        answers = (one.answers(np.searchsorted(one.sample.accepted, block)) for one in (first, second))
+        gaps = [np.abs(one - other).max(axis=1) for one, other in zip(*answers, strict=True)]
+        differing += int((np.max(gaps, axis=0) > TOLERANCE).sum())
+    if differing:
+        raise UsageError(
+            f"For {differing:,} of the sample's rows, the estimator gives other probabilities in a pandas frame with "
+            f"numpy's types than in {second.container.description}, since it computes float32 columns differently in "
+            f"the two. {remedy}"
+        )

@@ -1,0 +1,190 @@
+"""Asking the source estimators for their own answers, in one kind of container."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from scipy import sparse
+
+from batchcredal.decide.grid import Floats, Indices, Mask
+from batchcredal.errors import ModelError
+from batchcredal.export.containers import Container, is_one_array
+from batchcredal.export.feeds import Feed, as_dense
+from batchcredal.export.frames import Frames, fitted_names
+from batchcredal.export.preprocessing import Preprocessing
+from batchcredal.export.steps import Column, Output
+from batchcredal.export.unpacking import Member, whole
+from batchcredal.model.features import Binder, BoundRows
+from batchcredal.model.manifest import Feature
+
+# What the libraries raise for rows that they do not take.
+REFUSALS = (TypeError, ValueError, NotImplementedError)
+_TRIAL_ROWS = 500
+
+
+@dataclass(frozen=True)
+class Source:
+    """An estimator that was given to the export."""
+
+    estimator: Any
+    names: list[str]  # of its columns
+    is_sparse: bool | None = None  # whether it takes its rows as a sparse matrix; None leaves them as they are
+
+    def as_member(self, all_names: Sequence[str], container: Container, example: Any = None) -> Member:
+        is_named = bool(fitted_names(self.estimator))
+
+        def own_input(rows: Any) -> Any:
+            rows = container.select(rows, self.names, is_named)
+            if self.is_sparse is None or self.is_sparse == sparse.issparse(rows):
+                return rows
+            matrix = as_dense(rows)
+            return (
+                sparse.csr_matrix(matrix.astype(float) if matrix.dtype == object else matrix)
+                if self.is_sparse
+                else matrix
+            )
+
+        sources = {name: source for source, name in enumerate(all_names)}
+        return whole(self.estimator, [Column(sources[name]) for name in self.names], Feed(own_input, None, example))
+
+
+class Originals:
+    """What the estimators take and give, when their rows come in the given kind of container."""
+
+    def __init__(
+        self, sources: Sequence[Source], names: Sequence[str], structure: Preprocessing, container: Container
+    ) -> None:
+        self.container = container
+        self.frames = Frames(names, structure, container)
+        self._names = names
+        self._structure = structure
+        self._wholes = [source.as_member(names, container) for source in sources]
+        self._is_one_array = is_one_array(container.table) and not fitted_names(sources[0].estimator)
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        """What a feature may hold is found by trying it on the source model."""
+        sources, code_values = self._structure.sources, self._structure.code_values
+        missing = {slot: self._null_of(source) for slot, source in enumerate(sources)}
+        # So that a number means the same to the model whether it arrives as float32, as float64 or as text.
+        is_float32 = [
+            kind == np.float32 or source in self._structure.float32_categories
+            for source, kind in zip(sources, self.frames.types, strict=True)
+        ]
+        if self._is_one_array:
+            if code_values or len(sources) < len(self._names):
+                raise ModelError("A model that encodes or drops features cannot take them from a list. Give columns.")
+            name = self.container.table.column_names[0]
+            return [
+                Feature(name=name, type="array", nullable=self.takes(missing), size=len(sources), float32=is_float32[0])
+            ]
+        unknown = {slot: code + 1 for slot, code in missing.items() if not np.isnan(code)}
+        nullable, takes_unknown = (
+            set(changes)
+            if self.takes(changes)
+            else {slot for slot, value in changes.items() if self.takes({slot: value})}
+            for changes in (missing, unknown)
+        )
+        return [
+            Feature(
+                name=self._names[source],
+                type="category" if source in code_values else "number",
+                nullable=slot in nullable,
+                categories=code_values.get(source, [])[:-2],
+                takes_unknown=slot in takes_unknown,
+                float32=is_float32[slot],
+            )
+            for slot, source in enumerate(sources)
+        ]
+
+    @cached_property
+    def sample(self) -> BoundRows:
+        """The sample as a job would read it. Its accepted rows are numbered from 0 in the other methods."""
+        return Binder(self.features, np.float64).bind(self.container.table, "the sample")
+
+    @cached_property
+    def null_categories(self) -> Mask:
+        """Which features of the accepted rows are categories that count as NULL, [rows, slots]."""
+        return np.asarray(self.sample.matrix == [self._null_of(source) for source in self._structure.sources])
+
+    @cached_property
+    def comparable(self) -> Indices:
+        """The accepted rows but those with blank text, which a job takes for NULL and the estimator does not."""
+        is_blank = np.zeros(len(self.sample.accepted), dtype=bool)
+        for slot in np.flatnonzero(self.null_categories.any(axis=0)):
+            is_blank |= self.null_categories[:, slot] & ~self._is_null(self._names[self._structure.sources[slot]])
+        return np.flatnonzero(~is_blank)
+
+    @cached_property
+    def witnesses(self) -> Indices:
+        """For each column with NULLs, a row that has one.
+
+        In polars and Arrow, one NULL turns a whole column of integers into floats. These rows go along with every
+        batch, so that each batch is computed as the whole sample would be.
+        """
+        if not self.container.is_as_given or self._is_one_array:
+            return self.comparable[:0]
+        with_nulls = (name for name in self._names if self.container.column(name).null_count)
+        firsts = [row for name in with_nulls for row in self.comparable[self._is_null(name)[self.comparable]][:1]]
+        return np.unique(np.array(firsts, dtype=np.intp))
+
+    def made_up(self, rows: Floats) -> Any:
+        """The rows in the container, followed by a plain row and the witnesses."""
+        return self.frames.frame(np.concatenate([rows, self._rows_with({}), self.sample.matrix[self.witnesses]]))
+
+    def given(self, rows: Indices) -> Any:
+        """Some of the accepted rows as the user gave them, followed by the witnesses."""
+        if not self.container.is_as_given:
+            return self.made_up(np.asarray(self.sample.matrix[rows], dtype=np.float64))
+        return self.frames.given(self.sample.accepted[np.concatenate([rows, self.witnesses])])
+
+    def example(self) -> Any:
+        return self.made_up(self._rows_with({})[:0])
+
+    def takes(self, changes: dict[int, float]) -> bool:
+        """Whether every estimator answers for a plain row that has these values in these slots."""
+        frame = self.frames.frame(self._rows_with(changes))
+        try:
+            return all(np.isfinite(one.probabilities(frame, {})).all() for one in self._wholes)
+        except REFUSALS:
+            return False
+
+    def takes_sample(self) -> bool:
+        if not (self.takes({}) and len(self.sample.accepted)):
+            return False
+        try:
+            list(self.answers(self.comparable[:_TRIAL_ROWS]))
+        except REFUSALS:
+            return False
+        return True
+
+    def answers(self, rows: Indices) -> Iterator[Floats]:
+        """Each estimator's probabilities for some of the accepted rows."""
+        given = self.given(rows)
+        return (one.probabilities(given, {})[: len(rows)] for one in self._wholes)
+
+    def for_null(self, source: int, outputs: Sequence[Output]) -> Floats:
+        """What some outputs of an encoder or imputer are when a category is NULL, or NaN if it raises."""
+        frame = self.frames.frame(self._rows_with({self._structure.sources.index(source): self._null_of(source)}))
+        done: dict[Feed, Any] = {}
+        try:
+            rows = {feed: as_dense(feed(frame, done))[0] for feed in {output.feed for output in outputs}}
+        except REFUSALS:
+            return np.full(len(outputs), np.nan)
+        return np.array([rows[output.feed][output.place] for output in outputs], dtype=np.float64)
+
+    def _null_of(self, source: int) -> float:
+        code_values = self._structure.code_values
+        return len(code_values[source]) - 2 if source in code_values else np.nan
+
+    def _rows_with(self, changes: dict[int, float]) -> Floats:
+        """A plain row with the changes, then one without: libraries mistake the type of a column that is all NULL."""
+        rows = np.zeros((2 if changes else 1, len(self._structure.sources)))
+        rows[0, list(changes)] = list(changes.values())
+        return rows
+
+    def _is_null(self, name: str) -> Mask:
+        return np.asarray(pc.is_null(self.container.column(name), nan_is_null=True))[self.sample.accepted]

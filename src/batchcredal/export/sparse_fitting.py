@@ -1,0 +1,56 @@
+"""Telling from an XGBoost model's splits that it was fitted on a sparse matrix.
+
+XGBoost takes an entry that a sparse matrix lacks as missing, not as 0, and does not record which kind it was given.
+But a model that never saw a 0 has to split a one-hot column into "present" and "missing", where a model that was
+fitted on dense rows splits it between 0 and 1.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from batchcredal.decide.grid import Floats
+from batchcredal.errors import UsageError
+from batchcredal.export.trees import Tree
+
+# A dense column with informative NaNs leaves the same trace as a sparse one, if the sample happens to hold no NaN.
+# That is no longer a likely explanation for this many columns.
+_CONVINCING_COLUMNS = 4
+
+
+def was_fitted_on_sparse(trees: Sequence[Tree], rows: Floats) -> bool:
+    """`rows` are dense rows of the sample, as the trees get them. Raises UsageError if the signs are too weak."""
+    features = np.concatenate([tree.feature[~tree.is_leaf] for tree in trees])
+    thresholds = np.concatenate([tree.threshold[~tree.is_leaf] for tree in trees])
+    missing_left = np.concatenate([tree.missing_left[~tree.is_leaf] for tree in trees])
+    signs = []
+    for feature in np.unique(features):
+        values = rows[:, feature].astype(np.float32)
+        present = values[values != 0]
+        if not 0 < len(present) < len(values) or not (present > 0).all():  # as also where one is NaN
+            continue
+        low, high = present.min(), present.max()
+        own = thresholds[features == feature]
+        goes_left = missing_left[features == feature]
+        parts_zero = ((own >= 0) & (own < low)).any()
+        if parts_zero and low == high == 1:
+            return False
+        parts_only_missing = (((own >= high) & ~goes_left) | ((own < 0) & goes_left)).any()
+        looks_sparse = low == high or 2 * len(present) < len(values)
+        if parts_only_missing and looks_sparse and not parts_zero:
+            signs.append(feature)
+    if not signs:
+        return False
+    if len(signs) >= _CONVINCING_COLUMNS or _has_one_hot_pair(rows[:, signs] != 0):
+        return True
+    raise UsageError(
+        f"The XGBoost model splits its column {signs[0]} (counted from 0) only into present and missing values, and "
+        "the sample has zeros there but no missing value. If it was fitted on a sparse matrix, those zeros are missing "
+        "to it. Say whether it was: sparse=True or sparse=False, or on the command line --sparse or --dense."
+    )
+
+
+def _has_one_hot_pair(is_present: np.typing.NDArray[np.bool_]) -> bool:
+    """Whether two of the columns are never present in the same row."""
+    counts = is_present.astype(int)
+    return bool((counts.T @ counts == 0).any())
