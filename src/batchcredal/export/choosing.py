@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from batchcredal.errors import UsageError, listed
-from batchcredal.export.containers import Container, MatrixContainer, PolarsContainer, StandIn
+from batchcredal.export.containers import ArrowContainer, Container, MatrixContainer, PolarsContainer, StandIn
 from batchcredal.export.originals import Originals
 from batchcredal.export.parity import TOLERANCE, blocks
 
@@ -18,6 +18,26 @@ Ask = Callable[[Container], Originals]
 
 def for_own_container(ask: Ask, container: Container) -> Originals:
     """People also fit on pandas, and give a sample in polars or Arrow. Where that shows, pandas stands in for it."""
+    chosen = _own_or_stand_in(ask, container)
+    if isinstance(container, ArrowContainer):
+        columns = container.dictionaries_with_nulls
+        if unsettled := [name for name in chosen.frames.without_fitted_null if container.spelling(name) in columns]:
+            raise UsageError(
+                f"The sample's dictionary column {listed(unsettled)} has NULLs, which pyarrow hands to scikit-learn as "
+                "whichever category comes last. If the estimator was fitted on this table, cast the column to text and "
+                "fit again. Otherwise, give the sample in the container that it was fitted on."
+            )
+    if unfilled := chosen.frames.unfilled:
+        log.warning(
+            "In %s, a NULL in %s is None, which the estimator's imputer does not fill, and nor will the export. "
+            "If it was fitted on pandas, where a NULL is NaN and is filled, give the sample as a pandas frame.",
+            container.description,
+            listed(unfilled),
+        )
+    return chosen
+
+
+def _own_or_stand_in(ask: Ask, container: Container) -> Originals:
     given = ask(container)
     if not container.is_as_given or isinstance(container, MatrixContainer):
         return given
@@ -54,8 +74,8 @@ def for_unknown_container(ask: Ask, stand_in: Container) -> Originals:
 
 def _check_same_answers(first: Originals, second: Originals, remedy: str) -> None:
     """Rows with a NULL category are left out, since those are known to differ, and are settled separately."""
-    complete = [one.sample.accepted[~one.null_categories.any(axis=1)] for one in (first, second)]
-    shared = np.intersect1d(*complete)
+    ours, theirs = (one.sample.accepted[~one.null_categories.any(axis=1)] for one in (first, second))
+    shared = np.intersect1d(ours, theirs)
     differing = 0
     for block in blocks(shared, first.sample.matrix.shape[1]):
         answers = (one.answers(np.searchsorted(one.sample.accepted, block)) for one in (first, second))

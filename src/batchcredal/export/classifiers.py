@@ -57,7 +57,7 @@ def holds(library: str, estimator: Any) -> bool:
 
 
 def is_integer_array(rows: Any) -> bool:
-    return (isinstance(rows, np.ndarray) or sparse.issparse(rows)) and rows.dtype.kind in "iu"
+    return hasattr(rows, "dtype") and rows.dtype.kind in "iu"  # a frame has no single dtype
 
 
 def classifier_graph(estimator: Any, reading: Reading, example: Any) -> bytes:

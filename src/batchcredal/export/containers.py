@@ -16,7 +16,7 @@ from batchcredal.columns import as_arrow, find_columns, innermost, is_list, is_t
 from batchcredal.decide.grid import Floats, Indices
 from batchcredal.errors import DataError, UsageError
 from batchcredal.export.feeds import as_dense, as_matrix
-from batchcredal.export.steps import MOST_COLUMNS, NAN
+from batchcredal.export.steps import MOST_COLUMNS, NAN, null_object
 
 SAMPLE_ROWS = 20_000
 # A matrix is compared in dense form, so a wide one gives fewer rows. This many values take 128 MB.
@@ -47,6 +47,9 @@ class Container(ABC):
         if not table.num_rows:
             raise DataError("The sample has no rows. Give some rows like those that the model will score.")
         self.table = table.slice(0, SAMPLE_ROWS)
+        for place, field in enumerate(table.schema):
+            if field.type == pa.string_view():  # pyarrow cannot take rows from these
+                self.table = self.table.set_column(place, field.name, self.table[place].cast(pa.large_string()))
         self._spellings: dict[str, str | None] = {name: name for name in table.column_names}
 
     def spelling(self, name: str) -> str | None:
@@ -68,8 +71,8 @@ class Container(ABC):
         is_plain = pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
         return np.dtype(kind.to_pandas_dtype() if is_plain else np.float64)
 
-    def text_nulls(self, name: str) -> list[Any]:
-        """The objects that a NULL in this text column may be when it reaches scikit-learn, the likeliest first."""
+    def null_objects(self, name: str) -> list[Any]:
+        """What a NULL in this column of text or objects may be when scikit-learn gets it, the likeliest first."""
         return [None]
 
     @abstractmethod
@@ -87,6 +90,18 @@ class Container(ABC):
 
 class ArrowContainer(Container):
     description = "an Arrow table"
+
+    def __init__(self, table: pa.Table) -> None:
+        """Dictionaries are decoded. On the way to numpy, pyarrow turns a NULL in one into its last category."""
+        table = table.slice(0, SAMPLE_ROWS)
+        self.dictionaries_with_nulls = []
+        for place, field in enumerate(table.schema):
+            if pa.types.is_dictionary(field.type):
+                self.dictionaries_with_nulls += [field.name] if table[place].null_count else []
+                kind = pa.large_string() if is_text(field.type) else field.type.value_type
+                decoded = table[place].cast(pa.dictionary(field.type.index_type, kind)).cast(kind)
+                table = table.set_column(place, field.name, decoded)
+        super().__init__(table)
 
     def made_up(self, rows: MadeUp) -> Any:
         return pa.table({name: self._array(rows, place) for place, name in enumerate(rows.names)})
@@ -106,7 +121,7 @@ class ArrowContainer(Container):
         return values
 
 
-class PolarsContainer(ArrowContainer):
+class PolarsContainer(Container):
     description = "a polars frame"
 
     def __init__(self, frame: pl.DataFrame) -> None:
@@ -143,16 +158,21 @@ class PandasContainer(Container):
         dense = frame.copy(deep=False)
         for place, kind in enumerate(frame.dtypes):
             if isinstance(kind, pd.SparseDtype):
-                dense.isetitem(place, np.asarray(frame.iloc[:, place]))
+                own_type = kind.subtype if kind.kind == "f" else None  # numpy would widen float32 to suit the fill
+                dense.isetitem(place, np.asarray(frame.iloc[:, place], dtype=own_type))
         super().__init__(as_arrow(dense, needed))
-        levels = {str(name): frame.index.get_level_values(name).to_series() for name in frame.index.names if name}
+        levels = {
+            str(name): frame.index.get_level_values(name).to_series()
+            for name in frame.index.names
+            if isinstance(name, str)
+        }
         self._columns = levels | {str(label): column for label, column in frame.items()}
 
-    def text_nulls(self, name: str) -> list[Any]:
+    def null_objects(self, name: str) -> list[Any]:
         column = self._columns[self.spelling(name) or name]
         if column.dtype != object:
             return [pd.NA if getattr(column.dtype, "na_value", None) is pd.NA else NAN]
-        return [NAN if isinstance(value, float) else value for value in column[column.isna()][:1]] or [NAN, None]
+        return _nulls_among(column.to_numpy())
 
     def made_up(self, rows: MadeUp) -> Any:
         return pd.DataFrame({name: self._series(rows, place) for place, name in enumerate(rows.names)})
@@ -176,15 +196,18 @@ class PandasContainer(Container):
 
     def _series(self, rows: MadeUp, place: int) -> Any:
         values = pd.Series(rows.column(place), dtype=object if place in rows.objects else np.float64)
-        if not (rows.fits[place] and (own := self.spelling(rows.names[place]))):
+        if not (own := self.spelling(rows.names[place])):
             return values
         kind = self._columns[own].dtype
+        holds_no_nan = isinstance(kind, np.dtype | pd.SparseDtype) and kind.kind in "iub"
+        if not rows.fits[place] or (holds_no_nan and values.isna().any()):
+            return values.astype(pd.SparseDtype(float, 0)) if isinstance(kind, pd.SparseDtype) else values
         if kind == np.dtype(object):  # such as booleans with None among them
-            return values.astype(object).where(values.notna() | is_text(self.table[own].type), self.text_nulls(own)[0])
+            return values.astype(object).where(
+                values.notna() | is_text(self.table[own].type), self.null_objects(own)[0]
+            )
         if isinstance(kind, pd.CategoricalDtype):
             return values.infer_objects().astype("category")  # with its own categories, which may be new ones
-        if isinstance(kind, np.dtype | pd.SparseDtype) and kind.kind in "iub" and values.isna().any():
-            return values
         with suppress(TypeError, ValueError, pa.ArrowException):
             return values.astype(kind)
         return values
@@ -200,7 +223,7 @@ class StandIn(Container):
         kind = super().number_type(name)
         return np.dtype(np.float64) if kind.kind != "f" and self.column(name).null_count else kind
 
-    def text_nulls(self, name: str) -> list[Any]:
+    def null_objects(self, name: str) -> list[Any]:
         return [NAN, None]
 
     def made_up(self, rows: MadeUp) -> Any:
@@ -230,7 +253,7 @@ class MatrixContainer(Container):
         if matrix.ndim != 2:
             raise UsageError(f"The sample has the shape {matrix.shape}. Give a matrix of rows by features.")
         width = matrix.shape[1]
-        self._kind = type(matrix) if sparse.issparse(matrix) else None
+        self._kind: Any = type(matrix) if sparse.issparse(matrix) else None
         row_count = min(SAMPLE_ROWS, max(1, _MOST_MATRIX_VALUES // max(1, width)))
         self._matrix = (matrix.tocsr() if self._kind else np.asarray(matrix))[:row_count]
         table = _table_of(as_dense(self._matrix), [f"x{place}" for place in range(width)] if names is None else names)
@@ -240,12 +263,14 @@ class MatrixContainer(Container):
     def column(self, name: str) -> Any:
         return self.table[0] if is_one_array(self.table) else super().column(name)
 
-    def text_nulls(self, name: str) -> list[Any]:
-        values = self._matrix[:, self._places[self.spelling(name) or name]]
-        return [NAN if isinstance(value, float) else value for value in values[pd.isna(values)][:1]] or [NAN, None]
+    def null_objects(self, name: str) -> list[Any]:
+        return _nulls_among(self._matrix[:, self._places.get(name, 0)])
 
     def made_up(self, rows: MadeUp) -> Any:
         matrix = _matrix_of(rows, self._matrix.dtype)
+        if matrix.dtype == object:
+            for place in set(np.flatnonzero(pd.isna(matrix).any(axis=0))) - set(rows.objects):
+                matrix[pd.isna(matrix[:, place]), place] = self.null_objects(rows.names[place])[0]
         return self._kind(matrix) if self._kind else matrix
 
     def given(self, positions: Indices, names: Sequence[str]) -> Any:
@@ -297,6 +322,11 @@ def container_of(sample: Any, needed: Sequence[str], names: Sequence[str] | None
 
 def is_one_array(sample: pa.Table) -> bool:
     return sample.num_columns == 1 and is_list(sample.schema[0].type)
+
+
+def _nulls_among(objects: Any) -> list[Any]:
+    """The object that these use for NULL. If they hold none, it could be either of the usual two."""
+    return [null_object(value) for value in objects[pd.isna(objects)][:1]] or [NAN, None]
 
 
 def _matrix_of(rows: MadeUp, kind: np.dtype[Any]) -> Any:

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _STORED_ZEROS = (
     "XGBoost tells a zero that a sparse matrix stores from an absent entry, which a table cannot do. If the sample "
-    "stores zeros, or an imputer fills them in, fit again without them: call eliminate_zeros(), or use dense rows."
+    "stores zeros, call eliminate_zeros() on the matrix, and fit again."
 )
 
 
@@ -192,6 +192,8 @@ class EstimatorConverter:
     def _rigid_slots(self) -> Mask:
         """The integers and booleans whose type decides the arithmetic, so that no probe may widen it to float64."""
         types = self._originals.frames.types
+        if self._originals.frames.has_null_booleans:
+            return np.ones(len(types), dtype=bool)
         for member, example in zip(self._members, self._examples, strict=True):
             inside = classifiers_in(member.estimator, example) if holds("lightgbm", member.estimator) else []
             if any(is_from("lightgbm", inner) and is_integer_array(rows) for inner, rows in inside):

@@ -45,12 +45,12 @@ class Feed:
     @property
     def precision(self) -> np.dtype[Any]:
         """The type of float that the example is held in. Anything that is not a float counts as float64."""
-        kind = (self.example if self.is_sparse else np.asarray(self.example)).dtype
+        kind = as_dense(self.example).dtype
         return np.dtype(kind if kind.kind == "f" else np.float64)
 
 
 def as_dense(rows: Any) -> Any:
-    return rows.toarray() if sparse.issparse(rows) else np.asarray(rows)
+    return rows.toarray() if hasattr(rows, "toarray") else np.asarray(rows)
 
 
 def is_sparse_frame(rows: Any) -> bool:
@@ -62,7 +62,7 @@ def as_matrix(rows: Any) -> Any:
     """The rows as a forest or a bagging ensemble hands them to its members."""
     if is_sparse_frame(rows):
         rows = rows.sparse.to_coo()
-    if sparse.issparse(rows):
+    if hasattr(rows, "tocsr"):
         return rows.tocsr()
     if isinstance(rows, pd.DataFrame) and not all(isinstance(kind, np.dtype) for kind in rows.dtypes):
         are_numbers = all(map(pd.api.types.is_numeric_dtype, rows.dtypes))

@@ -54,9 +54,15 @@ class Frames:
         self._names = names
         self._sources = preprocessing.sources
         self._fitted_nulls = preprocessing.fitted_nulls
+        self._imputed = preprocessing.imputed_for_nan
         columns = [container.column(names[source]) for source in self._sources]
         self.types = [container.number_type(names[source]) for source in self._sources]
         self._has_nulls = np.array([column.null_count > 0 for column in columns]) & container.is_as_given
+        self._integers_with_nulls = [
+            source
+            for source, kind, has_nulls in zip(self._sources, self.types, self._has_nulls, strict=True)
+            if has_nulls and kind.kind in "iu"
+        ]
         self._is_code = np.isin(self._sources, list(preprocessing.code_values))
         self._is_whole = np.array([kind.kind != "f" for kind in self.types]) & ~self._is_code
         self._limits = np.array([_limits(kind) for kind in self.types]).T
@@ -94,6 +100,25 @@ class Frames:
             if fitted and self._is_text(source) and not any(self._null(source) is null for null in fitted)
         }
 
+    @property
+    def without_fitted_null(self) -> list[str]:
+        """The categories in which the estimator shows no sign of having met a NULL."""
+        return [self._names[source] for source, fitted in self._fitted_nulls.items() if not fitted]
+
+    @property
+    def unfilled(self) -> list[str]:
+        """The text columns whose NULL is None, which their imputer lets through and their encoder has never seen."""
+        return [
+            self._names[source]
+            for source, fitted in self._fitted_nulls.items()
+            if source in self._imputed and not fitted and self._null(source) is None
+        ]
+
+    @property
+    def has_null_booleans(self) -> bool:
+        """Whether a column of numbers holds booleans and NULLs, which numpy can hold together only as objects."""
+        return bool((self._has_nulls & self._is_whole & [kind.kind == "b" for kind in self.types]).any())
+
     def conformed(self, rows: Floats, slots: Mask) -> Floats:
         """Made-up rows, with the nearest values that the sample's types can hold.
 
@@ -114,8 +139,11 @@ class Frames:
         is_whole = (rows == rows.round()) & (self._limits[0] <= rows) & (rows <= self._limits[1])
         return np.asarray(~self._is_whole | is_whole | (np.isnan(rows) & self._has_nulls))
 
-    def frame(self, rows: Floats) -> Any:
-        """A column whose values do not fit its type is widened, as a job's source may be."""
+    def frame(self, rows: Floats, as_if_with_nulls: bool = False) -> Any:
+        """A column whose values do not fit its type is widened, as a job's source may be.
+
+        `as_if_with_nulls` also widens the integers that have NULLs in the sample, as those do on their way to numpy.
+        """
         numbers = np.zeros((len(rows), len(self._names)))
         numbers[:, self._sources] = rows
         fits = np.ones(len(self._names), dtype=bool)
@@ -133,6 +161,10 @@ class Frames:
             fits[source] = self._can_hold[source][codes].all()
             if not fits[source]:  # the made-up unknown category of a boolean is a number
                 objects[source] = [int(value) if isinstance(value, bool) else value for value in objects[source]]
+        for source in self._integers_with_nulls if as_if_with_nulls else []:
+            fits[source] = False
+            if source in objects:
+                objects[source] = [np.nan if value is None else float(value) for value in objects[source]]
         return self.container.made_up(MadeUp(self._names, numbers, objects, fits.tolist()))
 
     def given(self, positions: Indices) -> Any:
@@ -146,7 +178,7 @@ class Frames:
         fitted = self._fitted_nulls[source]
         if not self._is_text(source):
             return None if any(null is None for null in fitted) else np.nan
-        possible = self.container.text_nulls(self._names[source])
+        possible = self.container.null_objects(self._names[source])
         return next((null for null in fitted if any(null is other for other in possible)), possible[0])
 
 

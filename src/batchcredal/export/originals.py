@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 from scipy import sparse
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from batchcredal.decide.grid import Floats, Indices, Mask
 from batchcredal.errors import ModelError
 from batchcredal.export.containers import Container, is_one_array
-from batchcredal.export.feeds import Feed, as_dense
+from batchcredal.export.feeds import Feed, as_dense, as_matrix, is_sparse_frame
 from batchcredal.export.frames import Frames, fitted_names
 from batchcredal.export.preprocessing import Preprocessing
 from batchcredal.export.steps import Column, Output
-from batchcredal.export.unpacking import Member, whole
+from batchcredal.export.unpacking import Member, bare, whole
 from batchcredal.model.features import Binder, BoundRows
 from batchcredal.model.manifest import Feature
 
@@ -146,8 +147,13 @@ class Originals:
 
     def takes(self, changes: dict[int, float]) -> bool:
         """Whether every estimator answers for a plain row that has these values in these slots."""
-        frame = self.frames.frame(self._rows_with(changes))
+        frame = self.frames.frame(self._rows_with(changes), as_if_with_nulls=True)
         try:
+            if is_sparse_frame(frame):
+                # A forest forgets to refuse NaN in such a frame, though its trees cannot take it in a sparse matrix.
+                for one in map(bare, self._wholes):
+                    if isinstance(one.estimator, RandomForestClassifier | ExtraTreesClassifier):
+                        one.estimator.predict_proba(as_matrix(one.feed(frame, {})))
             return all(np.isfinite(one.probabilities(frame, {})).all() for one in self._wholes)
         except REFUSALS:
             return False
@@ -168,7 +174,8 @@ class Originals:
 
     def for_null(self, source: int, outputs: Sequence[Output]) -> Floats:
         """What some outputs of an encoder or imputer are when a category is NULL, or NaN if it raises."""
-        frame = self.frames.frame(self._rows_with({self._structure.sources.index(source): self._null_of(source)}))
+        rows_with_null = self._rows_with({self._structure.sources.index(source): self._null_of(source)})
+        frame = self.frames.frame(rows_with_null, as_if_with_nulls=True)
         done: dict[Feed, Any] = {}
         try:
             rows = {feed: as_dense(feed(frame, done))[0] for feed in {output.feed for output in outputs}}

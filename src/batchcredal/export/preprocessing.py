@@ -48,6 +48,16 @@ class Preprocessing:
         steps = ((column.source, step) for column in self.columns for step in column.steps)
         return {source for source, step in steps if step.kind == "encode" and step.subject.saw_float32}
 
+    @cached_property
+    def imputed_for_nan(self) -> set[int]:
+        """The sources whose first step fills NaN, and no other kind of NULL."""
+        firsts = ((column.source, step) for column in self.columns for step in column.steps[:1])
+        return {
+            source
+            for source, step in firsts
+            if step.kind == "impute" and step.subject is NAN and not step.takes_any_null
+        }
+
     @property
     def is_needed(self) -> bool:
         return self.columns != [Column(source) for source in self.sources]
@@ -167,7 +177,9 @@ def _numeric_step(graph: GraphBuilder, values: str, steps: Sequence[Step]) -> st
     kind, mark = steps[0].kind, steps[0].subject
     if kind == "round":
         return graph.cast(graph.cast(values, steps[0].subject), np.float64)
-    operands = "" if kind == "indicate" else graph.constant(np.array([step.value for step in steps], dtype=float))
+    # An imputer of objects may fill a number with text. The estimator then fails on a NULL, so a job rejects it.
+    numbers = [np.nan if isinstance(step.value, str) else step.value for step in steps]
+    operands = "" if kind == "indicate" else graph.constant(np.array(numbers, dtype=float))
     if kind not in ("impute", "indicate"):
         return graph.add(kind, values, operands)
     is_missing = (

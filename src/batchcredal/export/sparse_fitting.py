@@ -27,21 +27,23 @@ def was_fitted_on_sparse(trees: Sequence[Tree], rows: Floats) -> bool:
     for feature in np.unique(features):
         values = rows[:, feature].astype(np.float32)
         present = values[values != 0]
-        if not 0 < len(present) < len(values) or not (present > 0).all():  # as also where one is NaN
+        if not 0 < len(present) < len(values) or np.isnan(present).any():
             continue
         low, high = present.min(), present.max()
         own = thresholds[features == feature]
         goes_left = missing_left[features == feature]
-        parts_zero = ((own >= 0) & (own < low)).any()
+        next_below = present[present < 0].max() if low < 0 else 0
+        next_above = present[present > 0].min(initial=np.inf)
+        parts_zero = ((own >= next_below) & (own < next_above)).any()
         if parts_zero and low == high == 1:
             return False
-        parts_only_missing = (((own >= high) & ~goes_left) | ((own < 0) & goes_left)).any()
+        parts_only_missing = np.where(goes_left, own < min(low, 0), own >= max(high, 0)).any()
         looks_sparse = low == high or 2 * len(present) < len(values)
         if parts_only_missing and looks_sparse and not parts_zero:
             signs.append(feature)
     if not signs:
         return False
-    if len(signs) >= _CONVINCING_COLUMNS or _has_one_hot_pair(rows[:, signs] != 0):
+    if len(signs) >= _CONVINCING_COLUMNS or any(_is_one_hot(rows, feature) for feature in signs):
         return True
     raise UsageError(
         f"The XGBoost model splits its column {signs[0]} (counted from 0) only into present and missing values, and "
@@ -50,7 +52,9 @@ def was_fitted_on_sparse(trees: Sequence[Tree], rows: Floats) -> bool:
     )
 
 
-def _has_one_hot_pair(is_present: np.typing.NDArray[np.bool_]) -> bool:
-    """Whether two of the columns are never present in the same row."""
-    counts = is_present.astype(int)
-    return bool((counts.T @ counts == 0).any())
+def _is_one_hot(rows: Floats, feature: int) -> bool:
+    """Whether it is a flag, and some other flag is never set in the same row."""
+    highest = rows.max(axis=0)
+    is_flag = ((rows == 0) | (rows == highest)).all(axis=0) & (highest > 0)
+    is_set_with_it = rows[rows[:, feature] != 0].any(axis=0)
+    return bool(is_flag[feature] and (is_flag & ~is_set_with_it).any())

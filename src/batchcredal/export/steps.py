@@ -18,11 +18,13 @@ from sklearn.utils import _safe_indexing
 
 from batchcredal.decide.grid import Floats
 from batchcredal.errors import ModelError
-from batchcredal.export.feeds import Feed, as_dense, is_sparse_frame
+from batchcredal.export.feeds import Feed, as_dense
 
 MOST_COLUMNS = 10_000
 LOOKED_UP = ("impute", "indicate", "encode")  # the steps that a category can take
 NAN = float("nan")  # always this object, so that steps which hold it compare equal
+# Too small to cross any threshold, yet still above 0 in float32 after a scaler has divided it.
+_STORED_ZERO = 1e-20
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,7 @@ class Step:
     subject: Any = None  # the mark of a missing value, the encoding, or the type of float to round to
     output: Output | None = field(default=None, compare=False)  # of an encoder or an indicator
     takes_any_null: bool = False  # an imputer of pd.NA also takes None and NaN for missing
+    is_sparse: bool = False  # an imputer of a sparse matrix stores its fills there, even those that are 0
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,13 @@ class Column:
     def rounded(self, precision: np.dtype[Any]) -> "Column":
         """A booster's thresholds are values of its training rows, so a last bit would move half of all rows."""
         return self if precision == np.float64 else self.then("round", None, precision.name)
+
+    def with_stored_zeros(self) -> "Column":
+        """For XGBoost on a sparse matrix, where 0 means absent: a zero that an imputer stored there is a value."""
+        steps = (
+            replace(step, value=_STORED_ZERO) if step.is_sparse and step.value == 0 else step for step in self.steps
+        )
+        return replace(self, steps=tuple(steps))
 
 
 def after(step: Any, feed: Feed) -> Feed:
@@ -86,7 +96,6 @@ def transformed(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> 
     elif hasattr(step, "fit_resample") or (type(step) is preprocessing.FunctionTransformer and step.func is None):
         result = list(columns)
     elif isinstance(step, SelectorMixin):
-        columns = as_validated(columns, feed) if after(step, feed).is_sparse else columns
         result = [columns[number] for number in step.get_support(indices=True)]
     else:
         raise ModelError(
@@ -95,14 +104,6 @@ def transformed(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> 
         )
     _check_width(len(result), name)
     return result
-
-
-def as_validated(columns: Sequence[Column], feed: Feed) -> list[Column]:
-    """scikit-learn reads what a frame of sparse columns leaves out as 0, even where pandas shows it as NaN."""
-    if not is_sparse_frame(feed.example):
-        return list(columns)
-    pairs = zip(columns, feed.example.dtypes, strict=True)
-    return [column.then("impute", 0.0, NAN) if pd.isna(kind.fill_value) else column for column, kind in pairs]
 
 
 def null_object(value: Any) -> Any:
@@ -138,8 +139,6 @@ def _column_transformer(step: Any, columns: Sequence[Column], feed: Feed, name: 
             continue
         own_feed = feed.then(partial(_safe_indexing, indices=places, axis=1))
         outputs = transformed(inner, [columns[place] for place in places], own_feed, f"{name}/{inner_name}")
-        if step.sparse_output_:
-            outputs = as_validated(outputs, after(inner, own_feed))
         if (weight := (step.transformer_weights or {}).get(inner_name)) is not None:
             weighted = after(inner, own_feed).then(partial(mul, weight))
             outputs = [_weighted(column, weight, weighted, place) for place, column in enumerate(outputs)]
@@ -155,7 +154,6 @@ def _weighted(column: Column, weight: Any, weighted: Feed, place: int) -> Column
 
 
 def _imputer(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
-    columns = as_validated(columns, feed)
     output = after(step, feed)
     precision = output.precision
     mark = NAN if step.missing_values is not None and pd.isna(step.missing_values) else step.missing_values
@@ -167,7 +165,9 @@ def _imputer(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> lis
         fills = fills.astype(fill_type).astype(precision)
     takes_any_null = step.missing_values is pd.NA
     result = [
-        columns[number] if is_unfilled else columns[number].then("impute", fill, mark, takes_any_null=takes_any_null)
+        columns[number]
+        if is_unfilled
+        else columns[number].then("impute", fill, mark, takes_any_null=takes_any_null, is_sparse=output.is_sparse)
         for number, fill, is_unfilled in zip(kept, fills.tolist(), _unfilled(output, len(kept), mark), strict=True)
     ]
     for number in step.indicator_.features_ if step.add_indicator else []:
@@ -185,7 +185,6 @@ def _unfilled(output: Feed, width: int, mark: Any) -> list[bool]:
 
 def _scaler(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
     """The operations are scikit-learn's own, in its order, so that the last bit agrees."""
-    columns = as_validated(columns, feed)
     output = after(step, feed)
     dtype = output.precision
     if isinstance(step, preprocessing.MinMaxScaler):

@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from batchcredal.decide.grid import Floats
 from batchcredal.errors import ModelError, listed
+from batchcredal.export.boosting import is_from
 from batchcredal.export.feeds import Feed, as_matrix
-from batchcredal.export.steps import Column, after, as_validated, transformed
+from batchcredal.export.steps import Column, after, transformed
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,9 @@ def whole(estimator: Any, columns: list[Column], feed: Feed) -> Member:
 def bare(member: Member) -> Member:
     """With its preprocessing moved out into its columns."""
     if not isinstance(member.estimator, Pipeline):
-        # XGBoost and LightGBM read a frame themselves, and a vote passes it on to its members.
-        validates = type(member.estimator).__module__.startswith("sklearn.") and not hasattr(member.estimator, "voting")
-        return replace(member, columns=as_validated(member.columns, member.feed)) if validates else member
+        if is_from("xgboost", member.estimator) and member.feed.is_sparse:
+            return replace(member, columns=[column.with_stored_zeros() for column in member.columns])
+        return member
     columns, feed = member.columns, member.feed
     for name, step in member.estimator.steps[:-1]:
         columns = transformed(step, columns, feed, name)
