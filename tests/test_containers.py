@@ -380,3 +380,13 @@ def test_the_command_needs_no_container_for_a_model_that_was_fitted_on_polars_nu
     pipeline = filled_one_hot(SimpleImputer(strategy="constant")).fit(table, labels)
     assert export_by_command(tmp_path, pipeline, table).exit_code == 0
     assert_scores(tmp_path / "model", table, pipeline.predict_proba(table))
+
+
+def test_integers_in_the_sample_serve_an_imputer_that_takes_only_floats(tmp_path):
+    table, labels = epoch_seconds()
+    floats = table.cast(pl.Float64).to_pandas()
+    pipeline = make_pipeline(SimpleImputer(strategy="constant"), lightgbm()).fit(floats, labels)
+    batchcredal.export_model(pipeline, table, tmp_path / "by function")
+    assert export_by_command(tmp_path, pipeline, table).exit_code == 0
+    for name in ("by function", "model"):
+        assert_scores(tmp_path / name, table, pipeline.predict_proba(floats))

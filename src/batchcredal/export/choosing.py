@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from batchcredal.errors import UsageError, listed
 from batchcredal.export.containers import ArrowContainer, Container, MatrixContainer, PolarsContainer, StandIn
@@ -45,7 +46,7 @@ def _own_or_stand_in(ask: Ask, container: Container) -> Originals:
     is_usable = given.frames.has_fitted_types and given.takes_sample()
     if is_usable and not foreign_nulls and not given.sample.rejects.num_rows:
         return given
-    stand_in = ask(StandIn(container.table))
+    stand_in = for_pandas(ask, container.table)
     if not is_usable:
         return stand_in
     if not foreign_nulls and len(stand_in.sample.accepted) <= len(given.sample.accepted):
@@ -62,11 +63,17 @@ def _own_or_stand_in(ask: Ask, container: Container) -> Originals:
     return stand_in
 
 
-def for_unknown_container(ask: Ask, stand_in: Container) -> Originals:
+def for_pandas(ask: Ask, table: pa.Table) -> Originals:
+    """Integers and booleans become floats if they must: an imputer that was fitted on floats may take nothing else."""
+    originals = ask(StandIn(table, keeps_integers=True))
+    return originals if originals.takes({}) else ask(StandIn(table, keeps_integers=False))
+
+
+def for_unknown_container(ask: Ask, table: pa.Table) -> Originals:
     """For a sample from a file. pandas is assumed, provided that polars would give the same answers."""
-    assumed = ask(stand_in)
+    assumed = for_pandas(ask, table)
     if any(feature.float32 for feature in assumed.features):
-        other = ask(PolarsContainer(pl.DataFrame(stand_in.table)))
+        other = ask(PolarsContainer(pl.DataFrame(table)))
         if other.frames.has_fitted_types and other.takes_sample():
             _check_same_answers(assumed, other, "Say which it was fitted on, with --container.")
     return assumed

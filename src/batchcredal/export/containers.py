@@ -219,9 +219,14 @@ class StandIn(Container):
     description = "a pandas frame"
     is_as_given = False
 
+    def __init__(self, table: pa.Table, keeps_integers: bool) -> None:
+        super().__init__(table)
+        self._keeps_integers = keeps_integers
+
     def number_type(self, name: str) -> np.dtype[Any]:
         kind = super().number_type(name)
-        return np.dtype(np.float64) if kind.kind != "f" and self.column(name).null_count else kind
+        is_kept = kind.kind == "f" or (self._keeps_integers and not self.column(name).null_count)
+        return kind if is_kept else np.dtype(np.float64)
 
     def null_objects(self, name: str) -> list[Any]:
         return [NAN, None]
@@ -269,7 +274,7 @@ class MatrixContainer(Container):
     def made_up(self, rows: MadeUp) -> Any:
         matrix = _matrix_of(rows, self._matrix.dtype)
         if matrix.dtype == object:
-            for place in set(np.flatnonzero(pd.isna(matrix).any(axis=0))) - set(rows.objects):
+            for place in set(np.flatnonzero(pd.isna(matrix).any(axis=0)).tolist()) - set(rows.objects):
                 matrix[pd.isna(matrix[:, place]), place] = self.null_objects(rows.names[place])[0]
         return self._kind(matrix) if self._kind else matrix
 

@@ -1,12 +1,10 @@
 """Converting fitted estimators: one of any kind, or a list."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 
@@ -18,20 +16,18 @@ from batchcredal.export.choosing import Ask
 from batchcredal.export.classifiers import classifier_graph, classifiers_in, holds, is_integer_array, trees_of
 from batchcredal.export.containers import Container
 from batchcredal.export.conversion import Conversion, check_some_row_is_accepted
-from batchcredal.export.feeds import Feed, as_dense
+from batchcredal.export.feeds import Feed
 from batchcredal.export.foreign import Reading
 from batchcredal.export.forest import forest_graph
 from batchcredal.export.frames import fitted_names, input_names
 from batchcredal.export.originals import REFUSALS, Originals, Source
 from batchcredal.export.parity import blocks
 from batchcredal.export.preprocessing import Preprocessing
-from batchcredal.export.sparse_fitting import was_fitted_on_sparse
+from batchcredal.export.sparse_fitting import shows_sparse_fitting
 from batchcredal.export.trees import Tree
 from batchcredal.export.unpacking import Member, bare, members_of
 from batchcredal.model.classes import Classes
 from batchcredal.model.manifest import check_size
-
-log = logging.getLogger(__name__)
 
 _STORED_ZEROS = (
     "XGBoost tells a zero that a sparse matrix stores from an absent entry, which a table cannot do. If the sample "
@@ -64,8 +60,12 @@ class EstimatorConverter:
         self._originals = choose(lambda container: Originals(sources, self._names, structure, container))
         check_some_row_is_accepted(self._originals.sample)
         container = self._originals.container
-        if (settled := self._with_sparseness(sources, is_sparse)) is not None:
-            sources = settled
+        if is_sparse and all(map(fitted_names, given)):
+            raise UsageError(
+                "The estimator was fitted on a data frame, not on a sparse matrix. Leave out sparse=True or --sparse."
+            )
+        sources = [self._with_sparseness(source, is_sparse) for source in sources]
+        if any(source.is_sparse is not None for source in sources):
             self._originals = Originals(sources, self._names, structure, container)
         try:
             self._read(sources, container, self._originals.example())
@@ -118,42 +118,20 @@ class EstimatorConverter:
             columns.sort(key=lambda column: column.source)
         self._preprocessing = Preprocessing(columns, self._names)
 
-    def _with_sparseness(self, sources: Sequence[Source], is_sparse: bool | None) -> list[Source] | None:
-        """The sources, marked with whether each was fitted on a sparse matrix. None if all take the sample's form."""
-        if is_sparse and all(fitted_names(source.estimator) for source in sources):
-            raise UsageError("The estimator was fitted on a data frame, not on a sparse matrix. Leave out `sparse`.")
-        settled = []
-        for source in sources:
-            if fitted_names(source.estimator):
-                settled.append(source)
-            elif is_sparse is None:
-                settled.append(replace(source, is_sparse=self._shows_sparse_fitting(source) or None))
-            else:
-                # A list may also hold members that take no sparse matrix, and so were not fitted on one.
-                settled.append(replace(source, is_sparse=is_sparse and get_tags(source.estimator).input_tags.sparse))
-        return settled if any(source.is_sparse is not None for source in settled) else None
-
-    def _shows_sparse_fitting(self, source: Source) -> bool:
-        """Whether the splits of an XGBoost model in it show so, though the sample reaches that model as dense rows."""
-        originals = self._originals
-        one = source.as_member(self._names, originals.container)
-        members = [bare(one)] if self._is_list else members_of(one)
-        members = [member for member in members if holds("xgboost", member.estimator)]
-        if not members:
-            return False
-        frame = originals.given(next(blocks(originals.comparable, len(self._preprocessing.columns))))
-        done: dict[Feed, Any] = {}
-        for member in members:
-            for inner, rows in classifiers_in(member.estimator, member.feed(frame, done)):
-                if is_from("xgboost", inner) and not sparse.issparse(rows) and inner.missing != 0:
-                    numbers = np.asarray(as_dense(rows), dtype=np.float64)
-                    if was_fitted_on_sparse(trees_of(inner, range(numbers.shape[1])), numbers):
-                        log.warning(
-                            "The XGBoost model's splits show that it was fitted on a sparse matrix, so the export "
-                            "takes 0 for a missing value, as the model did. sparse=False or --dense overrules this."
-                        )
-                        return True
-        return False
+    def _with_sparseness(self, source: Source, is_sparse: bool | None) -> Source:
+        """The source, marked with whether it was fitted on a sparse matrix, where the user or its splits say so."""
+        if fitted_names(source.estimator):
+            return source
+        one = source.as_member(self._names, self._originals.container)
+        boosted = [m for m in ([bare(one)] if self._is_list else members_of(one)) if holds("xgboost", m.estimator)]
+        if is_sparse is not None:
+            # A list may also hold members that take no sparse matrix, and so were not fitted on one.
+            takes_sparse = bool(boosted) or get_tags(source.estimator).input_tags.sparse
+            return replace(source, is_sparse=is_sparse and takes_sparse)
+        rows = next(blocks(self._originals.comparable, len(self._preprocessing.columns)), None)
+        if boosted and rows is not None and shows_sparse_fitting(boosted, self._originals.given(rows)):
+            return replace(source, is_sparse=True)
+        return source
 
     def _positions(self, member: Member) -> list[int]:
         return [int(self._classes.position(value) or 0) for value in member.classes]

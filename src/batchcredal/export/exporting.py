@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from batchcredal.columns import as_arrow
 from batchcredal.errors import ModelError
-from batchcredal.export.choosing import Ask, for_own_container, for_unknown_container
+from batchcredal.export.choosing import Ask, for_own_container, for_pandas, for_unknown_container
 from batchcredal.export.containers import ArrowContainer, Container, StandIn, container_of, is_one_array
 from batchcredal.export.conversion import Conversion, check_some_row_is_accepted
 from batchcredal.export.estimators import EstimatorConverter
@@ -72,10 +72,8 @@ def export_model_with_file_sample(
         return export_model(estimator, sample, directory, sparse=sparse)
     if container == "polars":
         return export_model(estimator, pl.DataFrame(sample), directory, sparse=sparse)
-    stand_in = StandIn(sample)
-    if container == "pandas":
-        return _export(estimator, stand_in, lambda ask: ask(stand_in), sparse, directory)
-    return _export(estimator, stand_in, partial(for_unknown_container, stand_in=stand_in), sparse, directory)
+    choose = partial(for_pandas if container == "pandas" else for_unknown_container, table=sample)
+    return _export(estimator, StandIn(sample, keeps_integers=True), choose, sparse, directory)
 
 
 def export_onnx(

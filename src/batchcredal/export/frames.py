@@ -54,7 +54,8 @@ class Frames:
         self._names = names
         self._sources = preprocessing.sources
         self._fitted_nulls = preprocessing.fitted_nulls
-        self._imputed = preprocessing.imputed_for_nan
+        self._imputed_for_nan = preprocessing.imputed_for_nan
+        self._imputed_for_none = preprocessing.imputed_for_none
         columns = [container.column(names[source]) for source in self._sources]
         self.types = [container.number_type(names[source]) for source in self._sources]
         self._has_nulls = np.array([column.null_count > 0 for column in columns]) & container.is_as_given
@@ -111,7 +112,7 @@ class Frames:
         return [
             self._names[source]
             for source, fitted in self._fitted_nulls.items()
-            if source in self._imputed and not fitted and self._null(source) is None
+            if source in self._imputed_for_nan and not fitted and self._null(source) is None
         ]
 
     @property
@@ -174,8 +175,8 @@ class Frames:
         return is_text(self.container.column(self._names[source]).type)
 
     def _null(self, source: int) -> Any:
-        """Where the container leaves a choice, NULL is the object that the estimator was fitted with."""
-        fitted = self._fitted_nulls[source]
+        """Where the container leaves a choice, NULL is the object that the estimator was fitted with or fills."""
+        fitted = [None] if source in self._imputed_for_none else self._fitted_nulls[source]
         if not self._is_text(source):
             return None if any(null is None for null in fitted) else np.nan
         possible = self.container.null_objects(self._names[source])

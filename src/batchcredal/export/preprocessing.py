@@ -58,6 +58,11 @@ class Preprocessing:
             if step.kind == "impute" and step.subject is NAN and not step.takes_any_null
         }
 
+    @cached_property
+    def imputed_for_none(self) -> set[int]:
+        firsts = ((column.source, step) for column in self.columns for step in column.steps[:1])
+        return {source for source, step in firsts if step.kind == "impute" and step.subject is None}
+
     @property
     def is_needed(self) -> bool:
         return self.columns != [Column(source) for source in self.sources]
@@ -149,7 +154,7 @@ def _fitted_nulls(columns: Sequence[Column]) -> list[Any]:
         first = column.steps[0]
         if first.kind == "encode":
             seen += first.subject.seen_nulls
-        elif first.subject is None or (first.kind == "indicate" and not first.takes_any_null):
+        elif first.kind == "indicate" and not first.takes_any_null:
             seen.append(first.subject)
         encodings = [step.subject for step in column.steps if step.kind == "encode"]
         seen += [null for encoding in encodings for null in encoding.seen_nulls if null is None]

@@ -5,20 +5,47 @@ But a model that never saw a 0 has to split a one-hot column into "present" and 
 fitted on dense rows splits it between 0 and 1.
 """
 
+import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from batchcredal.decide.grid import Floats
 from batchcredal.errors import UsageError
+from batchcredal.export.boosting import is_from
+from batchcredal.export.classifiers import classifiers_in, trees_of
+from batchcredal.export.feeds import Feed, as_dense, as_matrix
 from batchcredal.export.trees import Tree
+from batchcredal.export.unpacking import Member
+
+log = logging.getLogger(__name__)
 
 # A dense column with informative NaNs leaves the same trace as a sparse one, if the sample happens to hold no NaN.
 # That is no longer a likely explanation for this many columns.
 _CONVINCING_COLUMNS = 4
 
 
-def was_fitted_on_sparse(trees: Sequence[Tree], rows: Floats) -> bool:
+def shows_sparse_fitting(members: Sequence[Member], sample: Any) -> bool:
+    """Whether an XGBoost model in these members was fitted on a sparse matrix, though the sample reaches it dense."""
+    done: dict[Feed, Any] = {}
+    for member in members:
+        for inner, rows in classifiers_in(member.estimator, member.feed(sample, done)):
+            if not is_from("xgboost", inner) or sparse.issparse(rows):
+                continue
+            numbers = np.array(as_dense(as_matrix(rows)), dtype=np.float64)
+            numbers[numbers == inner.missing] = np.nan
+            if _splits_as_sparse(trees_of(inner, range(numbers.shape[1])), numbers):
+                log.warning(
+                    "The XGBoost model's splits show that it was fitted on a sparse matrix, so the export takes 0 for "
+                    "a missing value, as the model did. sparse=False or --dense overrules this."
+                )
+                return True
+    return False
+
+
+def _splits_as_sparse(trees: Sequence[Tree], rows: Floats) -> bool:
     """`rows` are dense rows of the sample, as the trees get them. Raises UsageError if the signs are too weak."""
     features = np.concatenate([tree.feature[~tree.is_leaf] for tree in trees])
     thresholds = np.concatenate([tree.threshold[~tree.is_leaf] for tree in trees])

@@ -159,7 +159,7 @@ def _imputer(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> lis
     mark = NAN if step.missing_values is not None and pd.isna(step.missing_values) else step.missing_values
     if precision != np.float64 and not pd.isna(mark):
         mark = float(precision.type(mark))
-    kept = np.flatnonzero(~pd.isna(step.statistics_))  # it drops the columns that were empty
+    kept = np.flatnonzero(~pd.isna(step.statistics_)).tolist()  # it drops the columns that were empty
     fills = step.statistics_[kept]
     if (fill_type := np.dtype(getattr(step, "_fill_dtype", fills.dtype))).kind == "f":
         fills = fills.astype(fill_type).astype(precision)
