@@ -4,14 +4,13 @@ A row's path through a tree is a chain of branches that no processor can predict
 each split sorts its rows to two sides, by arithmetic on their places and with no branch that depends on a value.
 """
 
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from batchcredal.model.code_cache import compiled
 from batchcredal.model.graph import Matrix
 from batchcredal.model.tree_tables import TreeTables
 
@@ -29,14 +28,7 @@ def walk(trees: TreeTables, columns: Matrix) -> NDArray[Any]:
     return by_tree[:, :row_count].T
 
 
-def _compiled(function: Any) -> Any:
-    dispatcher = numba.njit(nogil=True)(function)
-    with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
-        dispatcher.enable_caching()
-    return dispatcher
-
-
-@_compiled
+@compiled
 def _walk_block(
     by_feature: Any, start: int, stop: int, splits: Any, leaves: Any, roots: Any, most_splits: int, by_tree: Any
 ) -> None:
