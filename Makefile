@@ -1,17 +1,30 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL := pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/python -m $(INSTALL)
 # The oldest DuckDB that must open our results. It cannot share an environment with the current one.
 OLD_DUCKDB := 1.4.5
+# The environment that has every dependency at its lower bound.
+OLDEST_VENV := .venv-oldest
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo test lint benchmark schemas constraints
+.PHONY: demo test quick oldest lint benchmark schemas constraints
 
 demo: $(VENV)/.plain
 	$(BIN)/batchcredal demo
 
 test: $(VENV)/.dev
-	OLD_DUCKDB=$(VENV)/old-duckdb $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+	OLD_DUCKDB=$(VENV)/old-duckdb $(BIN)/pytest $(PARALLEL)
+
+quick: $(VENV)/.dev
+	OLD_DUCKDB=$(VENV)/old-duckdb $(BIN)/pytest $(PARALLEL) -m "not slow"
+
+# Use Python 3.11, since some of the old releases have no wheels for a later one.
+oldest: $(OLDEST_VENV)/.installed
+	rm -rf $(OLDEST_VENV)/batchcredal-demo
+	cd $(OLDEST_VENV) && bin/batchcredal demo
+	$(OLDEST_VENV)/bin/pytest $(PARALLEL) -m "not slow"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -40,4 +53,10 @@ $(VENV)/.plain: pyproject.toml constraints.txt
 $(VENV)/.dev: $(VENV)/.plain
 	$(PIP) --constraint constraints.txt --editable ".[all,dev]"
 	$(PIP) --upgrade --no-deps --target $(VENV)/old-duckdb duckdb==$(OLD_DUCKDB)
+	touch $@
+
+$(OLDEST_VENV)/.installed: pyproject.toml tests/lower_bounds.py
+	$(PYTHON) -m venv --clear $(OLDEST_VENV)
+	$(PYTHON) tests/lower_bounds.py > $(OLDEST_VENV)/pins.txt
+	$(OLDEST_VENV)/bin/python -m $(INSTALL) --constraint $(OLDEST_VENV)/pins.txt --editable ".[all,dev]"
 	touch $@

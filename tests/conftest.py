@@ -1,5 +1,6 @@
 import logging
 import os
+import zlib
 
 import pytest
 import s3_server
@@ -21,11 +22,27 @@ def template(tmp_path_factory):
 
 
 def pytest_generate_tests(metafunc):
-    """`ALL_STORES=1 make test` takes every test of both stores to S3 too, which is slow."""
+    """Runs a marked test on each store. `ALL_STORES=1 make test` takes every test of both stores to S3 too.
+
+    `make quick` has time for only one of the two local stores in each test. A checksum of the test's name picks which,
+    so that the choice never varies, and each store gets about half of the tests.
+    """
     marker = next((mark.name for mark in metafunc.definition.iter_markers() if mark.name.endswith("_stores")), None)
     if marker and "store" in metafunc.fixturenames:
         on_s3 = marker == "all_stores" or "ALL_STORES" in os.environ
-        metafunc.parametrize("store", ["database", "directory", *["s3"] * on_s3])
+        local = ["database", "directory"]
+        quick = local[zlib.crc32(metafunc.function.__name__.encode()) % len(local)]
+        stores = [pytest.param(name, marks=() if name == quick else pytest.mark.slow) for name in local]
+        metafunc.parametrize("store", [*stores, *["s3"] * on_s3])
+
+
+@pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them.
+def pytest_collection_modifyitems(items):
+    """Marks as slow every test that starts an S3 server, Spark or a browser."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if parameters.get("store") == "s3" or {"s3", "spark", "browser"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -89,6 +89,7 @@ def test_trees_of_a_users_own_onnx_file_are_walked_only_if_their_splits_are_know
     assert ensemble.trees.in_use == engine
 
 
+@pytest.mark.slow
 def test_more_distinct_leaves_than_16_bits_hold(tmp_path):
     rng = np.random.default_rng(0)
     rows = rng.random((30_000, 3))

@@ -8,9 +8,11 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
 from pathlib import Path
 
+import lower_bounds
 import pytest
 from projects import command
 
@@ -20,6 +22,7 @@ from batchcredal.job import settings
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_file_and_runs_the_demo_away_from_the_checkout(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "__pycache__"))
@@ -36,6 +39,16 @@ def test_the_wheel_holds_every_file_and_runs_the_demo_away_from_the_checkout(tmp
     paths = os.pathsep.join([str(tmp_path / "installed"), sysconfig.get_path("purelib")])
     demo = [sys.executable, "-S", "-m", "batchcredal", "demo"]
     assert "Try next" in subprocess.check_output(demo, cwd=tmp_path, env=os.environ | {"PYTHONPATH": paths}, text=True)
+
+
+def test_make_oldest_pins_each_dependency_and_extra_at_its_lower_bound():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    project["dependencies"].append("first>=1.2")
+    project["optional-dependencies"]["new"] = ["second>=3; python_version >= '3.11'"]
+    assert {"first==1.2", "second==3; python_version >= '3.11'"} < set(lower_bounds.pins(project))
+    project["dependencies"].append("unbounded")
+    with pytest.raises(SystemExit, match="no lower bound for unbounded"):
+        lower_bounds.pins(project)
 
 
 def test_the_schemas_are_up_to_date():
@@ -55,6 +68,7 @@ def test_the_example_jobs_run(project, example):
     assert command("sql", job, "SELECT count(*) AS n FROM predictions", "--csv").stdout == "n\n300\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read peak memory from /proc")
 def test_the_benchmark_runs():
     call = [sys.executable, ROOT / "benchmarks/versus_mapie.py", "--rows", "2000", "--repeats", "1", "--memory"]

@@ -67,6 +67,7 @@ def stored_sets(project):
     return [project.positions(classes) for classes in project.predictions()["conformal_set"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("coverage", [0.7, 0.9])
 def test_overall_sets_equal_mapies(peer_project, coverage):
     project = peer_project

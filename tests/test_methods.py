@@ -22,6 +22,7 @@ def calibration_rows(project):
     return project.members(project.holdout), project.positions(project.holdout["outcome"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("distance", "rule"), list(zip(DISTANCES, RULES * 3, strict=False)))
 @pytest.mark.parametrize("has_costs", [False, True])
 def test_stored_results_equal_the_reference(project, distance, rule, has_costs):
@@ -61,6 +62,7 @@ def test_tuning_and_the_coverage_table_weigh_utilities_by_the_costs(project):
         assert u80 == pytest.approx(np.mean([float(reference.utility(*pair, "u80", COSTS)) for pair in pairs]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [{}, {"distance": "kl", "include_reference": False}])
 def test_tuning_for_coverage_picks_the_references_discard(tmp_path, caplog, method):
     project = Project.create(tmp_path, customers(710), FEATURES, (500, 200), RandomForestClassifier(33, random_state=0))
@@ -98,6 +100,7 @@ def test_a_coverage_out_of_reach_is_said_so_with_the_one_in_reach(project, caplo
     assert "No discard" not in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "forest",
     [
@@ -141,6 +144,7 @@ def test_calibrate_says_that_coverage_is_tuned_overall(project):
     assert command("calibrate", project.job(calibration=None, credal={"discard": 0})).exit_code == 2
 
 
+@pytest.mark.slow
 def test_cross_validation_equals_the_protocol_done_by_hand(tmp_path):
     # One class has a single row, so one fold is trained without it.
     table = customers(60).fill_null(0).with_columns(pl.col("outcome").shift(1, fill_value="moves"))

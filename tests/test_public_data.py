@@ -17,9 +17,13 @@ from sklearn.preprocessing import OneHotEncoder
 
 import batchcredal
 
-pytestmark = pytest.mark.skipif(
-    "BATCHCREDAL_DATA" not in os.environ, reason="set BATCHCREDAL_DATA to a folder of the tables in docs/benchmarks.md"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        "BATCHCREDAL_DATA" not in os.environ,
+        reason="set BATCHCREDAL_DATA to a folder of the tables in docs/benchmarks.md",
+    ),
+]
 
 
 def shuffled(name):

@@ -28,6 +28,7 @@ def test_the_summed_distance_is_as_small_as_scipys(distance, members):
     assert_optimal(members, distance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distance", DISTANCES)
 def test_so_it_is_for_many_classes_with_sparse_members_and_for_members_beside_corners(distance):
     rng = np.random.default_rng(0)

@@ -79,6 +79,7 @@ def test_the_figures_are_those_counted_from_the_rows(project):
     assert found["verdict"]["headline"] in write_report(project).read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_verdict_follows_the_alerts_and_pools_only_a_week(project):
     for day in DAYS:
         run_night(project, day, project.source, "wrong" if day == DAYS[1] else "true")
@@ -108,6 +109,7 @@ def test_a_handful_of_labels_proves_nothing(project):
     assert "Only 1.7% of those rows have a label" in report(project)["verdict"]["summary"]
 
 
+@pytest.mark.slow
 def test_labels_of_another_model_are_not_pooled(project):
     run_night(project, DAYS[0], project.source)
     project.replace_model(project.holdout["outcome"].str.to_uppercase())
@@ -121,6 +123,7 @@ def test_labels_of_another_model_are_not_pooled(project):
     assert (labelled["partitions"], labelled["classes"][0]["name"]) == ([DAYS[2]], "LEAVES")
 
 
+@pytest.mark.slow
 def test_only_what_the_job_promises_has_a_target(project):
     project.run(labels=LABELS, credal={"tune": "coverage"}, conformal={"per_class": False, "coverage": 0.8})
     labelled = report(project)["labelled"]
@@ -143,6 +146,7 @@ def test_an_empty_partition_has_a_page(project):
     assert headline(project)[0] == "watch"
 
 
+@pytest.mark.slow
 def test_a_failed_attempt_is_told_without_its_paths(project):
     run_night(project, DAYS[0], project.source, None)
     assert headline(project) == ("neutral", "There are no labels yet to check the promise")
@@ -204,6 +208,7 @@ def test_the_store_is_free_while_the_page_is_drawn(project, monkeypatch):
     assert write_report(project).read_text() == "0"
 
 
+@pytest.mark.slow
 def test_neither_scoring_nor_json_loads_the_chart_library_or_writes_a_page(project):
     script = (
         "import sys; from batchcredal.cli.main import cli\n"

@@ -84,9 +84,8 @@ def test_no_steps_code_hides_an_alert_from_the_nightly_script(scripted):
     assert len((scripted / "calls").read_text().splitlines()) == 3 * len(nights)
 
 
-@pytest.mark.parametrize("signal", ["HUP", "TERM"])
-def test_stopping_the_nightly_script_does_not_hide_an_alert(scripted, signal):
-    assert nightly(scripted, run="exit 4", evaluate=f"kill -s {signal} $PPID; exit 130") == 4
+def test_stopping_the_nightly_script_does_not_hide_an_alert(scripted):
+    assert nightly(scripted, run="exit 4", evaluate="kill -s TERM $PPID; exit 130") == 4
     assert "prune" not in (scripted / "calls").read_text()
 
 

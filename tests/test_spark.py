@@ -264,6 +264,7 @@ def test_a_job_that_spark_cannot_run_is_refused_before_spark_starts(project, cha
         assert (result.exit_code, message in result.stderr, "secret" in result.stderr) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_under_spark_submit_a_job_uses_the_programs_session(project):
     (program := project.folder / "program.py").write_text(
         "import logging, sys, batchcredal, pyspark.sql\n"
