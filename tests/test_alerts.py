@@ -88,6 +88,7 @@ def test_an_alerts_class_keeps_its_type(tmp_path, classes):
     assert project.sql("SELECT class FROM alerts WHERE class IS NOT NULL") == [(classes[3],)]
 
 
+@pytest.mark.slow
 def test_volume_is_an_alert_only_where_no_recent_night_is_like_it(project):
     def fires(day, rows):
         project.write_source(project.source[:rows])

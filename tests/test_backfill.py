@@ -112,6 +112,7 @@ def test_partitions_are_found_in_paths(tmp_path, path, file):
     assert find_partitions(Source(path=path), tmp_path, None) == ["2027-01-31"]
 
 
+@pytest.mark.slow
 def test_pending_judges_old_input_by_the_columns_that_its_run_read(project):
     project.execute("CREATE TABLE t AS FROM 'customers.parquet', (VALUES ('a'), ('b'), ('c')) n(day)", "wh.duckdb")
     source = {"path": None, "database": "wh.duckdb", "query": "FROM t WHERE day = $partition"}
@@ -133,6 +134,7 @@ def test_pending_on_a_source_with_no_partition_is_no_success(project):
     assert scored(project.job(source=NIGHTS), "--pending") == (75, [])
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_does_not_pass_for_success(project):
     for day in "abc":
         project.write_night(day, project.source)

@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 import time
 
 import duckdb
@@ -140,6 +141,7 @@ def test_json_keeps_every_column_and_gives_sums_as_numbers(project):
     assert answer("PIVOT (SELECT status FROM runs) ON status", project.job()) == [{"finished": 1}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_even_an_endless_query_and_leaves_nothing(project, number):
     project.execute("CREATE TABLE t AS FROM 'customers.parquet'", "wh.duckdb")
@@ -157,6 +159,7 @@ def test_a_signal_stops_even_an_endless_query_and_leaves_nothing(project, number
     assert not project.leftovers()
 
 
+@pytest.mark.slow
 def test_the_demo_runs_twice_but_not_over_other_files(here):
     assert "Try next" in command("demo").stdout
     job = here / "batchcredal-demo/job.toml"
@@ -272,8 +275,13 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(project):
     call = [sys.executable, "-m", "batchcredal", "run", project.job(), "--force"]
     assert "Scoring" not in subprocess.run(call, capture_output=True, text=True, check=True).stderr
     screen, terminal = pty.openpty()
-    subprocess.run(call, stderr=terminal, stdout=subprocess.DEVNULL, check=True, env=os.environ | {"TERM": "xterm"})
-    assert b"300 rows" in os.read(screen, 2**16)
+    with subprocess.Popen(call, stderr=terminal, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}) as run:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # Linux raises once the other end has closed
+            while chunk := os.read(screen, 2**16):
+                shown += chunk
+    assert (run.returncode, b"300 rows" in shown) == (0, True)
 
 
 def test_help_loads_no_heavy_library():

@@ -18,7 +18,7 @@ from projects import LABELS, answer, command
 
 import batchcredal
 
-pytestmark = pytest.mark.all_stores
+pytestmark = [pytest.mark.all_stores, pytest.mark.slow]
 
 KILLS = int(os.environ.get("KILLS", "6"))
 IN_STEPS = {"chunk_rows": 40, "checkpoint_every": 0}

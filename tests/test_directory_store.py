@@ -42,6 +42,7 @@ def test_both_stores_have_the_same_tables_with_the_same_rows(project, template, 
     assert directory == database
 
 
+@pytest.mark.slow
 def test_the_listed_files_hold_exactly_the_current_rows_for_any_reader(project):
     labels = LABELS | {"timeless": True}
     project.run("a"), project.run("b")
@@ -61,6 +62,7 @@ def test_the_listed_files_hold_exactly_the_current_rows_for_any_reader(project):
     ]
 
 
+@pytest.mark.slow
 def test_an_open_reader_blocks_nothing_and_keeps_its_rows_through_a_prune(project):
     project.run()
     with duckdb.connect(project.results, read_only=True) as reader, reader_in_another_process(project.results):
@@ -77,6 +79,7 @@ def test_an_open_reader_blocks_nothing_and_keeps_its_rows_through_a_prune(projec
     }
 
 
+@pytest.mark.slow
 def test_files_that_no_manifest_names_are_neither_read_nor_touched(project):
     project.run()
     stray = project.folder / "scores/predictions/run_id=1/mine.parquet"
@@ -97,6 +100,7 @@ def test_a_manifest_is_never_replaced(project):
     assert manifests.latest() == latest
 
 
+@pytest.mark.slow
 def test_a_retry_swaps_in_the_catalog_that_a_commit_did_not_get_to(project, monkeypatch):
     project.run()
     project.write_source(project.source[:10])
@@ -118,6 +122,7 @@ def test_a_moved_directory_is_read_with_a_variable_until_its_next_run(project):
     assert project.sql("SELECT count(prediction) FROM predictions", "moved/catalog.duckdb") == [(300,)]
 
 
+@pytest.mark.slow
 def test_a_partition_that_was_removed_by_hand_is_named_and_can_be_given_up(project):
     project.run("a"), project.run("b")
     for folder in [*project.folder.glob("scores/*/partition_key=a"), project.folder / "scores/classes"]:

@@ -129,7 +129,7 @@ def export_and_run(folder, estimator, table, **changes):
 @pytest.mark.parametrize("kind", ENSEMBLES)
 def test_the_matrix_of_ensembles_and_preprocessing(tmp_path, kind, steps, class_count):
     table = mixed_table()
-    labels = table["outcome"].rank("dense").to_numpy() % class_count * 10
+    labels = table["outcome"].rank("dense").to_numpy().astype(int) % class_count * 10
     pipeline = clone(make_pipeline(PREPROCESSING[steps], ENSEMBLES[kind])).fit(frame_of(table[:380]), labels[:380])
     project = export_and_run(tmp_path, pipeline, table[380:])
     assert_members_are(project, members_of(pipeline, frame_of(table[380:])))
@@ -197,6 +197,7 @@ def test_scaling_one_decimal_data_moves_no_row_across_a_threshold(tmp_path):
     assert_members_are(export_and_run(tmp_path, pipeline, pl.DataFrame(rows)), members_of(pipeline, rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other_type", [pl.Float32, pl.Int16, pl.Int64])
 @pytest.mark.parametrize("scaler", ["StandardScaler", "RobustScaler", "MinMaxScaler", "MaxAbsScaler"])
 def test_float32_columns_are_computed_as_float32_in_whatever_type_they_later_arrive(tmp_path, scaler, other_type):

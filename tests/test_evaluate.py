@@ -37,6 +37,7 @@ def test_late_labels_give_what_labels_on_time_would_have_without_the_source_or_t
     assert (result.run_id, result.rows_labelled, result.conformal_coverage) == (2, 300, overall["coverage"].item())
 
 
+@pytest.mark.slow
 def test_only_partitions_whose_labels_changed_are_evaluated(project, monkeypatch):
     job, labels = project.job(**BY_NIGHT), project.source["customer_id", "outcome"]
     for day in "abc":
@@ -79,6 +80,7 @@ def test_labels_that_do_not_say_their_partition_are_refused_unless_timeless(proj
     assert evaluated(project.job(labels=LABELS | {"timeless": True})) == ["a"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("times", [(9, 10), ("9", "10"), ("2027-01-09 10:00:00+02", "2027-01-09 09:00:00Z")])
 def test_the_latest_of_a_keys_labels_is_taken(project, times):
     project.run(labels=LABELS)
@@ -150,6 +152,7 @@ def test_evaluate_says_what_it_lacks(project):
     assert 'Did you mean "monday"' in command("evaluate", project.job(labels=LABELS), "--partition", "mondy").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("partition", "own", "other"),
     [
@@ -180,6 +183,7 @@ def test_dates_that_could_never_join_are_refused(project, day):
     assert (result.exit_code, f'holds "{day}", which is no date' in result.stderr) == (3, True)
 
 
+@pytest.mark.slow
 def test_one_partitions_broken_labels_do_not_hold_up_the_others(project):
     job = project.job(**BY_NIGHT)
     for day in "abc":

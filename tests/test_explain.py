@@ -10,6 +10,7 @@ from batchcredal.workflows.explain import explain_row
 COSTS = {"leaves": {"stays": 4}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("costs", [{}, COSTS], ids=["0/1", "costs"])
 @pytest.mark.parametrize("rule", ["maximality", "e_admissibility", "interval_dominance"])
 def test_every_reason_is_true_of_the_vertices_that_are_shown(project, rule, costs):

@@ -180,6 +180,7 @@ def test_loading_replays_the_probes(project, monkeypatch):
         project.run()
 
 
+@pytest.mark.slow
 def test_scoring_loads_no_training_library_and_turns_telemetry_off(project):
     script = (
         "import os, sys, batchcredal; os.environ.pop('ORT_DISABLE_TELEMETRY', None); batchcredal.run_job(sys.argv[1]);"

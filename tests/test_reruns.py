@@ -21,6 +21,7 @@ def write_everywhere(project, rows):
     project.execute("CREATE OR REPLACE TABLE t AS FROM 'customers.parquet'", "wh.duckdb")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
 def test_only_a_change_in_the_rows_scores_them_again(project, source):
     one_cell = project.source.with_columns(age=pl.when(pl.col("customer_id") == 900).then(9.9).otherwise("age"))
@@ -88,6 +89,7 @@ def test_a_query_is_judged_by_its_rows_though_its_database_is_unchanged(project)
     assert project.run(source=source).rows_scored == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "is_skipped"),
     [

@@ -59,6 +59,7 @@ def usual_results(template, tmp_path_factory):
     return project.predictions(), project.table(VERTICES)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(chunk_rows=st.integers(13, 400), threads=st.integers(1, 4), seed=st.integers(0, 999))
 def test_chunks_threads_and_the_order_of_rows_and_members_change_nothing(
@@ -240,6 +241,7 @@ def test_runs_records_what_was_done(project):
     assert first == same != changed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [1, 99, 100, 299])
 def test_a_repeat_among_rising_keys_is_found_even_between_chunks(project, place):
     project.write_source(project.source.with_columns(project.source["customer_id"].clone().scatter(place, 800 + place)))

@@ -215,6 +215,14 @@ def test_5000_small_files_of_several_types_are_scored_in_a_few_chunks(project, e
     assert len(list(project.folder.glob("scores/predictions/**/*.parquet"))) <= 3
 
 
+@pytest.mark.slow
+def test_many_small_parts_are_imported_within_the_default_memory_limit(project):
+    notes = {f"note_{number}": pl.col("region") for number in range(12)}
+    project.write_source(pl.concat([project.source] * 170).with_columns(**notes))
+    project.run(source={"key": None, "keep": list(notes)}, runtime={"chunk_rows": 10, "threads": 2})
+    assert project.sql("SELECT count(*), count(note_11) FROM predictions") == [(51_000, 51_000)]
+
+
 def test_a_folder_named_metadata_makes_no_iceberg_table(project):
     (project.folder / "metadata").mkdir()
     (project.folder / "metadata/model.metadata.json").write_text("{}")

@@ -29,6 +29,7 @@ def test_running_again_supersedes_and_keeps_the_history(project):
     assert not project.leftovers()
 
 
+@pytest.mark.slow
 def test_a_calibration_is_reused_until_its_rows_or_settings_change(project, caplog):
     caplog.set_level(logging.INFO, "batchcredal")
     first = project.run()
@@ -44,6 +45,7 @@ def test_a_calibration_is_reused_until_its_rows_or_settings_change(project, capl
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("database", ["churn.duckdb", "memory.duckdb", "new/folder/my.scores.db"])
 def test_a_schema_may_have_any_name_even_its_files(project, database):
     for name, schema in [("a", "churn"), ("b", 'we"ird.{x}'), ("c", "catalog")]:
@@ -72,6 +74,7 @@ def test_a_job_may_add_and_drop_kept_columns_and_widen_integers(project):
     assert stored == [("1", 0, 801), ("2", 300, 2**40 + 801), ("3", 0, 2**40 + 801)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "nights", [[None, "text", None], [1, 2.5, 3], [Decimal("9.5"), Decimal("19.25"), Decimal("1")]]
 )
@@ -147,6 +150,7 @@ def test_an_empty_source_empties_its_partition_only_where_that_is_allowed(projec
     assert project.sql("SELECT DISTINCT scored, coverage FROM coverage WHERE partition_id = 'b'") == [(0, None)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("partition", ["it's; a=b/c%20", "NULL", "007", "..", "häß 日"])
 def test_a_partition_is_text(project, partition):
     project.run(partition)
@@ -154,6 +158,7 @@ def test_a_partition_is_text(project, partition):
         assert project.sql(f"SELECT DISTINCT partition_id FROM {table}") == [(partition,)]
 
 
+@pytest.mark.slow
 def test_reading_one_partition_scans_no_other(project):
     """More rows than a row group holds, so that a DuckDB file has some to skip."""
     many = project.source.join(pl.DataFrame({"copy": range(120)}), how="cross")

@@ -35,6 +35,7 @@ def test_check_scores_a_sample_of_the_last_partition_and_writes_nothing(project)
     assert list(checked["sample"].values()) == pytest.approx([120, 0, *sizes[0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "code"),
     [
@@ -105,6 +106,7 @@ def test_prune_removes_superseded_runs_then_old_vertices_then_old_partitions(pro
     assert command("prune", job, *options).stdout == "There is nothing to prune.\n"
 
 
+@pytest.mark.slow
 def test_prune_keeps_the_newest_partition_unless_it_is_named(project):
     project.run("2020-01-01"), project.run("2020-01-01", force=True), project.run("2020-01-02")
     command("prune", project.job(), "--older-than", "0d", "--vertices-older-than", "0d")
@@ -123,6 +125,7 @@ def test_prune_keeps_the_newest_partition_unless_it_is_named(project):
     ]
 
 
+@pytest.mark.slow
 def test_a_failure_leaves_status_once_the_old_input_is_back_or_the_partition_is_given_up(project):
     project.run("a")
     project.write_source(pl.concat([project.source] * 2))

@@ -24,6 +24,8 @@ _TABLES = {
     "calibration_rows": "_calibration_rows",
     "coverage": "_coverage",
 }
+# Until an INSERT ends, DuckDB holds buffers for each small part that it has read, and thousands would exhaust it.
+_PARTS_AT_ONCE = 64
 
 
 class _TableRows:
@@ -34,11 +36,13 @@ class _TableRows:
         self._schema = schema
 
     def add(self, table: RowTable, run: Attempt, parts: Parts, layout: Layout | None = None) -> None:
-        staged = read_parts(self._connection, parts.files[table])
-        self._connection.register("_staged", staged if layout is None else self._in_stored_types(staged, layout))
         ids = {"run_id": run.run_id} | ({"partition_id": run.partition_id} if table == "predictions" else {})
         values = ", ".join(f"${name} AS {name}" for name in ids)
-        self._connection.execute(f"INSERT INTO {_TABLES[table]} BY NAME SELECT {values}, * FROM _staged", ids)
+        files = parts.files[table]
+        for start in range(0, len(files), _PARTS_AT_ONCE):
+            staged = read_parts(self._connection, files[start : start + _PARTS_AT_ONCE])
+            self._connection.register("_staged", staged if layout is None else self._in_stored_types(staged, layout))
+            self._connection.execute(f"INSERT INTO {_TABLES[table]} BY NAME SELECT {values}, * FROM _staged", ids)
 
     def remove(self, table: RowTable, run_ids: Sequence[int]) -> None:
         for run_id in run_ids:  # one at a time, so that the other runs' row groups are skipped
