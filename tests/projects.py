@@ -2,13 +2,11 @@
 
 import hashlib
 import json
-import os
 import shutil
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -18,15 +16,14 @@ import reference
 import s3_server
 import tomli_w
 from click.testing import CliRunner
-from fsspec.implementations.arrow import ArrowFSWrapper
 from platformdirs import user_cache_path
-from pyarrow.fs import S3FileSystem
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 
 import batchcredal
 from batchcredal.cli.main import cli
 from batchcredal.warehouse.fingerprints import short_hash
+from batchcredal.warehouse.s3_reader import S3Reader
 
 FEATURES = ["age", "tenure_days", "spend", "visits", "my col", 'say "x"']
 CLASSES = ["leaves", "pauses", "stays", "upgrades"]
@@ -58,11 +55,6 @@ def customers(rows):
         region=pl.Series(np.resize(["north", "south", "west"], rows)),
         outcome=pl.Series(np.array(CLASSES)[labels]),
     )
-
-
-@cache
-def s3_files():
-    return S3FileSystem(region="us-east-1", endpoint_override=os.environ["AWS_ENDPOINT_URL"])
 
 
 def command(*arguments, stdin=None):
@@ -114,8 +106,8 @@ class Project:
             copy = self.folder.with_name(f"{self.folder.name}-catalog") / "catalog.duckdb"
             copy.parent.mkdir(exist_ok=True)
             copy.unlink(missing_ok=True)
-            with suppress(FileNotFoundError), s3_files().open_input_file(f"{self.url[5:]}/scores/{copy.name}") as file:
-                copy.write_bytes(file.read())
+            with suppress(s3_server.client().exceptions.NoSuchKey):
+                copy.write_bytes(s3_server.read(f"{self.url}/scores", copy.name))
             return copy
         return self.folder / ("scores.duckdb" if self.store == "database" else "scores/catalog.duckdb")
 
@@ -174,7 +166,7 @@ class Project:
 
     def reaching(self, connection):
         if self.store == "s3":
-            connection.register_filesystem(ArrowFSWrapper(s3_files()))
+            connection.register_filesystem(S3Reader())
         return connection
 
     def write_source(self, table):

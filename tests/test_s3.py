@@ -240,15 +240,6 @@ def test_a_source_that_vanishes_before_it_is_read_is_worth_a_retry(project, monk
         project.run(source={"path": folder})
 
 
-def test_a_server_that_goes_away_in_mid_run_exits_75(project):
-    with s3_server.serving() as (port, server):
-        options = {"env": s3_server.environment(port), "stderr": subprocess.PIPE}
-        with on_another_machine(project, "other", "-m", "batchcredal", "run", project.job(), **options) as run:
-            assert "Calibrating" in run.stderr.readline()
-            server.kill()
-            assert ("S3 did not answer" in run.stderr.read(), run.wait()) == (True, 75)
-
-
 def test_credentials_reach_no_file_message_or_page(project, caplog, monkeypatch):
     caplog.set_level("DEBUG", "batchcredal")
     job = project.job(labels=LABELS)

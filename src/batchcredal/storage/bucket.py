@@ -1,28 +1,46 @@
-"""One S3 bucket. pyarrow reads and lists it. boto3 writes, since pyarrow cannot make a write conditional."""
+"""One S3 bucket. A single boto3 client lists, reads and writes it, so all three have the same identity and settings."""
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple
 
-import boto3
 from boto3.s3.transfer import TransferConfig, create_transfer_manager
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
-from pyarrow.fs import S3FileSystem
+from botocore.exceptions import ClientError
 
-from batchcredal.errors import UsageError
+from batchcredal.errors import BatchcredalError, TryLaterError, UsageError
+from batchcredal.storage.s3_client import (
+    BROKEN_TRANSFERS,
+    CLIENT_ERRORS,
+    code_of,
+    is_passing,
+    is_tls_misconfigured,
+    new_session,
+    status_of,
+)
 from batchcredal.storage.urls import S3_SCHEME, has_credentials, s3_failure
 
-_CONFIG = Config(max_pool_connections=32, retries={"mode": "standard"})
-_DELETED_AT_ONCE, _TRIES_WHEN_CONTESTED = 1000, 4
+_DELETED_AT_ONCE = 1000  # the most that S3 takes in one request
+_TRIES_WHEN_CONTESTED = 4
 _MOST_IN_ONE_REQUEST = 2**30  # S3 takes 5 GB
-_IDENTITY = ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_ENDPOINT_URL")
 _opening = Lock()
+
+
+class Entry(NamedTuple):
+    """What S3 tells about an object, or about a folder, whose key ends in a slash."""
+
+    key: str
+    size: int = 0
+    modified: float = 0
+    tag: str = ""  # the ETag, which changes with the content
+
+    @property
+    def is_folder(self) -> bool:
+        return self.key.endswith("/")
 
 
 class Stored(NamedTuple):
@@ -32,34 +50,69 @@ class Stored(NamedTuple):
 
 
 class Bucket:
-    """Threads may share one. Both libraries find the credentials, and pyarrow is given boto3's endpoint and region."""
+    """Threads may share one. A passing fault raises TryLaterError, and a refusal raises UsageError."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         with self._explaining(""):
-            session = boto3.Session()
+            session = new_session()
             if session.get_credentials() is None:
                 raise UsageError(
                     f"There are no credentials for {S3_SCHEME}{name}. Set AWS_ACCESS_KEY_ID and "
                     "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or run with a role."
                 )
-            self._client = session.client("s3", config=_CONFIG)
+            self._client = session.client("s3")
             if has_credentials(self._client.meta.endpoint_url):
                 raise UsageError("S3's endpoint has credentials in it. Give those in variables of their own.")
             if (region := self._region()) != self._client.meta.region_name:
-                self._client = session.client("s3", region_name=region, config=_CONFIG)
-        endpoint = self._client.meta.endpoint_url
-        own_endpoint = None if endpoint.endswith(f"s3.{region}.amazonaws.com") else endpoint
-        self.files = S3FileSystem(region=region, endpoint_override=own_endpoint)
+                self._client = session.client("s3", region_name=region)
+
+    def find(self, key: str) -> Entry | None:
+        """The object with exactly this key."""
+        with self._explaining(key):
+            try:
+                answer = self._head(key)
+            except ClientError as error:
+                if status_of(error) == 404:
+                    return None
+                raise
+        return Entry(key, answer["ContentLength"], answer["LastModified"].timestamp(), answer.get("ETag", ""))
+
+    def entries(self, prefix: str, *, recursive: bool) -> list[Entry]:
+        """The objects below a prefix. Unless `recursive`, each folder there stands for all that it holds."""
+        found = []
+        for page in self._pages(prefix, **({} if recursive else {"Delimiter": "/"})):
+            found += [Entry(folder["Prefix"]) for folder in page.get("CommonPrefixes", [])]
+            found += [
+                Entry(item["Key"], item["Size"], item["LastModified"].timestamp(), item.get("ETag", ""))
+                for item in page.get("Contents", [])
+            ]
+        return found
+
+    def has_any(self, prefix: str) -> bool:
+        pages = self._pages(prefix, Delimiter="/", MaxKeys=1)
+        return any(page.get("Contents") or page.get("CommonPrefixes") for page in pages)
 
     def get(self, key: str) -> Stored | None:
         with self._explaining(key):
             try:
-                answer = self._client.get_object(Bucket=self._name, Key=key)
+                answer, content = self._download(key)
             except self._client.exceptions.NoSuchKey:
                 return None
             age = parsedate_to_datetime(_headers(answer)["date"].split(" GMT")[0] + " GMT") - answer["LastModified"]
-            return Stored(answer["Body"].read(), answer["ETag"], age.total_seconds())
+            return Stored(content, answer["ETag"], age.total_seconds())
+
+    def read(self, entry: Entry, span: range) -> bytes:
+        """Some bytes of an object that `find` gave. They never come from another version of it."""
+        with self._explaining(entry.key):
+            try:
+                answer, content = self._download(entry.key, Range=f"bytes={span.start}-{span.stop - 1}")
+                if answer.get("ETag", "") == entry.tag and len(content) == len(span):
+                    return content
+            except ClientError as error:
+                if code_of(error) not in ("NoSuchKey", "InvalidRange"):  # it is gone, or has become shorter
+                    raise
+        raise TryLaterError(f"{self._url(entry.key)} changed while it was read. Run again once it is written.")
 
     def put(self, key: str, content: bytes | Path, *, over: str | None) -> str | None:
         """Whole or not at all, and only over the object with that tag, or with None over no object.
@@ -72,9 +125,9 @@ class Bucket:
                 try:
                     return self._put(key, content, **condition)
                 except ClientError as error:
-                    if _status(error.response) == 412 or error.response["Error"]["Code"] == "NoSuchKey":
+                    if status_of(error) == 412 or code_of(error) == "NoSuchKey":
                         break
-                    if _status(error.response) != 409 or not tries_left:
+                    if status_of(error) != 409 or not tries_left:
                         raise
         # Where its answer was lost, boto3 has sent the request again, and the object in the way is this very one.
         stored = self.get(key) if isinstance(content, bytes) else None
@@ -98,8 +151,37 @@ class Bucket:
             with self._explaining(keys[start]):
                 answer = self._client.delete_objects(Bucket=self._name, Delete={"Objects": objects, "Quiet": True})
             for error in answer.get("Errors", []):
-                text = f"Cannot delete {S3_SCHEME}{self._name}/{error['Key']}: {error['Message']}"
+                text = f"Cannot delete {self._url(error['Key'])}: {error.get('Message', error['Code'])}"
                 raise s3_failure(text, is_passing=error["Code"] != "AccessDenied")
+
+    def _head(self, key: str) -> Any:
+        try:
+            return self._client.head_object(Bucket=self._name, Key=key)
+        except ClientError as error:
+            if status_of(error) != 400:
+                raise
+        # The reply to a HEAD has no body to say whether a 400 is a timeout or a refusal. The reply to a GET has one.
+        answer = self._client.get_object(Bucket=self._name, Key=key)
+        answer["Body"].close()
+        return answer
+
+    def _pages(self, prefix: str, **options: object) -> Iterator[Any]:
+        with self._explaining(prefix):
+            paginator = self._client.get_paginator("list_objects_v2")
+            yield from paginator.paginate(Bucket=self._name, Prefix=prefix, **options)
+
+    def _download(self, key: str, **options: str) -> tuple[Any, bytes]:
+        """boto3 repeats a request only until the reply begins, so a body that breaks off is asked for again here."""
+        tries_left = self._client.meta.config.retries["total_max_attempts"]
+        while True:
+            answer = self._client.get_object(Bucket=self._name, Key=key, **options)
+            tries_left -= 1
+            try:
+                with closing(answer["Body"]) as body:
+                    return answer, body.read()
+            except BROKEN_TRANSFERS:
+                if not tries_left:
+                    raise
 
     def _put(self, key: str, content: bytes | Path, **condition: str) -> str:
         if isinstance(content, bytes):
@@ -112,37 +194,40 @@ class Bucket:
         try:
             answer = self._client.head_bucket(Bucket=self._name)
         except ClientError as error:
-            if _status(answer := error.response) == 404:
+            if status_of(error) == 404:
                 raise UsageError(f"There is no bucket {S3_SCHEME}{self._name}. Check its name.") from None
+            if is_passing(error):
+                raise
+            answer = error.response
         return str(_headers(answer).get("x-amz-bucket-region") or self._client.meta.region_name)
+
+    def _url(self, key: str) -> str:
+        return f"{S3_SCHEME}{self._name}/{key}"
 
     @contextmanager
     def _explaining(self, key: str) -> Iterator[None]:
         try:
             yield
-        except (BotoCoreError, ClientError, ValueError) as error:
-            if isinstance(error, UsageError):
-                raise
-            status = _status(error.response) if isinstance(error, ClientError) else 0
-            is_passing = (
-                status in (408, 409, 429) or status >= 500 or isinstance(error, ConnectionError | HTTPClientError)
-            )
-            raise s3_failure(f"{S3_SCHEME}{self._name}/{key}: {error}", is_passing=is_passing) from None
+        except BatchcredalError:
+            raise
+        except CLIENT_ERRORS as error:
+            text = f"{self._url(key)}: {error}"
+            if is_tls_misconfigured(error):
+                remedy = "Check the endpoint, and set AWS_CA_BUNDLE to a file with the certificate of its authority."
+                raise s3_failure(text, is_passing=False, remedy=remedy) from None
+            raise s3_failure(text, is_passing=is_passing(error)) from None
 
 
 def open_bucket(name: str) -> Bucket:
-    """Anew where the program has changed its credentials or its endpoint."""
+    """One client serves the process, until the program changes one of AWS's environment variables."""
+    settings = frozenset((variable, os.environ[variable]) for variable in os.environ if variable.startswith("AWS_"))
     with _opening:
-        return _opened(name, *map(os.environ.get, _IDENTITY))
+        return _opened(name, settings)
 
 
 @lru_cache
-def _opened(name: str, *identity: str | None) -> Bucket:
+def _opened(name: str, settings: frozenset[tuple[str, str]]) -> Bucket:
     return Bucket(name)
-
-
-def _status(answer: Any) -> int:
-    return int(answer["ResponseMetadata"]["HTTPStatusCode"])
 
 
 def _headers(answer: Any) -> dict[str, str]:

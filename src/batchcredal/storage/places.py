@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from batchcredal.errors import UsageError
-from batchcredal.storage.s3_path import S3Path
+from batchcredal.storage.s3_path import ObjectStatus, S3Path
 from batchcredal.storage.urls import S3_SCHEME, check_url
 
 Place = Path | S3Path
+FileVersion = tuple[int, int, int] | tuple[int, int, int, str]
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _REQUESTS_AT_ONCE = 16
-_READ_AHEAD = 2**22
+_READ_AHEAD = 2**22  # bytes that a stream fetches from S3 in one request
 
 
 def place_of(path: str | os.PathLike[str], folder: Path = Path()) -> Place:
@@ -50,14 +51,36 @@ def afresh(file: Place) -> Place:
     return file.parent / file.name
 
 
+def looked_up_again(files: Sequence[Place]) -> list[Place]:
+    """The same files as they are now, with those that came from a listing of S3 taken from a new one.
+
+    Servers describe an object differently in a listing and in the reply to a HEAD, such as with and without
+    milliseconds. So only two descriptions of the same sort can be compared.
+    """
+    listed = {file for file in files if isinstance(file, S3Path) and file.is_listed}
+    folders = list({file.parent for file in listed})
+    listings = for_each(S3Path.iterdir, folders, folders[0]) if folders else []
+    found: dict[Place, Place] = {
+        file: file for listing in listings for file in listing if file in listed and file.is_file()
+    }
+    return [found.get(file) or afresh(file) for file in files]
+
+
+def version_of(file: Place) -> FileVersion:
+    """What changes whenever a file is written: its size and times, and on S3 its ETag."""
+    status = file.stat()
+    version = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return (*version, status.tag) if isinstance(status, ObjectStatus) else version
+
+
 def open_stream(file: Place) -> BinaryIO:
     """For reading from start to end."""
     return file.open("rb") if isinstance(file, Path) else io.BufferedReader(file.open("rb"), _READ_AHEAD)
 
 
 def arrow_source(file: Place) -> Any:
-    """What pyarrow's readers take, and read without the interpreter."""
-    return file if isinstance(file, Path) else file.open("rb")
+    """What pyarrow's readers take. They read a local file themselves, which is quicker than through Python."""
+    return file if isinstance(file, Path) else open_stream(file)
 
 
 def for_each(work: Callable[[Item], Result], items: Sequence[Item], near: Place) -> list[Result]:

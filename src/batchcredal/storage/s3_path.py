@@ -2,8 +2,6 @@
 
 import errno
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib.util import find_spec
@@ -11,10 +9,11 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from batchcredal.errors import DataError, UsageError
-from batchcredal.storage.urls import S3_SCHEME, raise_if_s3_failed
+from batchcredal.storage.s3_file import S3File
+from batchcredal.storage.urls import S3_SCHEME
 
 if TYPE_CHECKING:
-    from batchcredal.storage.bucket import Bucket
+    from batchcredal.storage.bucket import Bucket, Entry
 
 _FOLDER_MARK = "_$folder$"  # as Hadoop writes one
 
@@ -24,13 +23,15 @@ class ObjectStatus(NamedTuple):
     st_mtime: float
     st_mtime_ns: int
     st_ctime_ns: int  # the same, since nobody can set an object's time
+    tag: str  # which tells apart two writes within one second
 
 
 class S3Path:
     """One that comes from a listing answers from that listing, and asks nothing more."""
 
-    def __init__(self, path: str | PurePosixPath, listed: Any = None) -> None:
-        self._path, self._listed = PurePosixPath(path), listed  # the bucket, and then the key
+    def __init__(self, path: str | PurePosixPath, listed: "Entry | None" = None) -> None:
+        self._path = PurePosixPath(path)  # the bucket, and then the key
+        self._listed = listed
 
     def __truediv__(self, other: str | os.PathLike[str]) -> "S3Path":
         return S3Path(self._path / other)
@@ -78,34 +79,48 @@ class S3Path:
     def parents(self) -> list["S3Path"]:
         return [S3Path(parent) for parent in self._path.parents[:-1]]
 
+    @property
+    def is_listed(self) -> bool:
+        return self._listed is not None
+
     def resolve(self) -> "S3Path":
         return self
 
     def exists(self) -> bool:
-        return not self.key or self._kind() != "NotFound"
+        return self._object() is not None or self._is_prefix()
 
     def is_file(self) -> bool:
-        return bool(self.key) and self._kind() == "File"
+        """Some writers mark a folder with an empty object of its name, and that is no file."""
+        entry = self._object()
+        return entry is not None and (entry.size > 0 or not self._is_prefix())
 
     def is_dir(self) -> bool:
-        return not self.key or self._kind() == "Directory"
+        entry = self._object()
+        return (entry is None or entry.size == 0) and self._is_prefix()
 
     def stat(self) -> ObjectStatus:
-        if not (info := self._info()).is_file:
+        if (entry := self._object()) is None:
             raise self._not_found()
-        return ObjectStatus(info.size, info.mtime_ns / 1e9, info.mtime_ns, info.mtime_ns)
+        nanoseconds = round(entry.modified * 1000) * 10**6  # no server tells more than milliseconds
+        return ObjectStatus(entry.size, entry.modified, nanoseconds, nanoseconds, entry.tag)
 
     def iterdir(self, *, recursive: bool = False) -> list["S3Path"]:
-        from pyarrow.fs import FileSelector
+        from batchcredal.storage.bucket import Entry
 
-        with self._explaining():
-            found = self.bucket.files.get_file_info(FileSelector(str(self._path), True, recursive))
-        for info in found:
-            if {"", ".", ".."} & set(info.path.split("/")) or S3Path(info.path) == self:
+        found: dict[str, Entry] = {}
+        for entry in self.bucket.entries(self._prefix, recursive=recursive):
+            *folders, name = entry.key.removeprefix(self._prefix).split("/")
+            if "" in folders or {".", ".."} & {*folders, name}:
                 raise DataError(
                     f'Some keys under {self} have "//", "/./" or "/../" in them, and are no path. Rename them.'
                 )
-        return [S3Path(info.path, info) for info in found if not info.path.endswith(_FOLDER_MARK)]
+            key = self._prefix
+            for folder in folders:
+                key += f"{folder}/"
+                found[key] = Entry(key)
+            if name and not name.endswith(_FOLDER_MARK):
+                found[entry.key] = entry
+        return [S3Path(f"{self.parts[0]}/{key}", found[key]) for key in sorted(found)]
 
     def glob(self, pattern: str) -> list["S3Path"]:
         """Only the folders that hold a wildcard's matches are listed."""
@@ -119,36 +134,33 @@ class S3Path:
         matches = [child for child in self.iterdir() if fnmatchcase(child.name, first)]
         return [found for child in matches if child.is_dir() for found in child.glob(rest)] if rest else matches
 
-    def open(self, mode: Literal["rb"]) -> Any:
+    def open(self, mode: Literal["rb"]) -> S3File:
         """It can seek, and each read is a request."""
-        with self._explaining():
-            return self.bucket.files.open_input_file(str(self._path))
+        if (entry := self.bucket.find(self.key)) is None:
+            raise self._not_found()
+        return S3File(self.bucket, entry)
 
     def read_bytes(self) -> bytes:
-        with self._explaining(), self.open("rb") as file:
-            return bytes(file.read())
+        if (stored := self.bucket.get(self.key)) is None:
+            raise self._not_found()
+        return stored.content
 
-    def _kind(self) -> str:
-        """Some writers mark a folder with an empty object of its name."""
-        info = self._info()
-        return "Directory" if info.is_file and not info.size and self.iterdir() else str(info.type.name)
+    @property
+    def _prefix(self) -> str:
+        """What the keys in this folder start with."""
+        return f"{self.key}/" if self.key else ""
 
-    def _info(self) -> Any:
-        with self._explaining():
-            return self._listed or self.bucket.files.get_file_info(str(self._path))
+    def _object(self) -> "Entry | None":
+        if self._listed is not None:
+            return None if self._listed.is_folder else self._listed
+        return self.bucket.find(self.key) if self.key else None
+
+    def _is_prefix(self) -> bool:
+        is_listed_folder = self._listed is not None and self._listed.is_folder
+        return not self.key or is_listed_folder or self.bucket.has_any(self._prefix)
 
     def _not_found(self) -> FileNotFoundError:
         return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except FileNotFoundError:
-            raise self._not_found() from None
-        except OSError as error:
-            raise_if_s3_failed(error)
-            raise
 
 
 @cache

@@ -11,7 +11,8 @@ _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _HAS_CREDENTIALS = re.compile(
     r"://[^/]*@|://[^/:]+:.*@|://.*\?[^/]*(key|token|secret|signature|credential|region|endpoint|scheme)[^/=]*=", re.I
 )
-_PASSING = re.compile(r"NETWORK_CONNECTION|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|TIMEOUT|HTTP status 5")
+# How DuckDB quotes an error that one of its reads of S3 raised.
+_QUOTED_FAILURE = re.compile(r"\b(TryLaterError|UsageError): ((?:S3 did not answer|S3 refused|s3://).*)")
 
 
 def is_url(path: str) -> bool:
@@ -41,15 +42,19 @@ def without_secrets(text: str) -> str:
     return text
 
 
-def s3_failure(text: str, *, is_passing: bool) -> BatchcredalError:
+def s3_failure(text: str, *, is_passing: bool, remedy: str = "") -> BatchcredalError:
+    """`remedy` replaces the usual advice on a refusal."""
     text = without_secrets(text).strip().split("\n")[0].rstrip(".")
     if is_passing:
         return TryLaterError(f"S3 did not answer. {text}. Check the network and the endpoint, and run again.")
-    return UsageError(f"S3 refused. {text}. Check the bucket, the credentials and what they allow.")
+    return UsageError(f"S3 refused. {text}. {remedy or 'Check the bucket, the credentials and what they allow.'}")
 
 
 def raise_if_s3_failed(error: BaseException) -> None:
-    """pyarrow's errors say so only in their text, which DuckDB passes on. The data is not to blame for these."""
-    for line in str(error).split("\n"):
-        if "AWS Error" in line and not isinstance(error, BatchcredalError):
-            raise s3_failure(line, is_passing=bool(_PASSING.search(line))) from None
+    """Raise the failure of S3 that lies behind a library's error, if there is one, so that the data is not blamed.
+
+    DuckDB keeps only the text of an error that a read raised. pyarrow lets the error itself through.
+    """
+    if not isinstance(error, BatchcredalError) and (quoted := _QUOTED_FAILURE.search(str(error))):
+        kind, message = quoted.groups()
+        raise (TryLaterError if kind == TryLaterError.__name__ else UsageError)(message) from None

@@ -12,7 +12,7 @@ from duckdb.sqltypes import DuckDBPyType
 from numpy.typing import NDArray
 
 from batchcredal.errors import TryLaterError
-from batchcredal.storage.places import Place, afresh, for_each, relative_name
+from batchcredal.storage.places import FileVersion, Place, for_each, looked_up_again, relative_name, version_of
 
 Hashes = NDArray[np.uint64]
 
@@ -64,7 +64,7 @@ class Fingerprint:
 
 
 class FileStamp:
-    """Names, sizes and times. A program can set a file's modification time back, but not its change time."""
+    """Names, sizes, times and ETags. A program can set a file's modification time back, but not its change time."""
 
     def __init__(self, files: Iterable[Place], folder: Path) -> None:
         now = time.time_ns()
@@ -81,15 +81,14 @@ class FileStamp:
         return self.value is not None and self.value == earlier
 
     def check_is_unchanged(self) -> None:
-        files = list(map(afresh, self._facts))
+        files = looked_up_again(list(self._facts))
         for file, facts in zip(files, for_each(_facts, files, files[0]) if files else [], strict=True):
             if facts != self._facts[file]:
                 raise TryLaterError(f"{file} changed while it was read. Run again once it is written.")
 
 
-def _facts(file: Place) -> tuple[int, int, int] | None:
+def _facts(file: Place) -> FileVersion | None:
     try:
-        status = file.stat()
+        return version_of(file)
     except FileNotFoundError:
         return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,5 +1,6 @@
 """The numbered manifests of a directory store. A file is in the store once a manifest names it, and not before."""
 
+import logging
 import re
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -17,6 +18,8 @@ from batchcredal.storage.writes import create_file, place_files, remove_files, r
 from batchcredal.warehouse.layout import Layout
 from batchcredal.warehouse.run_folder import numbered
 from batchcredal.warehouse.schema import check_format
+
+log = logging.getLogger(__name__)
 
 PRIVATE_FOLDER = "_batchcredal"
 
@@ -89,7 +92,9 @@ class Manifests:
     """Readers need no lock. Hold the store's to write, which spares a lost race, and keeps drafts whole."""
 
     def __init__(self, root: Place) -> None:
-        self._root, self._folder = root, root / PRIVATE_FOLDER / "manifests"
+        self._root = root
+        self._folder = root / PRIVATE_FOLDER / "manifests"
+        self._has_warned = False  # the steps of one tidying tend to fail alike
 
     def numbers(self) -> list[int]:
         return list(self._listed())
@@ -120,34 +125,54 @@ class Manifests:
         # A writer that has slept through several commits could take a number that has expired since.
         if not is_created or self.numbers()[-1] != manifest.number:
             raise TryLaterError(f"Another process has just committed to {self._root}. Run again.")
-        remove_files(self._folder, [draft])
+        with self._tidying():
+            remove_files(self._folder, [draft])
 
     def settle_drafts(self, manifest: Manifest, running: Collection[int] | None, grace: float) -> None:
         """As of a manifest, in which these attempts are running. With None, that is not known."""
-        drafts: list[Place] = [*self._folder.glob("*.draft")]
-        for file in drafts:
-            with suppress(pydantic.ValidationError, FileNotFoundError):  # a torn one comes before any file
-                draft = _Draft.model_validate_json(file.read_bytes())
-                may_be_running = draft.run_id is not None and (running is None or draft.run_id in running)
-                if draft.number > manifest.number or may_be_running:
-                    continue
-                remove_files(self._root, self._unnamed(draft, manifest))
-                if draft.is_ended and time.time() - file.stat().st_mtime < grace:
-                    continue
-                if draft.run_id is not None and manifest.prefixes.isdisjoint(draft.prefixes):
-                    # Tasks of a run that failed may still be writing, so their files are looked for again.
-                    self._write_draft(_Draft(number=draft.number, prefixes=draft.prefixes, is_ended=True))
-            remove_files(self._folder, [file.name])
+        with self._tidying():
+            drafts: list[Place] = [*self._folder.glob("*.draft")]
+            for file in drafts:
+                self._settle(file, manifest, running, grace)
 
     def remove_expired(self, grace: float) -> None:
         """Those whose successors are `grace` seconds old. A file that leaves the manifests never comes back."""
-        listed, now = self._listed(), time.time()
-        aged = list(takewhile(lambda pair: now - listed[pair[1]].stat().st_mtime >= grace, pairwise(listed)))
-        if aged:
-            survivor = self._read(aged[-1][1])
-            for number, _ in aged:
-                remove_files(self._root, self._read(number).paths_beyond(survivor))
-                remove_files(self._folder, [_name(number)])
+        with self._tidying():
+            listed = self._listed()
+            now = time.time()
+            aged = list(takewhile(lambda pair: now - listed[pair[1]].stat().st_mtime >= grace, pairwise(listed)))
+            if aged:
+                survivor = self._read(aged[-1][1])
+                for number, _ in aged:
+                    remove_files(self._root, self._read(number).paths_beyond(survivor))
+                    remove_files(self._folder, [_name(number)])
+
+    @contextmanager
+    def _tidying(self) -> Iterator[None]:
+        """Removing files that no reader needs comes after the commit, so its failure must not fail the run.
+
+        A draft or a manifest is removed only after the files that it names, so a later commit finds them again.
+        """
+        try:
+            yield
+        except (BatchcredalError, OSError) as error:
+            if not self._has_warned:
+                log.warning("Unused files stay in %s until a later run can remove them. %s", self._root, error)
+            self._has_warned = True
+
+    def _settle(self, file: Place, manifest: Manifest, running: Collection[int] | None, grace: float) -> None:
+        with suppress(pydantic.ValidationError, FileNotFoundError):  # a torn draft comes before any file
+            draft = _Draft.model_validate_json(file.read_bytes())
+            may_be_running = draft.run_id is not None and (running is None or draft.run_id in running)
+            if draft.number > manifest.number or may_be_running:
+                return
+            remove_files(self._root, self._unnamed(draft, manifest))
+            if draft.is_ended and time.time() - file.stat().st_mtime < grace:
+                return
+            if draft.run_id is not None and manifest.prefixes.isdisjoint(draft.prefixes):
+                # Tasks of a run that failed may still be writing, so their files are looked for again.
+                self._write_draft(_Draft(number=draft.number, prefixes=draft.prefixes, is_ended=True))
+        remove_files(self._folder, [file.name])
 
     def _unnamed(self, draft: _Draft, manifest: Manifest) -> list[str]:
         found = [

@@ -1,4 +1,4 @@
-"""How DuckDB reads S3: through pyarrow, so that it downloads no extension and is handed no credentials."""
+"""How DuckDB reads S3: through our own client, so that it downloads no extension and is handed no credentials."""
 
 import re
 from datetime import UTC, datetime
@@ -7,14 +7,16 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
+from batchcredal.storage.s3_file import S3File
 from batchcredal.storage.s3_path import S3Path
 
 
 class _SharedFile:
     """DuckDB's threads seek and read on one file at once. With one position, each could get another's bytes."""
 
-    def __init__(self, file: Any) -> None:
-        self._file, self._positions = file, dict[int, int]()
+    def __init__(self, file: S3File) -> None:
+        self._file = file
+        self._positions: dict[int, int] = {}
 
     def seek(self, position: int) -> None:
         self._positions[get_ident()] = position
@@ -23,7 +25,7 @@ class _SharedFile:
         return self._positions.get(get_ident(), 0)
 
     def read(self, count: int) -> bytes:
-        content: bytes = self._file.read_at(count, self.tell())
+        content = self._file.read_at(self.tell(), count)
         self.seek(self.tell() + len(content))
         return content
 
@@ -44,7 +46,7 @@ class S3Reader(AbstractFileSystem):  # type: ignore[misc]
 
     def open(self, path: str, mode: str = "rb", **options: Any) -> _SharedFile:
         file = S3Path(self._strip_protocol(path)).open("rb")
-        self._sizes[path] = file.size()
+        self._sizes[path] = file.size
         return _SharedFile(file)
 
     def size(self, path: str) -> int:
