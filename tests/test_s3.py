@@ -118,6 +118,7 @@ def test_a_folder_or_a_glob_means_the_same_files_as_on_a_disk(project, path):
     assert here == there
 
 
+@pytest.mark.skipif(bool(s3_server.OUTSIDE_SERVER), reason="A server with real folders cannot hold such keys.")
 @pytest.mark.parametrize("odd_key", ["rows//b.parquet", "rows/./b.parquet", "rows/x//b.parquet"])
 def test_folder_marks_are_passed_over_and_a_key_that_is_no_path_is_refused(project, odd_key):
     marks = dict.fromkeys(["rows", "rows/", "rows/x/", "rows/z=1_$folder$"], b"")

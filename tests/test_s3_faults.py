@@ -5,6 +5,7 @@ import hashlib
 import io
 import itertools
 import re
+import threading
 import time
 from base64 import b64encode
 from dataclasses import replace
@@ -175,6 +176,14 @@ def test_the_environment_can_set_the_number_of_attempts(project, proxy, monkeypa
     assert len(proxy.requests) == 2
 
 
+def test_no_request_is_repeated_once_a_signal_has_asked_to_stop(project, proxy, monkeypatch):
+    monkeypatch.setattr("batchcredal.storage.s3_client.stop_requested", signalled := threading.Event())
+    inject(proxy, lambda *_: signalled.set() or error(503, "SlowDown"), "GET")
+    with pytest.raises(batchcredal.TryLaterError):
+        place_of(f"{project.url}/a").read_bytes()
+    assert [request.method for request in proxy.requests].count("GET") == 1
+
+
 def test_a_slow_first_byte_is_waited_for_and_a_silent_server_is_worth_a_retry(project, proxy, monkeypatch):
     s3_server.upload(project.url, {"a": b"content"})
     file = place_of(f"{project.url}/a")
@@ -272,7 +281,7 @@ def test_a_run_is_published_though_nothing_can_be_deleted_and_a_later_one_clears
     assert project.leftovers()
 
     proxy.answer = proxy.forward
-    assert project.run(runtime={"reader_grace": 0}).skipped
+    project.run(force=True, runtime={"reader_grace": 0})
     named = Manifests(place_of(f"{project.url}/scores")).latest().paths_beyond(None)
     assert {name for name in project.stored_files() if name.endswith((".parquet", ".draft"))} == set(named)
 

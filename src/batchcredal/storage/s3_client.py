@@ -13,6 +13,8 @@ from botocore.config import Config
 from botocore.parsers import ResponseParserError
 from urllib3.exceptions import HTTPError
 
+from batchcredal.stopping import stop_requested
+
 # boto3 makes three attempts by default, which a busy server outlasts. It pauses longer before each further one.
 _ATTEMPTS = 8
 _CONNECT_SECONDS = 10
@@ -62,6 +64,7 @@ def new_session() -> Session:
     session = Session(botocore_session=core)
     for operation in ("PutObject", "UploadPart", "DeleteObjects"):
         session.events.register(f"before-call.s3.{operation}", _add_content_md5)
+    session.events.register_first("needs-retry.s3", _give_up_if_stopping)
     return session
 
 
@@ -84,6 +87,14 @@ def status_of(error: exceptions.ClientError) -> int:
 
 def code_of(error: exceptions.ClientError) -> str:
     return str(error.response.get("Error", {}).get("Code"))
+
+
+def _give_up_if_stopping(**_: object) -> bool | None:
+    """A signal interrupts only the main thread, which would wait for the others to use up their attempts.
+
+    False forbids another attempt, and None leaves the choice to boto3.
+    """
+    return False if stop_requested.is_set() else None
 
 
 def _add_content_md5(params: dict[str, Any], context: dict[str, Any], **_: object) -> None:
