@@ -5,6 +5,8 @@ import hashlib
 import io
 import itertools
 import re
+import subprocess
+import sys
 import threading
 import time
 from base64 import b64encode
@@ -45,6 +47,14 @@ STEPS = {
     "the model": ("*.parquet", r"GET .*\.onnx", 0),
     "the store's ledger": ("*.parquet", r"GET .*/ledger/", 0),
 }
+
+EXITS_ON_A_BAD_ROW = """if True:
+    import sys, pyarrow.csv
+    from batchcredal.storage.places import arrow_source, place_of
+    try:
+        pyarrow.csv.open_csv(arrow_source(place_of(sys.argv[1])))
+    except pyarrow.ArrowInvalid:
+        sys.exit(3)"""
 
 
 @pytest.fixture
@@ -134,6 +144,14 @@ def test_a_fault_in_the_middle_of_a_long_csv_file_exits_75(project, proxy, monke
 
     proxy.answer = reply
     assert_says_try_later(command("run", project.job(source={"path": f"{project.url}/long.csv", "key": None})))
+
+
+def test_a_process_keeps_its_exit_code_while_pyarrow_is_still_reading_ahead(project, proxy):
+    s3_server.upload(project.url, {"bad.csv": b"a,b\n1,2,3\n" + b"1,2\n" * 6_000_000})
+    inject(proxy, lambda proxy, request: time.sleep(0.3) or proxy.forward(request), "GET")
+    assert (
+        subprocess.run([sys.executable, "-c", EXITS_ON_A_BAD_ROW, f"{project.url}/bad.csv"], timeout=60).returncode == 3
+    )
 
 
 @pytest.mark.parametrize("pattern", [r"PUT .*/predictions/", r"PUT .*/manifests/0+2\.json"])

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from batchcredal.errors import UsageError
+from batchcredal.storage.lent_streams import lend
 from batchcredal.storage.s3_path import ObjectStatus, S3Path
 from batchcredal.storage.urls import S3_SCHEME, check_url
 
@@ -80,7 +81,7 @@ def open_stream(file: Place) -> BinaryIO:
 
 def arrow_source(file: Place) -> Any:
     """What pyarrow's readers take. They read a local file themselves, which is quicker than through Python."""
-    return file if isinstance(file, Path) else open_stream(file)
+    return file if isinstance(file, Path) else lend(open_stream(file))
 
 
 def for_each(work: Callable[[Item], Result], items: Sequence[Item], near: Place) -> list[Result]:
