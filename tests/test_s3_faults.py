@@ -262,6 +262,21 @@ def test_an_open_file_never_gives_bytes_of_another_version(project, later):
         file.read(4)
 
 
+def test_an_emptied_folder_that_the_server_still_lists_does_not_stand_in_a_stores_way(project, proxy):
+    emptied = place_of(f"{project.url}/scores/predictions/run_id=1")
+
+    def reply(request):
+        own = proxy.forward(request)
+        if f"prefix={emptied.parent.key}/&delimiter=" in str(request):
+            listed = f"<CommonPrefixes><Prefix>{emptied.key}/</Prefix></CommonPrefixes></ListBucketResult>"
+            own.body = own.body.replace(b"</ListBucketResult>", listed.encode())
+        return own
+
+    proxy.answer = reply
+    assert emptied.parent.iterdir() == [emptied]
+    assert project.run().rows_scored == 300
+
+
 def test_a_server_that_knows_only_md5_takes_every_write_and_delete(project, proxy, monkeypatch):
     def reply(request):
         md5 = b64encode(hashlib.md5(request.body).digest()).decode()

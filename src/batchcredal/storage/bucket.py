@@ -90,8 +90,8 @@ class Bucket:
         return found
 
     def has_any(self, prefix: str) -> bool:
-        pages = self._pages(prefix, Delimiter="/", MaxKeys=1)
-        return any(page.get("Contents") or page.get("CommonPrefixes") for page in pages)
+        """Only objects count, since SeaweedFS goes on listing a folder after the last object in it is deleted."""
+        return any(page.get("Contents") for page in self._pages(prefix, MaxKeys=1))
 
     def get(self, key: str) -> Stored | None:
         with self._explaining(key):
