@@ -6,8 +6,8 @@ import pty
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 import time
+from contextlib import suppress
 
 import duckdb
 import polars as pl

@@ -16,6 +16,7 @@ MOST_MINKOWSKI_POWER = 10
 RowTable = Literal["predictions", "vertices", "rejects", "calibration_rows", "coverage"]
 SMALL_TABLES = ("runs", "classes", "calibration", "tuning", "evaluations", "alerts")
 FILE_TABLES: tuple[str, ...] = (*get_args(RowTable), *SMALL_TABLES)
+PRIVATE_FOLDER = "_batchcredal"  # of a directory store, for everything but those tables
 
 
 def checked_distance(name: str) -> str:

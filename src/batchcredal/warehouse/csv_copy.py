@@ -13,8 +13,8 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
 from batchcredal.columns import is_filled
-from batchcredal.errors import DataError
-from batchcredal.storage.places import afresh, arrow_source
+from batchcredal.errors import DataError, TryLaterError
+from batchcredal.storage.places import afresh, arrow_source, version_of
 from batchcredal.storage.urls import raise_if_s3_failed
 from batchcredal.storage.writes import flush
 from batchcredal.warehouse.csv_file import CsvFile, Row, setting
@@ -43,15 +43,14 @@ def parquet_copy(file: CsvFile, folder: Path) -> Path:
         except _NeedsStrictReadingError:
             _write(file, _strict_blocks(file, names), unfinished)
         if _version(file) != version:
-            raise DataError(f"{file.path} changed while it was read. Run again once it is written.")
+            raise TryLaterError(f"{file.path} changed while it was read. Run again once it is written.")
         flush(unfinished)  # a retry after a power cut would trust it
         unfinished.rename(copy)
     return copy
 
 
 def _version(file: CsvFile) -> str:
-    status = afresh(file.path).stat()
-    return short_hash(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return short_hash(file, *version_of(afresh(file.path)))
 
 
 def _check_is_a_header(file: CsvFile) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple, cast, get_args
 import duckdb
 from platformdirs import user_cache_path
 
-from batchcredal.choices import FILE_TABLES, SMALL_TABLES, RowTable
+from batchcredal.choices import FILE_TABLES, PRIVATE_FOLDER, SMALL_TABLES, RowTable
 from batchcredal.errors import TryLaterError, UsageError, did_you_mean, listed
 from batchcredal.job.settings import Job
 from batchcredal.storage.places import Place, for_each
@@ -29,7 +29,7 @@ from batchcredal.warehouse.engine import (
 from batchcredal.warehouse.file_rows import FileRows, check_none_is_missing
 from batchcredal.warehouse.fingerprints import short_hash
 from batchcredal.warehouse.ledger import Attempt
-from batchcredal.warehouse.manifests import PRIVATE_FOLDER, Manifest, Manifests, Snapshot
+from batchcredal.warehouse.manifests import Manifest, Manifests, Snapshot
 from batchcredal.warehouse.outbox import Outbox
 from batchcredal.warehouse.run_folder import RunFolder
 from batchcredal.warehouse.schema import FORMAT_VERSION, ResultsSchema, check_owner

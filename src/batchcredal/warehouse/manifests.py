@@ -11,7 +11,7 @@ from typing import Annotated
 
 import pydantic
 
-from batchcredal.choices import RowTable
+from batchcredal.choices import PRIVATE_FOLDER, RowTable
 from batchcredal.errors import BatchcredalError, TryLaterError, UsageError
 from batchcredal.storage.places import Place, relative_name
 from batchcredal.storage.writes import create_file, place_files, remove_files, replace_text, unique_name
@@ -20,8 +20,6 @@ from batchcredal.warehouse.run_folder import numbered
 from batchcredal.warehouse.schema import check_format
 
 log = logging.getLogger(__name__)
-
-PRIVATE_FOLDER = "_batchcredal"
 
 _RelativePath = pydantic.Field(pattern=r"^\w+(/[\w=%~-][\w=%~.-]*)+$")  # never leads out of the store
 

@@ -4,11 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from batchcredal.choices import FILE_TABLES
+from batchcredal.choices import FILE_TABLES, PRIVATE_FOLDER
 from batchcredal.errors import DataError, UsageError
 from batchcredal.storage.places import Place, for_each
-
-PRIVATE_FOLDER = "_batchcredal"
 
 _ICEBERG_METADATA = re.compile(r"(v\d+|\d+-.+?)(\.gz)?\.metadata\.json(\.gz)?")
 
