@@ -392,7 +392,7 @@ def test_a_column_that_is_all_integers_on_some_nights_only_becomes_text(project,
         ("007", "5.5"),
         ("8", "6"),
     ]
-    assert "widens from BIGINT to VARCHAR" in caplog.text
+    assert "changes from BIGINT to VARCHAR" in caplog.text
     project.run(
         "2", source={"path": "night.csv"}, labels={"path": "outcomes.parquet", "label": "outcome", "timeless": True}
     )

@@ -42,6 +42,9 @@ STOPS_BEFORE_COMMIT = """if True:
     main()"""
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture
 def store():
     return "s3"

@@ -82,7 +82,7 @@ def test_every_table_equals_the_local_engines_and_no_row_passes_through_the_driv
     in_groups(rows.with_columns(pl.col("age").replace(0.0, float("inf"))), project.folder / "customers.parquet")
     labels = rows["customer_id", "outcome"][20:]
     faulty = pl.concat(
-        [labels[:12].with_columns(outcome=pl.lit("stays")), rows[:3].select("customer_id", outcome=pl.lit("?"))]
+        [labels[:12].with_columns(outcome=pl.lit("stays")), rows[:3].select("customer_id", outcome=pl.lit("quits"))]
     )
     in_groups(pl.concat([labels, faulty]), project.folder / "outcomes.parquet")
     job = {"labels": LABELS | {"timeless": True}, "checks": SOME_REJECTS, "source": {"segments": ["region"]}}

@@ -41,7 +41,7 @@ class CsvValues:
             ([uses.latest_by], self._ordering),
             (uses.joined, self._joined),
             (uses.key, self._key),
-            ([uses.label], self._label),
+            ([uses.label], self._with_zero_decimals_pointed),
         ]
         reader_of = {name.casefold(): reader for names, reader in readers for name in names if name}
         self._carried = {column: reader_of.get(column.casefold(), text.exact)(column) for column in text.columns}
@@ -93,7 +93,7 @@ class CsvValues:
         return self._whole_numbers(column) or self._without_zero_decimals(self.text.exact(column))
 
     def _joined(self, column: str) -> str:
-        return self._integers(self.text.among_numbers(column), column) or self.text.exact(column)
+        return self._integers(self.text.among_numbers(column), column) or self._with_zero_decimals_pointed(column)
 
     def _whole_numbers(self, column: str) -> str | None:
         """The digits are cut from the text, because a float would round a long key."""
@@ -127,8 +127,8 @@ class CsvValues:
     def _ordering(self, column: str) -> str:
         return self.text.number(column, self.text.decimal_mark([column]) or ".")
 
-    def _label(self, column: str) -> str:
-        """1,0 names the class 1, as 1.0 does."""
+    def _with_zero_decimals_pointed(self, column: str) -> str:
+        """1,0 becomes 1.0, which matches the class or the key 1."""
         value = self.text.exact(column)
         has_zero_decimals = matches(value, rf"-?\d+({self._zero_decimals})")
         return f"if(contains({value}, ',') AND {has_zero_decimals}, replace({value}, ',', '.'), {value})"

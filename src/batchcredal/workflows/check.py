@@ -62,6 +62,8 @@ def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: 
         calibration_id, scorer = identify_calibration(context), job_scorer(context)
         with open_source(context) as source:
             context.is_spread(source.table, "source")
+            if stored_layout is not None:
+                stored_layout.check_takes(source.layout, context.store.name)
             sample = _score_sample(context, source, scorer, sample_rows)
         if stored_layout is not None:
             check_store_takes(context, stored_layout, source.layout)
