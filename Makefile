@@ -55,8 +55,8 @@ $(VENV)/.dev: $(VENV)/.plain
 	$(PIP) --upgrade --no-deps --target $(VENV)/old-duckdb duckdb==$(OLD_DUCKDB)
 	touch $@
 
-$(OLDEST_VENV)/.installed: pyproject.toml tests/lower_bounds.py
+$(OLDEST_VENV)/.installed: pyproject.toml tests/support/lower_bounds.py
 	$(PYTHON) -m venv --clear $(OLDEST_VENV)
-	$(PYTHON) tests/lower_bounds.py > $(OLDEST_VENV)/pins.txt
+	$(PYTHON) tests/support/lower_bounds.py > $(OLDEST_VENV)/pins.txt
 	$(OLDEST_VENV)/bin/python -m $(INSTALL) --constraint $(OLDEST_VENV)/pins.txt --editable ".[all,dev]"
 	touch $@

@@ -30,7 +30,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
 
 import batchcredal
-from batchcredal.workflows.review import review_calibration
+from batchcredal.workflows.calibrate import review_calibration
 
 
 class Case(NamedTuple):

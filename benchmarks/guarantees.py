@@ -13,7 +13,7 @@ from batchcredal.decide.credal import CredalMethod
 from batchcredal.decide.members import Members
 from batchcredal.decide.tuning import candidate_discards, conformal_discard, sweep
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 import reference
 
 CREDAL_TARGETS = {"letter": 0.99, "covertype": 0.9}

@@ -15,9 +15,9 @@ import workloads
 from scipy.optimize import minimize
 
 import batchcredal
-from batchcredal.choices import DISTANCES
+from batchcredal.vocabulary import DISTANCES
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 import solvers
 
 ITERATIVE = ["euclidean", "minkowski:3", "chebyshev", "jensen_shannon"]

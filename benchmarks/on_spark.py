@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import workloads
 
-from batchcredal.cluster.session import spark_session
+from batchcredal.executors.spark.session import spark_session
 
 MASTER = "local-cluster[2,1,2048]"
 LABELS = {"labels": {"path": "labels.parquet", "label": "label"}}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from batchcredal.job.settings import Job
 from batchcredal.model.manifest import Manifest
-from batchcredal.warehouse.contract import macros, public_tables
-from batchcredal.warehouse.schema import FORMAT_VERSION
+from batchcredal.store.schema.public_tables import macros, public_tables
+from batchcredal.store.schema.results_schema import FORMAT_VERSION
 
 
 def schema_texts() -> dict[str, str]:

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 from batchcredal.errors import BatchcredalError, DataError, ModelError, TryLaterError, UsageError
 
 if TYPE_CHECKING:
+    from batchcredal.api.duckdb_function import register_scorer
+    from batchcredal.api.scorer import Scorer
+    from batchcredal.api.spark_function import score_spark
     from batchcredal.decide.arrays import (
         accretive_thresholds,
         credal_sets,
@@ -16,9 +19,6 @@ if TYPE_CHECKING:
     from batchcredal.export.exporting import export_model, export_onnx
     from batchcredal.workflows.evaluate import evaluate_job
     from batchcredal.workflows.run import RunResult, run_job
-    from batchcredal.workflows.spark_function import score_spark
-    from batchcredal.workflows.sql_function import register_scorer
-    from batchcredal.workflows.table_scorer import Scorer
 
 __all__ = [
     "BatchcredalError",
@@ -44,7 +44,7 @@ __all__ = [
 # Imported on first use, so that `--help` is quick and scoring never loads scikit-learn.
 _HOMES = {
     "RunResult": "workflows.run",
-    "Scorer": "workflows.table_scorer",
+    "Scorer": "api.scorer",
     "accretive_thresholds": "decide.arrays",
     "credal_sets": "decide.arrays",
     "evaluate_job": "workflows.evaluate",
@@ -53,9 +53,9 @@ _HOMES = {
     "label_sets": "decide.arrays",
     "label_thresholds": "decide.arrays",
     "reference_points": "decide.arrays",
-    "register_scorer": "workflows.sql_function",
+    "register_scorer": "api.duckdb_function",
     "run_job": "workflows.run",
-    "score_spark": "workflows.spark_function",
+    "score_spark": "api.spark_function",
 }
 
 

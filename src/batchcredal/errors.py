@@ -2,9 +2,13 @@
 
 import difflib
 import errno
+import threading
 from collections.abc import Iterable
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+# Set once a signal has asked the process to stop. Libraries turn that interruption into errors of their own.
+stop_requested = threading.Event()
 
 
 class BatchcredalError(Exception):

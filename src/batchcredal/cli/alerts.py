@@ -8,11 +8,10 @@ from pathlib import Path
 import click
 
 from batchcredal.cli.output import Alerted
-from batchcredal.errors import BatchcredalError, DataError, TryLaterError
-from batchcredal.stopping import stop_requested
-from batchcredal.warehouse.ledger import Alert
-from batchcredal.workflows.context import JobFile
-from batchcredal.workflows.unreported import UnreportedAlerts
+from batchcredal.errors import BatchcredalError, DataError, TryLaterError, stop_requested
+from batchcredal.steps.context import JobFile
+from batchcredal.steps.unreported_alerts import UnreportedAlerts
+from batchcredal.store.records import Alert
 
 _ALERTS_SHOWN = 10
 

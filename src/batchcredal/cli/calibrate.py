@@ -21,7 +21,7 @@ def calibrate(job: Path, partition: str | None, no_compare: bool, as_json: bool)
     \b
     batchcredal calibrate churn/job.toml
     """
-    from batchcredal.workflows.review import review_calibration
+    from batchcredal.workflows.calibrate import review_calibration
 
     review = review_calibration(job, partition, compare=not no_compare)
     thresholds, expected = review.thresholds.to_dicts(), review.expected.to_dicts()

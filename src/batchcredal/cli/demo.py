@@ -32,7 +32,7 @@ def demo(context: click.Context, directory: Path) -> None:
     \b
     batchcredal demo
     """
-    from batchcredal.export.demo import write_demo
+    from batchcredal.export.train.demo import write_demo
 
     click.echo("Training a forest on scikit-learn's handwritten digits.", err=True)
     job = write_demo(directory)

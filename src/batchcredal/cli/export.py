@@ -63,9 +63,9 @@ def export(
         raise click.UsageError("Give joblib files alone, or .onnx files with the options for ONNX.")
     if all(are_onnx) and (container or sparse is not None):
         raise click.UsageError("--container, --sparse and --dense are for joblib files. Leave them out for ONNX.")
-    from batchcredal.export.containers import SAMPLE_ROWS
     from batchcredal.export.exporting import export_model_with_file_sample, export_onnx, load_estimator
-    from batchcredal.workflows.reading import location_of, read_table
+    from batchcredal.export.readers.containers import SAMPLE_ROWS
+    from batchcredal.sources.load import location_of, read_table
 
     rows = read_table(location_of(sample, table, csv_settings), exclude, most_rows=SAMPLE_ROWS)
     if all(are_onnx):

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from batchcredal.choices import FILE_TABLES
 from batchcredal.cli.options import job_argument, json_option, partitions_option
 from batchcredal.cli.output import print_json_rows
+from batchcredal.storage.store_names import FILE_TABLES
 
 
 @click.command()
@@ -22,7 +22,7 @@ def files(job: Path, table: str, partitions: tuple[str, ...], as_json: bool) -> 
     \b
     batchcredal files churn/job.toml --partition 2027-01-31
     """
-    from batchcredal.workflows.context import open_job
+    from batchcredal.steps.context import open_job
 
     with open_job(job) as context:
         found = [file for file in context.directory.current_files(partitions) if table in (file.table, "all")]

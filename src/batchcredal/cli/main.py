@@ -27,8 +27,7 @@ from batchcredal.cli.signals import stop_on_signals
 from batchcredal.cli.sql import sql
 from batchcredal.cli.status import status
 from batchcredal.cli.train import train
-from batchcredal.errors import DataError, TryLaterError, UsageError, explained
-from batchcredal.stopping import stop_requested
+from batchcredal.errors import DataError, TryLaterError, UsageError, explained, stop_requested
 
 _ALERTED, _INTERRUPTED = 4, 130
 _ONLY_PRINTING = ("calibrate", "check", "explain", "files", "sql")

@@ -11,7 +11,7 @@ from batchcredal.cli.options import job_argument, json_option, partitions_option
 from batchcredal.cli.output import print_json, progress_bar
 
 if TYPE_CHECKING:
-    from batchcredal.workflows.reruns import When
+    from batchcredal.steps.up_to_date import When
     from batchcredal.workflows.run import RunResult
 
 _MOST_DAYS = 36_600

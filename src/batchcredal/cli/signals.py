@@ -4,7 +4,7 @@ import signal
 import socket
 import threading
 
-from batchcredal.stopping import stop_requested
+from batchcredal.errors import stop_requested
 
 
 def stop_on_signals() -> None:
@@ -24,6 +24,6 @@ def _stop(number: int, frame: object) -> None:
 
 def _interrupt_queries(listener: socket.socket) -> None:
     while listener.recv(1):
-        from batchcredal.warehouse.engine import interrupt_queries
+        from batchcredal.db.instance import interrupt_queries
 
         interrupt_queries()

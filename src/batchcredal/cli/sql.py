@@ -36,9 +36,9 @@ def sql(job: Path, query: str, as_json: bool, as_csv: bool, raw: bool) -> None:
 
 
 def print_query(job: Path, query: str, style: str = "table") -> None:
-    from batchcredal.warehouse.queries import query_results
-    from batchcredal.warehouse.value_formats import as_it_is, as_text, for_a_spreadsheet
-    from batchcredal.workflows.context import open_job
+    from batchcredal.db.value_formats import as_it_is, as_text, for_a_spreadsheet
+    from batchcredal.steps.context import open_job
+    from batchcredal.store.user_queries import query_results
 
     value_format = {"json": as_it_is, "csv": for_a_spreadsheet, "raw": as_text, "table": as_text}[style]
     with open_job(job) as context, query_results(context.store, query, value_format) as (header, answer):

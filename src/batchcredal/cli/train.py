@@ -55,9 +55,9 @@ def train(
         raise click.UsageError("Give -o DIR for the model and its job, or --cross-validate to only measure.")
     if no_shuffle and not cross_validate:
         raise click.UsageError("--no-shuffle goes with --cross-validate.")
-    from batchcredal.export import cross_validation, training
-    from batchcredal.export.labelled_rows import read_labelled_rows
-    from batchcredal.workflows.reading import location_of
+    from batchcredal.export.train import cross_validation, training
+    from batchcredal.export.train.labelled_rows import read_labelled_rows
+    from batchcredal.sources.load import location_of
 
     location = location_of(data, table, csv)
     if directory is not None:

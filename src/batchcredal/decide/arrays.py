@@ -6,15 +6,15 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from batchcredal.choices import Rule, checked_distance
+from batchcredal.decide.conformal import complete_accretively, conformal_sets, fit_thresholds
 from batchcredal.decide.credal import CredalMethod, credits_for
 from batchcredal.decide.distances import locate
 from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Mask, are_distributions, normalised, to_ticks
-from batchcredal.decide.label import complete_accretively, conformal_sets, fit_thresholds
 from batchcredal.decide.members import BLOCK_VALUES, Members
 from batchcredal.decide.ranking import kept_count
 from batchcredal.decide.rules import RULES
 from batchcredal.errors import DataError, UsageError, did_you_mean, listed
+from batchcredal.vocabulary import Rule, checked_distance
 
 
 def reference_points(members: ArrayLike, distance: str = "sqeuclidean") -> Floats:

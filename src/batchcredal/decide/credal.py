@@ -5,11 +5,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from batchcredal.choices import Rule
 from batchcredal.decide.grid import Floats, Indices, Mask, Ticks, to_ticks
 from batchcredal.decide.members import Distributions, Members
 from batchcredal.decide.ranking import Ranking, rank_members
 from batchcredal.decide.rules import RULES
+from batchcredal.vocabulary import Rule
 
 
 @dataclass(frozen=True)

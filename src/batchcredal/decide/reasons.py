@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from batchcredal.choices import Rule
 from batchcredal.decide.grid import Mask, Ticks
+from batchcredal.vocabulary import Rule
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from batchcredal.choices import Rule
 from batchcredal.decide.games import can_break_even
 from batchcredal.decide.grid import Indices, Mask, Ticks
 from batchcredal.decide.members import BLOCK_VALUES
+from batchcredal.vocabulary import Rule
 
 
 def maximality(gains: Ticks) -> Mask:

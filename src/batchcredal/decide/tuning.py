@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from batchcredal.decide.conformal import conformal_rank
 from batchcredal.decide.credal import CredalMethod
 from batchcredal.decide.grid import Indices
-from batchcredal.decide.label import conformal_rank
 from batchcredal.decide.metrics import measure, tally_sets
 from batchcredal.decide.ranking import Ranking, kept_count
 

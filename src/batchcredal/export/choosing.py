@@ -8,9 +8,9 @@ import polars as pl
 import pyarrow as pa
 
 from batchcredal.errors import UsageError, listed
-from batchcredal.export.containers import ArrowContainer, Container, MatrixContainer, PolarsContainer, StandIn
 from batchcredal.export.originals import Originals
 from batchcredal.export.parity import TOLERANCE, blocks
+from batchcredal.export.readers.containers import ArrowContainer, Container, MatrixContainer, PolarsContainer, StandIn
 
 log = logging.getLogger(__name__)
 

@@ -11,21 +11,21 @@ from sklearn.utils import get_tags
 from batchcredal.decide.grid import Floats, Indices, Mask
 from batchcredal.errors import ModelError, UsageError, listed
 from batchcredal.export import probes
-from batchcredal.export.boosting import is_from
 from batchcredal.export.choosing import Ask
-from batchcredal.export.classifiers import classifier_graph, classifiers_in, holds, is_integer_array, trees_of
-from batchcredal.export.containers import Container
 from batchcredal.export.conversion import Conversion, check_some_row_is_accepted
-from batchcredal.export.feeds import Feed
-from batchcredal.export.foreign import Reading
-from batchcredal.export.forest import forest_graph
 from batchcredal.export.frames import fitted_names, input_names
+from batchcredal.export.graphs.classifiers import classifier_graph, classifiers_in, holds, is_integer_array, trees_of
+from batchcredal.export.graphs.foreign import Reading
+from batchcredal.export.graphs.forest import forest_graph
+from batchcredal.export.graphs.preprocessing import Preprocessing
+from batchcredal.export.graphs.trees import Tree
 from batchcredal.export.originals import REFUSALS, Originals, Source
 from batchcredal.export.parity import blocks
-from batchcredal.export.preprocessing import Preprocessing
+from batchcredal.export.readers.boosting import is_from
+from batchcredal.export.readers.containers import Container
+from batchcredal.export.readers.feeds import Feed
+from batchcredal.export.readers.unpacking import Member, bare, members_of
 from batchcredal.export.sparse_fitting import shows_sparse_fitting
-from batchcredal.export.trees import Tree
-from batchcredal.export.unpacking import Member, bare, members_of
 from batchcredal.model.classes import Classes
 from batchcredal.model.manifest import check_size
 

@@ -16,28 +16,28 @@ import pyarrow as pa
 from batchcredal.columns import as_arrow
 from batchcredal.errors import ModelError
 from batchcredal.export.choosing import Ask, for_own_container, for_pandas, for_unknown_container
-from batchcredal.export.containers import ArrowContainer, Container, StandIn, container_of, is_one_array
 from batchcredal.export.conversion import Conversion, check_some_row_is_accepted
 from batchcredal.export.estimators import EstimatorConverter
 from batchcredal.export.frames import fitted_names
 from batchcredal.export.onnx_files import convert_onnx
 from batchcredal.export.originals import Originals
 from batchcredal.export.parity import check_parity
-from batchcredal.export.unpacking import plain_values
+from batchcredal.export.readers.containers import ArrowContainer, Container, StandIn, container_of, is_one_array
+from batchcredal.export.readers.unpacking import plain_values
 from batchcredal.model.directory import ONE_MEMBER, check_destination, save_model
 from batchcredal.model.ensemble import OnnxEnsemble, digests
 from batchcredal.model.manifest import FORMAT_VERSION, ClassValue, Manifest, Probe, checksum
-from batchcredal.storage.places import Place, place_of
+from batchcredal.storage.paths import AnyPath, path_of
 
 log = logging.getLogger(__name__)
 
-AnyPath = str | os.PathLike[str]
+PathArgument = str | os.PathLike[str]
 
 
 def export_model(
     estimator: Any,
     sample: Any,
-    directory: AnyPath,
+    directory: PathArgument,
     *,
     features: Sequence[str] | None = None,
     sparse: bool | None = None,
@@ -55,19 +55,19 @@ def export_model(
     `sparse` says whether the estimator was fitted on a sparse matrix, whose zeros XGBoost takes for missing values. By
     default it was if the sample is one, or if an XGBoost model's splits show it.
     """
-    check_destination(place_of(directory))
+    check_destination(path_of(directory))
     container = container_of(sample, _needed_columns(estimator), [features] if isinstance(features, str) else features)
     return _export(estimator, container, partial(for_own_container, container=container), sparse, directory)
 
 
 def export_model_with_file_sample(
-    estimator: Any, sample: pa.Table, directory: AnyPath, container: str | None, sparse: bool | None
+    estimator: Any, sample: pa.Table, directory: PathArgument, container: str | None, sparse: bool | None
 ) -> Manifest:
     """As `export_model`, for a sample that was read from a file.
 
     `container` is what the estimator was fitted on: "pandas", "polars", "arrow", or None if that is not known.
     """
-    check_destination(place_of(directory))
+    check_destination(path_of(directory))
     if container == "arrow" or is_one_array(sample):
         return export_model(estimator, sample, directory, sparse=sparse)
     if container == "polars":
@@ -77,9 +77,9 @@ def export_model_with_file_sample(
 
 
 def export_onnx(
-    files: AnyPath | Sequence[AnyPath],
+    files: PathArgument | Sequence[PathArgument],
     sample: Any,
-    directory: AnyPath,
+    directory: PathArgument,
     *,
     classes: Sequence[ClassValue] | None = None,
     features: Sequence[str] | None = None,
@@ -91,11 +91,11 @@ def export_onnx(
     `features` are the columns that fill the graphs' input, in order: by default, all of the sample's. `classes` are in
     the order of the output, unless a ZipMap names them. `output` picks one of several outputs.
     """
-    check_destination(place_of(directory))
+    check_destination(path_of(directory))
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     table = ArrowContainer(as_arrow(sample, features or [])).table
     values = None if classes is None else plain_values(classes)
-    return _verify_and_save(convert_onnx(paths, table, values, features, logits, output), place_of(directory))
+    return _verify_and_save(convert_onnx(paths, table, values, features, logits, output), path_of(directory))
 
 
 def load_estimator(path: Path) -> Any:
@@ -115,14 +115,14 @@ def _needed_columns(estimator: Any) -> list[str]:
 
 
 def _export(
-    estimator: Any, sample: Container, choose: Callable[[Ask], Originals], sparse: bool | None, directory: AnyPath
+    estimator: Any, sample: Container, choose: Callable[[Ask], Originals], sparse: bool | None, directory: PathArgument
 ) -> Manifest:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the libraries warn of the odd rows that we try on purpose
-        return _verify_and_save(EstimatorConverter(estimator, sample, choose, sparse).convert(), place_of(directory))
+        return _verify_and_save(EstimatorConverter(estimator, sample, choose, sparse).convert(), path_of(directory))
 
 
-def _verify_and_save(conversion: Conversion, directory: Place) -> Manifest:
+def _verify_and_save(conversion: Conversion, directory: AnyPath) -> Manifest:
     check_some_row_is_accepted(conversion.sample)
     ensemble = OnnxEnsemble(conversion.preprocessing, conversion.graphs)
     stored, trying = conversion.probes(np.asarray(conversion.sample.matrix, dtype=np.float64))

@@ -12,9 +12,9 @@ from sklearn.pipeline import Pipeline
 from batchcredal.columns import is_numeric, is_text
 from batchcredal.decide.grid import Floats, Indices, Mask
 from batchcredal.errors import UsageError, listed
-from batchcredal.export.containers import Container, MadeUp, is_one_array
-from batchcredal.export.preprocessing import Preprocessing
-from batchcredal.export.unpacking import unwrapped
+from batchcredal.export.graphs.preprocessing import Preprocessing
+from batchcredal.export.readers.containers import Container, MadeUp, is_one_array
+from batchcredal.export.readers.unpacking import unwrapped
 
 # The rows in which the commonest value of a column is looked for.
 _FILLER_ROWS = 1000

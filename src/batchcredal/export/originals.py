@@ -12,12 +12,12 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from batchcredal.decide.grid import Floats, Indices, Mask
 from batchcredal.errors import ModelError
-from batchcredal.export.containers import Container, is_one_array
-from batchcredal.export.feeds import Feed, as_dense, as_matrix, is_sparse_frame
 from batchcredal.export.frames import Frames, fitted_names
-from batchcredal.export.preprocessing import Preprocessing
-from batchcredal.export.steps import Column, Output
-from batchcredal.export.unpacking import Member, bare, whole
+from batchcredal.export.graphs.preprocessing import Preprocessing
+from batchcredal.export.readers.containers import Container, is_one_array
+from batchcredal.export.readers.feeds import Feed, as_dense, as_matrix, is_sparse_frame
+from batchcredal.export.readers.steps import Column, Output
+from batchcredal.export.readers.unpacking import Member, bare, whole
 from batchcredal.model.features import Binder, BoundRows
 from batchcredal.model.manifest import Feature
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from batchcredal.decide.grid import Floats, Indices
-from batchcredal.export.trees import Tree
+from batchcredal.export.graphs.trees import Tree
 from batchcredal.model.manifest import Feature
 
 _PROBED_SPLITS = 5000

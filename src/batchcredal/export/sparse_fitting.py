@@ -14,11 +14,11 @@ from scipy import sparse
 
 from batchcredal.decide.grid import Floats
 from batchcredal.errors import UsageError
-from batchcredal.export.boosting import is_from
-from batchcredal.export.classifiers import classifiers_in, trees_of
-from batchcredal.export.feeds import Feed, as_dense, as_matrix
-from batchcredal.export.trees import Tree
-from batchcredal.export.unpacking import Member
+from batchcredal.export.graphs.classifiers import classifiers_in, trees_of
+from batchcredal.export.graphs.trees import Tree
+from batchcredal.export.readers.boosting import is_from
+from batchcredal.export.readers.feeds import Feed, as_dense, as_matrix
+from batchcredal.export.readers.unpacking import Member
 
 log = logging.getLogger(__name__)
 

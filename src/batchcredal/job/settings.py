@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from batchcredal.choices import DISTANCES, Rule, TreeEngine, checked_distance
 from batchcredal.errors import listed
 from batchcredal.machine import default_threads
 from batchcredal.storage.urls import check_url, has_credentials
+from batchcredal.vocabulary import DISTANCES, Rule, TreeEngine, checked_distance
 
 Text = Annotated[str, Field(min_length=1)]
 PathText = Annotated[Text, AfterValidator(os.path.expanduser)]

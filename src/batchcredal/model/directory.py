@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from batchcredal.choices import TreeEngine
 from batchcredal.errors import ModelError, UsageError
 from batchcredal.model.classes import Classes
 from batchcredal.model.ensemble import Ensemble, OnnxEnsemble, digests
 from batchcredal.model.features import Binder
 from batchcredal.model.manifest import GRAPH_NAME, MANIFEST_FILE, Feature, Manifest, checksum, damaged, read_manifest
 from batchcredal.model.trees import check_is_installed
-from batchcredal.storage.places import Place, for_each
-from batchcredal.storage.s3_path import S3Path
+from batchcredal.storage.paths import AnyPath, for_each
+from batchcredal.storage.s3.path import S3Path
+from batchcredal.vocabulary import TreeEngine
 
 # Networks in float32 differ in their last digits from one processor to another.
 _PROBE_TOLERANCE = 1e-4
@@ -52,12 +52,12 @@ class Model:
 class ModelFiles:
     """A model directory in memory, which can be sent to another process."""
 
-    directory: Place
+    directory: AnyPath
     manifest: Manifest
     graphs: dict[str, bytes]
 
 
-def read_model(directory: Place) -> ModelFiles:
+def read_model(directory: AnyPath) -> ModelFiles:
     manifest = read_manifest(directory)
 
     def read(name: str) -> tuple[str, bytes]:
@@ -72,7 +72,7 @@ def read_model(directory: Place) -> ModelFiles:
     return ModelFiles(directory, manifest, dict(for_each(read, list(manifest.checksums), directory)))
 
 
-def load_model(directory: Place, trees: TreeEngine = "auto") -> Model:
+def load_model(directory: AnyPath, trees: TreeEngine = "auto") -> Model:
     return start_model(read_model(directory), trees)
 
 
@@ -90,7 +90,7 @@ def start_model(stored: ModelFiles, trees: TreeEngine) -> Model:
     return Model(manifest.model_id, manifest.features, classes, manifest.members, ensemble, ensemble.column_count)
 
 
-def check_destination(directory: Place) -> None:
+def check_destination(directory: AnyPath) -> None:
     """An export may replace an earlier one, and nothing else. On S3 a failed upload would leave neither."""
     if isinstance(directory, S3Path):
         if (directory / MANIFEST_FILE).exists() or directory.glob("*.onnx"):
@@ -109,7 +109,7 @@ def check_destination(directory: Place) -> None:
         )
 
 
-def save_model(directory: Place, manifest: Manifest, graphs: Mapping[str, bytes]) -> None:
+def save_model(directory: AnyPath, manifest: Manifest, graphs: Mapping[str, bytes]) -> None:
     """Every file is written aside first, so a failed write leaves an earlier model whole."""
     files = {**graphs, MANIFEST_FILE: manifest.model_dump_json().encode()}
     if isinstance(directory, S3Path):

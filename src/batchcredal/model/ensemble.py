@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from batchcredal.choices import TreeEngine
 from batchcredal.decide.grid import Floats
 from batchcredal.decide.members import Distributions, Ids
 from batchcredal.model.graph import Graph, Matrix
 from batchcredal.model.trees import Answer, Trees, count_trees
+from batchcredal.vocabulary import TreeEngine
 
 if TYPE_CHECKING:
     from batchcredal.model.cut_graph import CutGraph

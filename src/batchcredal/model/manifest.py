@@ -8,7 +8,7 @@ import pydantic
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from batchcredal.errors import ModelError
-from batchcredal.storage.places import Place
+from batchcredal.storage.paths import AnyPath
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
@@ -96,11 +96,11 @@ def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def damaged(directory: Place, cause: str) -> ModelError:
+def damaged(directory: AnyPath, cause: str) -> ModelError:
     return ModelError(f"The model in {directory} is damaged: {cause}. Restore it, or export it again.")
 
 
-def read_manifest(directory: Place) -> Manifest:
+def read_manifest(directory: AnyPath) -> Manifest:
     if not (directory / MANIFEST_FILE).is_file():
         raise ModelError(
             f"{directory} is not a model directory: there is no {MANIFEST_FILE} in it. "

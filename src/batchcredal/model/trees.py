@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchcredal.choices import TreeEngine
 from batchcredal.errors import ModelError, UsageError
 from batchcredal.model.graph import Matrix
+from batchcredal.vocabulary import TreeEngine
 
 Answer = Callable[[Matrix], NDArray[Any]]
 

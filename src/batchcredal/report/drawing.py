@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from batchcredal.report.charts import Chart, Lines, Rows, Series
-from batchcredal.report.labels import FONT_PIXELS, fitted, text_width
+from batchcredal.report.text_fit import FONT_PIXELS, fitted, text_width
 
 INKS = {"main": "#24609f", "second": "#23867a", "muted": "#8793a3", "alert": "#bb3a2c"}
 _TEXT, _FAINT_TEXT, _GRID, _TRACK = "#1d2733", "#5b6776", "#e3e7ec", "#f0f2f5"

@@ -9,16 +9,16 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from batchcredal.decide.conformal import complete_accretively, conformal_rank, fit_thresholds, rows_needed
 from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Ticks, from_ticks, to_ticks
-from batchcredal.decide.label import complete_accretively, conformal_rank, fit_thresholds, rows_needed
 from batchcredal.decide.members import Members
 from batchcredal.decide.memorisation import look_memorised, shares_against
 from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard, sweep
 from batchcredal.errors import DataError
 from batchcredal.job.settings import Conformal, Credal
 from batchcredal.model.directory import Model
+from batchcredal.scorer.from_settings import class_coverages, credal_method
 from batchcredal.scorer.inference import infer
-from batchcredal.scorer.methods import class_coverages, credal_method
 from batchcredal.scorer.rejects import RejectCount
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from batchcredal.decide.grid import Floats, Indices, are_distributions, normalis
 from batchcredal.decide.members import Ids, Members
 from batchcredal.model.directory import Model
 from batchcredal.model.features import rejected
-from batchcredal.scorer.recognition import Signatures, feature_signatures
+from batchcredal.scorer.calibration_overlap import Signatures, feature_signatures
 
 # Long chunks make the trees faster, and short blocks the decisions.
 _CHUNK_ROWS = 2**17

@@ -4,8 +4,8 @@ import pyarrow as pa
 
 from batchcredal.errors import DataError
 from batchcredal.scorer.inference import default_chunk_rows, infer
+from batchcredal.scorer.output_columns import prediction_columns, prediction_schema, with_nulls_for_rejects
 from batchcredal.scorer.rejects import describe_first
-from batchcredal.scorer.results import prediction_columns, prediction_schema, with_nulls_for_rejects
 from batchcredal.scorer.scoring import ChunkScorer
 
 

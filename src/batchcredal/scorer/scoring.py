@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from batchcredal.decide.conformal import are_empty, conformal_sets
 from batchcredal.decide.credal import CredalDecisions
 from batchcredal.decide.grid import Indices, Mask, Ticks, to_ticks
-from batchcredal.decide.label import are_empty, conformal_sets
 from batchcredal.decide.ranking import kept_count
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import Conformal, Credal
 from batchcredal.model.directory import Model
 from batchcredal.scorer.calibration import Calibration
+from batchcredal.scorer.from_settings import credal_method
 from batchcredal.scorer.inference import Inference
-from batchcredal.scorer.methods import credal_method
 
 
 @dataclass(frozen=True)

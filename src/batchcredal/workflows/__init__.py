@@ -1,1 +1,1 @@
-"""The steps of a job, wired together."""
+"""One module for each command, which puts its steps in order."""

@@ -3,16 +3,15 @@
 import logging
 from collections.abc import Sequence
 
-from batchcredal.errors import DataError, TryLaterError, UsageError, listed
-from batchcredal.stopping import stop_requested
-from batchcredal.warehouse.files import check_partition
-from batchcredal.warehouse.partitions import find_partitions, hides_partitions
-from batchcredal.warehouse.sources import InputMissingError, picks_partition, stamp_files
-from batchcredal.workflows.context import JobFile
-from batchcredal.workflows.reruns import When
+from batchcredal.errors import DataError, TryLaterError, UsageError, listed, stop_requested
+from batchcredal.partition_names import check_partition
+from batchcredal.sources.open import InputMissingError, picks_partition, stamp_files
+from batchcredal.sources.partitions import find_partitions, hides_partitions
+from batchcredal.steps.context import JobFile
+from batchcredal.steps.score_stream import Progress
+from batchcredal.steps.unreported_alerts import UnreportedAlerts
+from batchcredal.steps.up_to_date import When
 from batchcredal.workflows.run import RunResult, run_partition
-from batchcredal.workflows.score import Progress
-from batchcredal.workflows.unreported import UnreportedAlerts
 
 log = logging.getLogger(__name__)
 

@@ -1,76 +1,71 @@
-"""A job's calibration: the stored one if nothing that it depends on has changed, or else a new one."""
+"""`calibrate`: what a job's calibration is, and what to expect of it. It writes nothing."""
 
-import logging
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
-from importlib.metadata import version
+import os
+from contextlib import closing
+from dataclasses import dataclass
 
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from batchcredal.decide.grid import Indices
+from batchcredal.decide.metrics import measure
 from batchcredal.errors import UsageError
-from batchcredal.job.settings import CalibrationRows
-from batchcredal.model.directory import ONE_MEMBER
-from batchcredal.scorer.calibration import Calibration, Calibrator
-from batchcredal.scorer.scoring import ChunkScorer
-from batchcredal.warehouse.column_uses import ColumnUses
-from batchcredal.warehouse.fingerprints import short_hash
-from batchcredal.warehouse.ledger import StoredCalibration
-from batchcredal.warehouse.source_table import Chunk, Selection, SourceTable
-from batchcredal.warehouse.sources import InputMissingError, open_table
-from batchcredal.workflows.context import JobContext
-from batchcredal.workflows.parallel import chunk_rows, map_in_order
+from batchcredal.scorer.compare import compare_rules, tally_answers
+from batchcredal.steps.calibration import identify_calibration, job_scorer, labelled_chunks, open_calibration_rows
+from batchcredal.steps.context import open_job
+from batchcredal.steps.threads import map_in_order
+from batchcredal.vocabulary import DISTANCES
 
-log = logging.getLogger(__name__)
+_COMPARED_ROWS = 2000
 
 
-def job_scorer(context: JobContext, stored: StoredCalibration | None = None) -> ChunkScorer:
-    job, calibration = context.job, None
-    if context.model.member_count == 1:
-        log.warning(ONE_MEMBER)
-    if job.calibration is not None:
-        calibration = Calibration(stored.thresholds, stored.tuning) if stored else _calibrate(context, job.calibration)
-        calibration.warn_of_shortfalls(job.credal, job.conformal)
-    return ChunkScorer(context.model, job.credal, job.conformal, calibration)
+@dataclass(frozen=True)
+class Review:
+    calibration_id: str
+    discard: float
+    aim: str | None  # what the discard was tuned for
+    thresholds: pl.DataFrame
+    expected: pl.DataFrame  # by method
+    comparison: pl.DataFrame | None  # by distance and rule
 
 
-def identify_calibration(context: JobContext) -> str | None:
-    """The `calibration_id`, from everything that a calibration depends on."""
-    job, model_id = context.job, context.model.model_id
-    if job.calibration is None:
-        return None
-    with open_calibration_rows(context, job.calibration) as table:
-        rows = str(_labelled(context, table, job.calibration.label).fingerprint(is_ordered=False))
-    return short_hash(model_id, job.credal, job.conformal, rows, version("batchcredal"))
+def review_calibration(path: str | os.PathLike[str], partition: str | None, *, compare: bool) -> Review:
+    with open_job(path, partition) as context:
+        job, classes = context.job, context.model.classes
+        if job.calibration is None:
+            raise UsageError(f"{path} has no [calibration] section. Add one that locates labelled, held-out rows.")
+        scorer, calibration_id = job_scorer(context), identify_calibration(context)
+        assert scorer.calibration is not None and calibration_id is not None
+        # The same rows every time, spread over the whole table.
+        row_count = scorer.calibration.tuning["labelled"][0].as_py()
+        sampled = np.sort(np.random.default_rng(0).choice(row_count, min(row_count, _COMPARED_ROWS), replace=False))
+        tallies, sample_rows, sample_labels = list[pl.DataFrame](), [], list[Indices]()
+        with (
+            open_calibration_rows(context, job.calibration) as table,
+            closing(labelled_chunks(context, table, job.calibration.label)) as chunks,
+        ):
+            for chunk in chunks:
+                labels = classes.positions(chunk.carried[0], table.name)
+                tallies += tally_answers(scorer, chunk.features, labels, table.name)
+                is_sampled = np.isin(np.arange(len(labels)) + chunk.first_row, sampled)
+                sample_rows.append(chunk.features.filter(is_sampled))
+                sample_labels.append(labels[is_sampled])
 
-
-def _calibrate(context: JobContext, rows: CalibrationRows) -> Calibration:
-    job, model = context.job, context.model
-    with open_calibration_rows(context, rows) as table:
-        log.info("Calibrating on %s.", table.name)
-        calibrator = Calibrator(model, job.credal, job.conformal, table.name, rows.label, job.checks.max_rejected)
-        with closing(labelled_chunks(context, table, rows.label)) as chunks:
-            return calibrate_on(calibrator, chunks, job.runtime.threads)
-
-
-def calibrate_on(calibrator: Calibrator, chunks: Iterable[Chunk], threads: int) -> Calibration:
-    observed = map_in_order(lambda chunk: calibrator.observe(chunk.features, chunk.carried[0]), chunks, threads)
-    with closing(observed):
-        return calibrator.conclude(observed)
-
-
-def labelled_chunks(context: JobContext, table: SourceTable, label: str) -> Generator[Chunk]:
-    """Each carries the label as its one column."""
-    size = chunk_rows(context.model, context.job.runtime, table.row_count)
-    return _labelled(context, table, label).chunks(size)
-
-
-def _labelled(context: JobContext, table: SourceTable, label: str) -> Selection:
-    return table.select(context.find_features(table), table.find([label], "[calibration]"), context.numeric_features)
-
-
-@contextmanager
-def open_calibration_rows(context: JobContext, rows: CalibrationRows) -> Iterator[SourceTable]:
-    uses = ColumnUses(features=context.model.features, key=context.job.source.key)
-    try:
-        with open_table(rows, context.folder, context.engine, context.partition, uses) as table:
-            yield table
-    except InputMissingError as error:  # unlike the source, these rows are part of the job's set-up
-        raise UsageError(f"There is no file at {error.path}. Correct the path under [calibration].") from error
+    comparison = None
+    if compare:
+        rows, labels = pa.Table.from_batches(sample_rows), np.concatenate(sample_labels)
+        distances = dict.fromkeys([*DISTANCES, job.credal.distance])
+        by_distance = map_in_order(
+            lambda d: compare_rules(scorer, d, rows, labels, table.name), distances, job.runtime.threads
+        )
+        is_the_jobs = (pl.col("distance") == job.credal.distance) & (pl.col("rule") == job.credal.rule)
+        comparison = pl.concat(by_distance).with_columns(in_use=is_the_jobs)
+    return Review(
+        calibration_id=calibration_id,
+        discard=scorer.discard,
+        aim=job.credal.tune if job.credal.discard == "auto" else None,
+        thresholds=pl.DataFrame(scorer.calibration.thresholds),
+        expected=measure(pl.concat(tallies), by=["method"]).drop("scored"),
+        comparison=comparison,
+    )

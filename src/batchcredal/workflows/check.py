@@ -8,21 +8,21 @@ from pathlib import Path
 import pyarrow as pa
 
 from batchcredal.errors import UsageError
+from batchcredal.partition_names import check_partition
 from batchcredal.scorer.inference import default_chunk_rows, infer
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.scoring import ChunkScorer
-from batchcredal.storage.places import Place, place_of
-from batchcredal.warehouse.files import check_partition
-from batchcredal.warehouse.keys import check_key
-from batchcredal.warehouse.layout import check_names
-from batchcredal.warehouse.partitions import find_partitions, hides_partitions
-from batchcredal.warehouse.sources import picks_partition
-from batchcredal.warehouse.stores import work_area
-from batchcredal.workflows.calibrate import identify_calibration, job_scorer
-from batchcredal.workflows.context import JobContext, JobFile
-from batchcredal.workflows.labels import labels_have_arrived, partition_labels
-from batchcredal.workflows.score import empty_source
-from batchcredal.workflows.source import BoundSource, check_store_takes, open_source
+from batchcredal.sources.keys import check_key
+from batchcredal.sources.open import picks_partition
+from batchcredal.sources.partitions import find_partitions, hides_partitions
+from batchcredal.steps.bind_source import BoundSource, check_store_takes, open_source
+from batchcredal.steps.calibration import identify_calibration, job_scorer
+from batchcredal.steps.context import JobContext, JobFile
+from batchcredal.steps.label_changes import labels_have_arrived, partition_labels
+from batchcredal.steps.score_stream import empty_source
+from batchcredal.storage.paths import AnyPath, path_of
+from batchcredal.store.open import work_area
+from batchcredal.store.schema.layout import check_names
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Checked:
     calibration_id: str | None
     discard: float
     labels_have_arrived: bool | None  # None without [labels]
-    output: Place
+    output: AnyPath
     has_results: bool
     sample: Sample
 
@@ -54,7 +54,7 @@ def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: 
     check_partition(partition)
     check_names(job.source.key, job.source.kept, job.source.segments)
     partition = partition or _last_partition(file)
-    _check_is_writable(work_area(job, file.folder, partition or "").folder, place_of(job.output.place, file.folder))
+    _check_is_writable(work_area(job, file.folder, partition or "").folder, path_of(job.output.place, file.folder))
     with file.opened(partition) as context:
         if error := context.store.missing_file():
             raise error
@@ -93,7 +93,7 @@ def _last_partition(file: JobFile) -> str | None:
         return find_partitions(source, file.folder, context.engine)[-1]
 
 
-def _check_is_writable(*places: Place) -> None:
+def _check_is_writable(*places: AnyPath) -> None:
     """Only a write would tell on S3."""
     for place in (place for place in places if isinstance(place, Path)):
         nearest = next(path for path in (place, *place.parents) if path.exists())

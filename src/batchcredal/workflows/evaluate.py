@@ -6,18 +6,17 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from batchcredal.errors import DataError, UsageError, listed
+from batchcredal.db.instance import Connection, Relation
+from batchcredal.errors import DataError, UsageError, listed, stop_requested
 from batchcredal.model.classes import Classes
-from batchcredal.stopping import stop_requested
-from batchcredal.warehouse.engine import Connection, Relation
-from batchcredal.warehouse.ledger import Alert, Attempt, Evaluation
-from batchcredal.warehouse.staging import Parts, Stage
-from batchcredal.warehouse.store import Diagnosis, Store
-from batchcredal.workflows.alerts import RECENT_RUNS
-from batchcredal.workflows.context import JobContext, JobFile
-from batchcredal.workflows.diagnose import RunFacts, RunRows, diagnose
-from batchcredal.workflows.labels import due_for_evaluation
-from batchcredal.workflows.unreported import UnreportedAlerts
+from batchcredal.steps.context import JobContext, JobFile
+from batchcredal.steps.diagnose import RunFacts, RunRows, diagnose
+from batchcredal.steps.label_changes import due_for_evaluation
+from batchcredal.steps.unreported_alerts import UnreportedAlerts
+from batchcredal.store.base import Diagnosis, Store
+from batchcredal.store.ledger import RECENT_RUNS
+from batchcredal.store.records import Alert, Attempt, Evaluation
+from batchcredal.store.staging import Parts, Stage
 
 
 @dataclass(frozen=True)

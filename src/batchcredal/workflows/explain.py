@@ -13,9 +13,9 @@ from batchcredal.errors import UsageError
 from batchcredal.job.settings import Credal
 from batchcredal.model.classes import Classes
 from batchcredal.model.manifest import ClassValue
-from batchcredal.scorer.methods import credal_method
-from batchcredal.warehouse.row_lookup import parse_key, rows_with_key
-from batchcredal.workflows.context import open_job
+from batchcredal.scorer.from_settings import credal_method
+from batchcredal.steps.context import open_job
+from batchcredal.store.queries import parse_key, rows_with_key
 
 _CREDAL_REASONS = {
     "best_at_vertex": "no class is better at vertex {vertex}",

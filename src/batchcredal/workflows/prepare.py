@@ -8,23 +8,23 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from batchcredal.db.instance import Connection, Relation
 from batchcredal.scorer.inference import default_chunk_rows
-from batchcredal.scorer.results import distribution_columns
-from batchcredal.warehouse.engine import Connection, Relation
-from batchcredal.warehouse.keys import check_key
-from batchcredal.warehouse.ledger import Attempt, StoredCalibration
-from batchcredal.warehouse.staging import Parts, Stage
-from batchcredal.warehouse.store import Publication
-from batchcredal.warehouse.workspace import Workspace
-from batchcredal.workflows.attempts import begin
-from batchcredal.workflows.baseline import calibration_baseline, calibration_signatures
-from batchcredal.workflows.calibrate import job_scorer
-from batchcredal.workflows.context import JobContext
-from batchcredal.workflows.diagnose import RunFacts, RunRows, diagnose
-from batchcredal.workflows.labels import labels_have_arrived
-from batchcredal.workflows.parts import PartWriter
-from batchcredal.workflows.score import Progress, score_source
-from batchcredal.workflows.source import open_source
+from batchcredal.scorer.output_columns import distribution_columns
+from batchcredal.sources.keys import check_key
+from batchcredal.steps.baseline import calibration_baseline, calibration_signatures
+from batchcredal.steps.bind_source import open_source
+from batchcredal.steps.calibration import job_scorer
+from batchcredal.steps.context import JobContext
+from batchcredal.steps.diagnose import RunFacts, RunRows, diagnose
+from batchcredal.steps.label_changes import labels_have_arrived
+from batchcredal.steps.record_attempt import begin
+from batchcredal.steps.score_stream import Progress, score_source
+from batchcredal.steps.write_parts import PartWriter
+from batchcredal.store.base import Publication
+from batchcredal.store.records import Attempt, StoredCalibration
+from batchcredal.store.staging import Parts, Stage
+from batchcredal.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def prepare(
         )
     with open_source(context) as source:
         if context.is_spread(source.table, "source"):
-            from batchcredal.workflows.spread.score import score_on_spark
+            from batchcredal.executors.spark.score import score_on_spark
 
             attempt.versions = attempt.versions | {"spark": context.file.spark.session.version}
             scored, parts = score_on_spark(context, scorer, source, signatures, attempt, workspace, progress)
@@ -88,7 +88,7 @@ def prepare(
 
 def _check_key(context: JobContext, parts: Parts, where: str) -> None:
     if context.file.is_on_spark:
-        from batchcredal.workflows.spread.keys import check_key_on_spark
+        from batchcredal.executors.spark.key_check import check_key_on_spark
 
         check_key_on_spark(context, parts, where)
     else:

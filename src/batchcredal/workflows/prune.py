@@ -7,9 +7,10 @@ from datetime import timedelta
 from typing import Literal
 
 from batchcredal.errors import UsageError, did_you_mean
-from batchcredal.warehouse.ledger import Ledger, utc_now
-from batchcredal.warehouse.staging import SCORED_TABLES
-from batchcredal.workflows.context import JobFile
+from batchcredal.steps.context import JobFile
+from batchcredal.store.ledger import Ledger
+from batchcredal.store.records import utc_now
+from batchcredal.store.staging import SCORED_TABLES
 
 
 @dataclass(frozen=True)

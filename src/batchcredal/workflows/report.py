@@ -8,10 +8,10 @@ from batchcredal.errors import UsageError
 from batchcredal.report.facts import Report
 from batchcredal.report.summary import summarise
 from batchcredal.report.tables import read_tables
-from batchcredal.storage.writes import replace_text, unique_name
-from batchcredal.warehouse.ledger import utc_now
-from batchcredal.warehouse.report_queries import report_rows
-from batchcredal.workflows.context import open_job
+from batchcredal.steps.context import open_job
+from batchcredal.storage.atomic import replace_text, unique_name
+from batchcredal.store.queries import report_rows
+from batchcredal.store.records import utc_now
 from batchcredal.workflows.status import job_status
 
 

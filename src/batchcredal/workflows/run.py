@@ -7,23 +7,22 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from batchcredal.errors import DataError, UsageError
-from batchcredal.stopping import stop_requested
-from batchcredal.storage.places import Place, place_of
-from batchcredal.warehouse.files import check_partition
-from batchcredal.warehouse.layout import check_names
-from batchcredal.warehouse.ledger import Alert, Attempt
-from batchcredal.warehouse.locks import this_process
-from batchcredal.warehouse.sources import stamp_files
-from batchcredal.warehouse.workspace import Workspace
-from batchcredal.workflows.attempts import recording_failure, skip
-from batchcredal.workflows.calibrate import identify_calibration
-from batchcredal.workflows.context import JobContext, JobFile
+from batchcredal.errors import DataError, UsageError, stop_requested
+from batchcredal.partition_names import check_partition
+from batchcredal.sources.open import stamp_files
+from batchcredal.steps.calibration import identify_calibration
+from batchcredal.steps.context import JobContext, JobFile
+from batchcredal.steps.record_attempt import recording_failure, skip
+from batchcredal.steps.score_stream import Progress
+from batchcredal.steps.unreported_alerts import UnreportedAlerts
+from batchcredal.steps.up_to_date import When, is_up_to_date, recipe_id
+from batchcredal.storage.locks import this_process
+from batchcredal.storage.paths import AnyPath, path_of
+from batchcredal.store.records import Alert, Attempt
+from batchcredal.store.schema.layout import check_names
+from batchcredal.store.workspace import Workspace
 from batchcredal.workflows.evaluate import evaluate_runs
 from batchcredal.workflows.prepare import prepare
-from batchcredal.workflows.reruns import When, recipe_id, still_stands
-from batchcredal.workflows.score import Progress
-from batchcredal.workflows.unreported import UnreportedAlerts
 
 _VERSIONS = {name: version(name) for name in ("batchcredal", "duckdb", "numpy", "onnxruntime", "pyarrow")}
 
@@ -40,7 +39,7 @@ class RunResult:
     rows_rejected: int
     discard: float
     database: Path | None
-    directory: Place | None
+    directory: AnyPath | None
     schema: str
     seconds: float
     skipped: bool
@@ -84,7 +83,7 @@ def run_partition(
         rows_rejected=run.rows_rejected or 0,
         discard=run.discard,
         database=None if job.output.directory else file.folder / job.output.database,
-        directory=place_of(job.output.directory, file.folder) if job.output.directory else None,
+        directory=path_of(job.output.directory, file.folder) if job.output.directory else None,
         schema=job.output.schema_name,
         seconds=time.perf_counter() - started,
         skipped=run is not attempt,
@@ -100,7 +99,7 @@ def _run(context: JobContext, workspace: Workspace, attempt: Attempt, when: When
     with context.store.ledger() as ledger:
         earlier = ledger and ledger.latest_finished(attempt.partition_id).get(attempt.partition_id)
         unfinished, stored = (ledger.unfinished(), ledger.calibration(attempt.calibration_id)) if ledger else ([], None)
-    if earlier and still_stands(context, earlier, attempt, stamp, when):
+    if earlier and is_up_to_date(context, earlier, attempt, stamp, when):
         skip(context, workspace, attempt, unfinished)
         evaluate_runs(context, [] if earlier.pruned_at else [earlier])
         return earlier

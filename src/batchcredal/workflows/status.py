@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from batchcredal.storage.places import Place
-from batchcredal.warehouse.ledger import Alert, Attempt, utc_now
-from batchcredal.warehouse.stores import work_area
-from batchcredal.workflows.context import open_job
+from batchcredal.steps.context import open_job
+from batchcredal.storage.paths import AnyPath
+from batchcredal.store.open import work_area
+from batchcredal.store.records import Alert, Attempt, utc_now
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class AttemptSummary:
 @dataclass
 class Status:
     job: str
-    output: Place
+    output: AnyPath
     partitions: int = 0
     newest: AttemptSummary | None = None  # the current run of the newest partition
     age_seconds: float | None = None

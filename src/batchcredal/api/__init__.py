@@ -1,0 +1,1 @@
+"""What Python programs call to score rows without running a job."""

@@ -1,1 +1,0 @@
-"""Running Python functions on Spark. Nothing here knows what a job is."""

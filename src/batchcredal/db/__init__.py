@@ -1,0 +1,1 @@
+"""Running DuckDB, and writing SQL for it."""

@@ -1,0 +1,195 @@
+"""Opening DuckDB: offline, within a memory limit, and patient about locks."""
+
+import glob
+import itertools
+import logging
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+import duckdb
+
+from batchcredal.db.errors import first_line, is_disk_full, raise_if_storage_failed
+from batchcredal.db.sql_text import quoted
+from batchcredal.errors import TryLaterError, UsageError
+from batchcredal.job.settings import Runtime
+from batchcredal.machine import default_duckdb_bytes
+from batchcredal.storage.paths import AnyPath
+from batchcredal.storage.s3.path import S3Path
+
+log = logging.getLogger(__name__)
+
+Connection = duckdb.DuckDBPyConnection
+Relation = duckdb.DuckDBPyRelation
+
+# DuckDB imports staged parts in parallel only where each fills whole row groups, so these are shorter than usual.
+ROW_GROUP_ROWS = 2**15
+_VECTOR_ROWS = 2048
+_LOCK_POLL_SECONDS = 0.2
+
+_open_connections: WeakSet[Connection] = WeakSet()
+
+
+class DuckDb:
+    """One DuckDB instance, to which files are attached only while they are in use."""
+
+    def __init__(self, runtime: Runtime, spill: str, copies: Path | None) -> None:
+        self.scratch = Path(spill)  # removed with the engine
+        self.copies = copies or self.scratch  # for the Parquet copies of CSV files
+        self.lock_wait = runtime.lock_wait
+        self.lender: Connection | None = None  # a caller's connection, through which the files that it holds are read
+        self._instance = duckdb.connect(
+            config={
+                "threads": runtime.threads,
+                "memory_limit": runtime.memory_limit or f"{default_duckdb_bytes(runtime.threads)}B",
+                "temp_directory": spill,
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "enable_external_file_cache": False,  # every file is read once
+                "storage_compatibility_version": "v1.4.0",
+            }
+        )
+        self._instance.execute("SET GLOBAL disable_parquet_prefetching = true")  # it holds whole row groups
+
+    def reach(self, place: AnyPath) -> None:
+        """Before DuckDB reads there."""
+        if isinstance(place, S3Path) and place.bucket and not self._instance.filesystem_is_registered("s3"):
+            from batchcredal.db.s3_filesystem import S3Reader
+
+            self._instance.register_filesystem(S3Reader())
+            self._instance.execute("SET GLOBAL disable_parquet_prefetching = false")  # or each page is two requests
+
+    def close(self) -> None:
+        self._instance.close()
+
+    @contextmanager
+    def connect(
+        self, file: Path | None = None, *, write: bool = False, group_rows: int = ROW_GROUP_ROWS
+    ) -> Iterator[Connection]:
+        """A connection to one file, or to none. Leaving it rolls back whatever was not committed."""
+        if file is not None and not write and (database := self._lent(file)):
+            assert self.lender is not None
+            with self.lender.cursor() as connection:
+                connection.execute(f"USE {quoted(database, 'main')}")
+                yield connection
+            return
+        with self._using(None if file is None else self._attach(file, write, group_rows)) as connection:
+            yield connection
+
+    @contextmanager
+    def connect_in_memory(self, database: str) -> Iterator[Connection]:
+        """A connection to an empty database, which goes with it."""
+        self._instance.execute(f"ATTACH ':memory:' AS {quoted(database)}")
+        with self._using(database) as connection:
+            yield connection
+
+    @contextmanager
+    def _using(self, database: str | None) -> Iterator[Connection]:
+        try:
+            with self._instance.cursor() as connection:
+                _open_connections.add(connection)
+                connection.execute("SET enable_progress_bar = false")
+                if database is not None:
+                    connection.execute(f"USE {quoted(database, 'main')}")
+                yield connection
+        except duckdb.OutOfMemoryException as error:
+            raise UsageError(
+                f"DuckDB ran out of memory: {first_line(error)} Raise memory_limit under [runtime]."
+            ) from error
+        except duckdb.Error as error:
+            raise_if_storage_failed(error)
+            raise
+        finally:
+            if database is not None:
+                self._detach(database)
+
+    def _lent(self, file: Path) -> str | None:
+        """The name under which the lender has a file attached."""
+        if self.lender is None:
+            return None
+        with self.lender.cursor() as connection:
+            attached = connection.execute("SELECT database_name, path FROM duckdb_databases()").fetchall()
+        return next((name for name, path in attached if path and Path(path).resolve() == file.resolve()), None)
+
+    def _attach(self, file: Path, write: bool, group_rows: int) -> str:
+        """The file keeps its usual name, by which its own views may refer to it, and that name is returned."""
+        alias = "AS memory_db" if file.name.split(".")[0].lower() == "memory" else ""
+        mode = f"ROW_GROUP_SIZE {row_group_rows(group_rows)}" if write else "READ_ONLY"
+        deadline = time.monotonic() + self.lock_wait
+        for tries in itertools.count():
+            try:
+                self._instance.execute(f"ATTACH ? {alias} (TYPE duckdb, {mode})", [str(file)])
+                break
+            except duckdb.ResourceInUseException as error:
+                raise TryLaterError(f"{file} is open in this process. Close that connection first.") from error
+            except duckdb.Error as error:
+                if is_disk_full(error):
+                    raise TryLaterError(f"Cannot write {file}: {first_line(error)} Check its disk.") from error
+                if "Could not set lock" not in str(error):
+                    raise UsageError(f"Cannot open {file} as a DuckDB file: {first_line(error)}") from error
+                if time.monotonic() >= deadline:
+                    holder = str(error).split('": ', 1)[-1].split(" See also")[0]
+                    raise TryLaterError(f"{file} is locked. {holder} Close it there, and run again.") from error
+                if tries == 0:
+                    log.info("%s is locked. Waiting up to %g seconds.", file, self.lock_wait)
+                time.sleep(_LOCK_POLL_SECONDS)
+        return str(one_value(self._instance, "SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL"))
+
+    def _detach(self, database: str) -> None:
+        try:
+            self._instance.execute(f"DETACH {quoted(database)}")
+        except duckdb.Error as error:  # what was committed is safe in the write-ahead log
+            log.warning("DuckDB could not tidy its file on closing it: %s", first_line(error))
+
+
+@contextmanager
+def start_duckdb(runtime: Runtime, scratch: Path | None = None, copies: Path | None = None) -> Iterator[DuckDb]:
+    """It spills under `scratch`, or else under the system's temporary folder. `copies` may outlive it."""
+    with (
+        tempfile.TemporaryDirectory(dir=scratch, prefix="batchcredal-spill-") as spill,
+        closing(DuckDb(runtime, spill, copies)) as engine,
+    ):
+        yield engine
+
+
+def row_group_rows(most: int) -> int:
+    """A row group is written from memory, so wide rows get short ones. `most` of them fit in it."""
+    return min(ROW_GROUP_ROWS, max(1, most // _VECTOR_ROWS) * _VECTOR_ROWS)
+
+
+def one_value(connection: Connection, query: str, *values: object) -> Any:
+    return connection.execute(query, values).fetchall()[0][0]
+
+
+def records(connection: Connection, query: str, /, *values: object, **named: object) -> list[dict[str, Any]]:
+    rows = connection.execute(query, named or values).fetchall()
+    names = [column[0] for column in connection.description]
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def literal_paths(files: Iterable[AnyPath]) -> list[str]:
+    """DuckDB takes every path for a glob."""
+    return [glob.escape(str(file)) for file in files]
+
+
+def interrupt_queries() -> None:
+    """End whatever any engine is running. Any thread may call it."""
+    for connection in list(_open_connections):
+        with suppress(duckdb.ConnectionException):  # it has just been closed
+            connection.interrupt()
+
+
+def single_select(connection: Connection, query: str) -> tuple[str, set[str]]:
+    """The statement without its semicolon, so that it can be a subquery, and the names of its parameters."""
+    statements = connection.extract_statements(query)
+    # A PIVOT is a SELECT with a step of its own before it.
+    if len(statements) != 1 or statements[0].type not in (duckdb.StatementType.SELECT, duckdb.StatementType.MULTI):
+        raise UsageError(f"The query must be one SELECT statement, but it is: {query}")
+    text = statements[0].query.encode()
+    ends = [start for start, _ in duckdb.tokenize(text.decode()) if text[start : start + 1] == b";"]
+    return text[: min(ends, default=None)].decode(), statements[0].named_parameters

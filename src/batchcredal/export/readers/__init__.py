@@ -1,0 +1,1 @@
+"""Reading fitted estimators, and the containers that they were fitted on."""

@@ -1,0 +1,1 @@
+"""Fitting a model on a labelled table, for `train` and `demo`."""

@@ -1,0 +1,66 @@
+"""`train --cross-validate`: the nested 10-fold protocol behind Table 1 of the credal sets' paper."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from sklearn.model_selection import KFold
+
+from batchcredal.decide.credal import CredalMethod
+from batchcredal.decide.grid import Indices
+from batchcredal.decide.members import Members
+from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard, sweep
+from batchcredal.errors import DataError
+from batchcredal.export.graphs.forest import forest_graph
+from batchcredal.export.graphs.trees import Tree
+from batchcredal.export.train.labelled_rows import LabelledRows
+from batchcredal.export.train.training import ForestOptions
+from batchcredal.job.settings import Conformal, Credal
+from batchcredal.model.ensemble import OnnxEnsemble
+
+log = logging.getLogger(__name__)
+
+_FOLDS = 10
+_LEAST_ROWS = 20
+_BLOCK_ROWS = 4096
+_AVERAGES = pl.exclude("discard", "labelled", "coverage_low", "coverage_high").mean()
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """Each measure is averaged over the outer test folds that have it, as in the paper."""
+
+    measures: dict[str, float | None]  # with each fold's discard tuned on its inner folds
+    discards: list[float]
+    curve: pl.DataFrame  # by discard, as in Figure 1
+
+
+def cross_validate(rows: LabelledRows, options: ForestOptions, shuffle: bool) -> CrossValidation:
+    if len(rows.positions) < _LEAST_ROWS:
+        raise DataError(f"Cross-validation needs {_LEAST_ROWS} labelled rows, and there are {len(rows.positions)}.")
+    folds = KFold(_FOLDS, shuffle=shuffle, random_state=options.seed if shuffle else None)
+    credal = Credal()
+    method = CredalMethod(credal.distance, credal.rule, credal.include_reference)
+    candidates = candidate_discards(credal.tune, options.trees)
+
+    def fit_and_sweep(training: Indices, test: Indices) -> Sweep:
+        forest = options.forest().fit(rows.matrix[training], rows.positions[training])
+        placing = np.eye(len(rows.classes))[forest.classes_]  # a fold may lack a class
+        trees = [replace(tree, value=tree.value @ placing) for tree in map(Tree.from_sklearn, forest.estimators_)]
+        ensemble, sweeps = OnnxEnsemble(None, [forest_graph(trees, rows.matrix.shape[1])]), []
+        assert ensemble.distributions is not None
+        for block in np.split(test, range(_BLOCK_ROWS, len(test), _BLOCK_ROWS)):
+            members = Members.from_ids(ensemble.distributions, np.asarray(ensemble.answers(rows.matrix[block]), int))
+            sweeps.append(sweep(method, method.rank(members), rows.positions[block], candidates))
+        return Sweep.joined(sweeps)
+
+    outer, discards = [], []
+    for number, (training, test) in enumerate(folds.split(rows.matrix), 1):
+        log.info("Cross-validating fold %d of %d.", number, _FOLDS)
+        inner = Sweep.joined([fit_and_sweep(training[fit], training[held]) for fit, held in folds.split(training)])
+        discards.append(choose_discard(inner, candidates, credal.tune, Conformal().coverage))
+        outer.append(fit_and_sweep(training, test))
+    tuned = pl.concat([fold.curve().filter(discard=discard) for fold, discard in zip(outer, discards, strict=True)])
+    curve = pl.concat([fold.curve() for fold in outer]).group_by("discard", maintain_order=True).agg(_AVERAGES)
+    return CrossValidation(tuned.select(_AVERAGES).row(0, named=True), discards, curve)

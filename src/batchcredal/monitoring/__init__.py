@@ -1,0 +1,1 @@
+"""Joining labels with scored rows, measuring coverage, and deciding which alerts fire."""

@@ -1,0 +1,142 @@
+"""Counting the outcomes of scored rows, out of core, against whatever labels there are."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from batchcredal.db.instance import Connection, Relation
+from batchcredal.db.sql_text import quoted, scored_columns, script
+from batchcredal.decide.grid import Floats
+from batchcredal.model.classes import Classes
+from batchcredal.sources.csv.text import MISSING_MARKS
+
+MOST_SEGMENT_VALUES = 1000
+SLICE_COLUMNS = ["method", "slice_column", "slice_value"]
+
+_SET_COLUMNS = ("prediction", "credal_set", "conformal_set", "conformal_was_empty")
+_EXAMPLES = 10
+
+
+@dataclass(frozen=True)
+class Tally:
+    counts: pa.Table
+    conflicting_keys: Sequence[str] = ()  # a few, as are the next
+    unknown_labels: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class OutcomeCounter:
+    """`credits` is [true, predicted], or None under 0/1 costs. `of_pieces` leaves it to `summed` to drop slices."""
+
+    classes: Classes
+    credits: Floats | None
+    has_conformal: bool
+    segments: Sequence[str] = ()
+    of_pieces: bool = False
+
+    def needed(self, rows: Relation, key: Collection[str]) -> Relation:
+        """The columns that a tally reads."""
+        wanted = {name.casefold() for name in (*key, *self.segments, *_SET_COLUMNS)}
+        return rows.project(", ".join(quoted(name) for name in rows.columns if name.casefold() in wanted))
+
+    def without_labels(self, connection: Connection, rows: Relation) -> Tally:
+        nothing = "NULL::BIGINT AS _position, NULL AS _class, NULL::VARCHAR AS _fault"
+        connection.execute(f"CREATE OR REPLACE TEMPORARY VIEW _truth AS SELECT {nothing}")
+        return Tally(self._count(connection, rows, "false", None))
+
+    def with_labels(
+        self, connection: Connection, rows: Relation, key: Mapping[str, str], calibration_rows: Relation | None
+    ) -> Tally:
+        """Against the labels that were set aside. `key` has the key's types."""
+        labels = connection.sql("SELECT DISTINCT _label FROM memory.main._labels").to_arrow_table()["_label"]
+        positions, in_calibration = pa.array(map(self.classes.position, labels.to_pylist()), pa.int64()), "false"
+        known = {"_label": labels, "_position": positions, "_class": self.classes.array.take(positions)}
+        connection.register("_known_labels", pa.table(known))
+        # A label such as NA is a missing one, unless the model has a class of that name.
+        connection.execute(
+            "DELETE FROM memory.main._labels WHERE _label IN (SELECT _label FROM _known_labels "
+            "WHERE _position IS NULL AND regexp_full_match(trim(_label::VARCHAR), ?, 'i'))",
+            [f"({MISSING_MARKS})?"],
+        )
+        if calibration_rows is not None:
+            connection.register("_calibrated", calibration_rows)
+            in_calibration = f"EXISTS (FROM _calibrated AS _scored WHERE {_keys_match(key)})"
+        connection.execute(script("queries/truth.sql", key_columns=scored_columns(key), in_calibration=in_calibration))
+        counts = self._count(connection, rows, _keys_match(key), self.credits)
+        faults = counts["label_fault"].unique().to_pylist()
+        return Tally(
+            counts,
+            _conflicting_keys(connection, key) if "conflicting" in faults else [],
+            _unknown_labels(connection, key) if "unknown" in faults else [],
+        )
+
+    def summed(self, connection: Connection, tallies: Sequence[Tally]) -> Tally:
+        """Between them, they must hold the whole of any slice that they hold a part of."""
+        connection.register("_tallies", pa.concat_tables([tally.counts for tally in tallies]))
+        return Tally(
+            self._largest_slices(connection, "FROM _tallies"),
+            sorted({key for tally in tallies for key in tally.conflicting_keys})[:_EXAMPLES],
+            sorted({label for tally in tallies for label in tally.unknown_labels})[:_EXAMPLES],
+        )
+
+    def class_names(self, connection: Connection) -> list[str]:
+        """As the slices spell them."""
+        connection.register("_classes", pa.table({"class": self.classes.array}))
+        return [name for (name,) in connection.execute("SELECT class::VARCHAR FROM _classes").fetchall()]
+
+    def _count(self, connection: Connection, rows: Relation, keys_match: str, credits: Floats | None) -> pa.Table:
+        connection.register("_tallied", rows)
+        if credits is None:
+            macro = "_credit(_set, _true_class) AS list_contains(_set, _true_class)"
+            connection.execute(f"CREATE OR REPLACE TEMPORARY MACRO {macro}")
+        else:
+            true, predicted = (self.classes.array.take(positions) for positions in credits.nonzero())
+            earnings = {"_true": true, "_predicted": predicted, "_earned": credits[credits.nonzero()]}
+            connection.register("_credits", pa.table(earnings))
+            connection.execute(script("queries/credit_by_costs.sql"))
+        types = {name.casefold(): kind.id for name, kind in zip(rows.columns, rows.types, strict=True)}
+        values = [_segment(name, types.get(name.casefold())) for name in self.segments]
+        query = script(
+            "queries/tally.sql",
+            keys_match=keys_match,
+            conformal_set="_scored.conformal_set" if self.has_conformal else "NULL",
+            conformal_was_empty="_scored.conformal_was_empty" if self.has_conformal else "NULL",
+            segment_columns="".join(f"{value} AS _segment_{number}, " for number, value in enumerate(values)),
+            segment_values=", ".join(f"_segment_{number}::VARCHAR" for number in range(len(values))),
+        )
+        if self.of_pieces:
+            return connection.sql(query, params={"segments": list(self.segments)}).to_arrow_table()
+        return self._largest_slices(connection, query)
+
+    def _largest_slices(self, connection: Connection, tallies: str) -> pa.Table:
+        parameters = {"segments": list(self.segments), "most_values": MOST_SEGMENT_VALUES}
+        return connection.sql(script("queries/largest_slices.sql", tallies=tallies), params=parameters).to_arrow_table()
+
+
+def _segment(name: str, kind: str | None) -> str:
+    """A kept column with only NULLs is not stored. -0.0 and 0.0 are one group, which needs one spelling."""
+    value = "NULL" if kind is None else quoted("_scored", name)
+    return f"if({value} = 0, abs({value}), {value})" if kind in ("float", "double") else value
+
+
+def _conflicting_keys(connection: Connection, key: Mapping[str, str]) -> list[str]:
+    values = ", ".join(quoted("_truth", name) for name in key)
+    return _examples(connection, f"concat_ws(', ', {values})", "_truth", "_fault = 'conflicting'", key)
+
+
+def _unknown_labels(connection: Connection, key: Mapping[str, str]) -> list[str]:
+    is_unknown = "_label IN (SELECT _label FROM _known_labels WHERE _position IS NULL)"
+    return _examples(connection, "_label::VARCHAR", "memory.main._labels AS _truth", is_unknown, key)
+
+
+def _examples(connection: Connection, value: str, table: str, condition: str, key: Mapping[str, str]) -> list[str]:
+    query = (
+        f"SELECT DISTINCT {value} FROM {table} SEMI JOIN _tallied AS _scored ON {_keys_match(key)} "
+        f"WHERE {condition} ORDER BY 1 LIMIT {_EXAMPLES}"
+    )
+    return [example for (example,) in connection.execute(query).fetchall()]
+
+
+def _keys_match(key: Mapping[str, str]) -> str:
+    return " AND ".join(f"{quoted('_scored', name)}::{kind} = {quoted('_truth', name)}" for name, kind in key.items())

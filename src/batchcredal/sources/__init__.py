@@ -1,0 +1,1 @@
+"""Opening users' tables, and reading them in chunks."""

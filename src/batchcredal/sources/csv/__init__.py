@@ -1,0 +1,1 @@
+"""Reading CSV files, by way of a Parquet copy of their text."""

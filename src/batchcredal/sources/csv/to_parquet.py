@@ -1,0 +1,179 @@
+"""Copying a CSV file to Parquet as text, a block at a time, and refusing rows that do not fit its header."""
+
+import logging
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
+
+from batchcredal.columns import is_filled
+from batchcredal.errors import DataError, TryLaterError
+from batchcredal.hashing import short_hash
+from batchcredal.sources.csv.file import CsvFile, Row, setting
+from batchcredal.storage.atomic import flush
+from batchcredal.storage.paths import afresh, arrow_source, version_of
+from batchcredal.storage.urls import raise_if_s3_failed
+
+log = logging.getLogger(__name__)
+
+_ROW_GROUP_BYTES = 2**24
+_STRICT_BLOCK_CHARACTERS = 2**19  # as Python's strings, they take many times that in bytes
+
+
+class _NeedsStrictReadingError(Exception):
+    """Arrow refused the file, or may have misread it."""
+
+
+def parquet_copy(file: CsvFile, folder: Path) -> Path:
+    """Made once, though a run opens its labels and its calibration rows twice."""
+    version = _version(file)
+    copy = folder / f"{version}.parquet"
+    if not copy.exists():
+        unfinished = copy.with_suffix(".part")
+        _check_is_a_header(file)
+        names = _field_names(file)
+        try:
+            _write(file, _quick_blocks(file, names), unfinished)
+        except _NeedsStrictReadingError:
+            _write(file, _strict_blocks(file, names), unfinished)
+        if _version(file) != version:
+            raise TryLaterError(f"{file.path} changed while it was read. Run again once it is written.")
+        flush(unfinished)  # a retry after a power cut would trust it
+        unfinished.rename(copy)
+    return copy
+
+
+def _version(file: CsvFile) -> str:
+    return short_hash(file, *version_of(afresh(file.path)))
+
+
+def _check_is_a_header(file: CsvFile) -> None:
+    """A sample for `export` has no names to go by. Numbers that do name columns rise, as 0, 1, 2 and years do."""
+    try:
+        numbers = [float(name.replace(",", ".")) for name in file.header.fields if name]
+    except ValueError:
+        return
+    if not file.layout.names_found and numbers != sorted(set(numbers)):
+        raise DataError(f"{file.path} has no header: {file.shown(file.header)} holds only numbers. Add one above it.")
+
+
+def _field_names(file: CsvFile) -> list[str]:
+    """A name, or "", for each field of a row. The header and the rows may differ in their trailing delimiters."""
+    names, first = file.header.fields, next(file.body(), file.header).fields
+    if any(map(str.strip, [*names[len(first) :], *first[len(names) :]])):
+        return names
+    return names[: len(first)] + [""] * (len(first) - len(names))
+
+
+def _unnamed_places(names: list[str]) -> list[int]:
+    """Without the first, where pandas and R write their row labels."""
+    return [place for place, name in enumerate(names) if place and not name]
+
+
+def _write(file: CsvFile, blocks: Iterator[pa.RecordBatch], copy: Path) -> None:
+    named = [place for place, name in enumerate(file.header.fields) if name]
+    schema, blank_rows = pa.schema([(file.header.fields[place], pa.string()) for place in named]), 0
+    with (
+        pq.ParquetWriter(copy, schema, compression="none", use_dictionary=False, write_statistics=False) as writer,
+        ThreadPoolExecutor(1) as background,  # it writes one row group while the next is parsed
+    ):
+        group, size, writing = list[pa.RecordBatch](), 0, background.submit(lambda: None)
+        for block in blocks:
+            rows = _without_blank_rows(block)
+            blank_rows += block.num_rows - rows.num_rows
+            columns = [_unpadded(rows[place]) if file.layout.is_padded else rows[place] for place in named]
+            group.append(pa.record_batch(columns, schema=schema))
+            size += group[-1].get_total_buffer_size()
+            if size >= _ROW_GROUP_BYTES:
+                writing.result()
+                group, size, writing = [], 0, background.submit(writer.write_table, pa.Table.from_batches(group))
+        writing.result()
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+    if file.layout.place:
+        log.info("The header of %s is line %s. The lines above it are not rows.", file.path, file.header.line)
+    if blank_rows:
+        log.warning("Lines of %s that hold no value, and are not rows: %s.", file.path, f"{blank_rows:,}")
+
+
+def _without_blank_rows(block: pa.RecordBatch) -> pa.RecordBatch:
+    if not is_filled(block[0]).false_count:
+        return block
+    return block.filter(reduce(pc.or_, map(is_filled, block.columns)))
+
+
+def _unpadded(column: pa.Array) -> pa.Array:
+    return pc.if_else(is_filled(column), pc.utf8_trim(column, " "), None)
+
+
+def _quick_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
+    places = [str(place) for place in range(len(names))]
+    reading = arrow_csv.ReadOptions(
+        column_names=places, skip_rows=file.header.last_line, encoding=file.settings.encoding, use_threads=False
+    )
+    parsing = arrow_csv.ParseOptions(delimiter=file.layout.delimiter, newlines_in_values=True, ignore_empty_lines=False)
+    converting = arrow_csv.ConvertOptions(
+        column_types=dict.fromkeys(places, pa.string()), null_values=[""], strings_can_be_null=True
+    )
+    try:
+        stream = pa.input_stream(arrow_source(file.path), compression="gzip" if file.is_compressed else None)
+        with arrow_csv.open_csv(stream, reading, parsing, converting) as reader:
+            for block in reader:
+                if _may_be_misread(block, names, file.layout.is_padded):
+                    raise _NeedsStrictReadingError
+                yield block
+    except (pa.ArrowInvalid, OSError, UnicodeError) as error:
+        raise_if_s3_failed(error)
+        raise _NeedsStrictReadingError from error
+
+
+def _may_be_misread(rows: pa.RecordBatch, names: list[str], is_padded: bool) -> bool:
+    """Arrow lets an open quote take in the rows below it, line breaks and all, and misses a quote after a space."""
+    texts = (column.buffers()[2].to_pybytes() for column in rows.columns)
+    is_name = (pc.equal(pc.utf8_trim_whitespace(rows[place]), name) for place, name in enumerate(names) if name)
+    return (
+        any(b"\n" in text or b"\r" in text or b"\0" in text or (is_padded and b' "' in text) for text in texts)
+        or any(is_filled(rows[place]).true_count for place in _unnamed_places(names))
+        or all(matches.true_count for matches in is_name)
+    )
+
+
+def _strict_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
+    def block_of(rows: list[list[str]]) -> pa.RecordBatch:
+        columns = [pa.array([field or None for field in column], pa.string()) for column in zip(*rows, strict=True)]
+        return pa.record_batch(columns, names=names)
+
+    unnamed, rows, size = _unnamed_places(names), [], 0
+    for row in islice(file.rows(), 1, None):
+        rows.append([""] * len(names) if row.is_blank else _checked_fields(file, row, names, unnamed))
+        size += len(names) + sum(map(len, row.fields))
+        if size >= _STRICT_BLOCK_CHARACTERS:
+            yield block_of(rows)
+            rows, size = [], 0
+    if rows:
+        yield block_of(rows)
+
+
+def _checked_fields(file: CsvFile, row: Row, names: list[str], unnamed: list[int]) -> list[str]:
+    if len(row.fields) != len(names):
+        model = "header" if names == file.header.fields else "first row"
+        fault = f"has {len(row.fields)} fields in {file.shown(row)}, but {len(names)} in its {model}."
+        if len(row.fields) < len(names):
+            fault += " Add the missing fields, or remove the line if it is a footer or a note."
+        else:
+            fault += " Remove the extra fields, or put quotes around a value that holds the delimiter."
+            if file.layout.delimiter == ",":
+                fault += f" Decimal commas need quotes too, and {setting('decimal', ',')}."
+    elif filled := [place for place in unnamed if row.fields[place].strip()]:
+        fault = f"has no name in its header for field {filled[0] + 1} of {file.shown(row)}. Name it, or remove it."
+    elif all(field.strip() == name for field, name in zip(row.fields, names, strict=True)):
+        fault = f"repeats its header in line {row.line:,}. Remove that line."
+    else:
+        return row.fields
+    raise DataError(f"{file.path} {fault}{file.header_advice()}")

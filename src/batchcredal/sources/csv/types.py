@@ -1,0 +1,221 @@
+"""What the columns of CSV files stand for, by their use. Every value is judged, and never a sample."""
+
+import logging
+import unicodedata
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
+
+from batchcredal.db.instance import Relation
+from batchcredal.db.sql_text import literal, quoted
+from batchcredal.errors import DataError
+from batchcredal.model.manifest import ClassValue
+from batchcredal.sources.column_uses import ColumnUses
+from batchcredal.sources.csv.file import setting
+from batchcredal.sources.csv.text import (
+    FORMATTED_NUMBER,
+    MISSING_MARKS,
+    NUMBERS,
+    CsvText,
+    matches,
+    plain,
+    remedy_for_number,
+)
+
+log = logging.getLogger(__name__)
+
+_ANY_NUMBER = "|".join(NUMBERS.values())
+_OTHER_MISSING_MARKS = r"n\.a\.|<na>|none|nil|missing|#.+|[-?.\x{2013}\x{2014}]+"
+# Above this share of numbers, a column's words are taken for mistakes and not for categories.
+_MOSTLY = 0.9
+
+
+class CsvValues:
+    """Its methods give SQL on `text.relation`. A column that is both a feature and a key is read once for each use."""
+
+    def __init__(self, text: CsvText, uses: ColumnUses) -> None:
+        self.text, self._uses = text, uses
+        if uses.are_rows_scored:
+            self._check_has_no_totals()
+        readers = [
+            (uses.kept, self._kept),
+            ([uses.latest_by], self._ordering),
+            (uses.joined, self._joined),
+            (uses.key, self._key),
+            ([uses.label], self._with_zero_decimals_pointed),
+        ]
+        reader_of = {name.casefold(): reader for names, reader in readers for name in names if name}
+        self._carried = {column: reader_of.get(column.casefold(), text.exact)(column) for column in text.columns}
+
+    def carried(self, column: str) -> str:
+        """The column as a key, a kept column or a label."""
+        return self._carried.get(column, quoted(column))
+
+    def relation(self) -> Relation:
+        columns = self.text.relation.columns
+        return self.text.relation.project(", ".join(f"{self.carried(name)} AS {quoted(name)}" for name in columns))
+
+    def features(self, features: Mapping[str, str], numeric: Collection[str]) -> list[str]:
+        """The text that the model gets for each feature, in which the decimal mark is a point."""
+        text, known = self.text, {feature.name: feature.categories for feature in self._uses.features}
+        numeric = {*numeric, *(name for name, values in known.items() if values and not _has_text(values))}
+        columns = [column for name, column in features.items() if name in numeric and column in text.columns]
+        mark = text.decimal_mark(columns)
+        for column in columns if mark is None else []:
+            if value := text.first(column, f"contains({text.exact(column)}, ',')"):
+                raise DataError(f"{text.holding(column, value)}, which is ambiguous. {remedy_for_number(value, '.')}")
+
+        def feature(name: str, column: str) -> str:
+            if column not in text.columns:
+                return quoted(column)
+            return text.number(column, mark or ".") if name in numeric else self._category(column, known.get(name, []))
+
+        return [feature(name, column) for name, column in features.items()]
+
+    def typed(self, columns: Sequence[str], key: Collection[str]) -> list[str]:
+        """For `train` and `export`: each column as numbers or booleans if every value is one, or else as text."""
+        own = [column for column in columns if column in self.text.columns and column not in key]
+        mark = self.text.decimal_mark(own) or "."
+        return [self._typed(column, mark) if column in own else self.carried(column) for column in columns]
+
+    def _category(self, column: str, known: Sequence[ClassValue]) -> str:
+        """Text that differs from a category only in its padding or the encoding of its accents is that category."""
+        value = self.text.exact(column)
+        texts = [category for category in known if isinstance(category, str)]
+        odd = [category for category in texts if _plain(category) != category]
+        if not odd:
+            return plain(value) if texts else value
+        alone = [literal(category) for category in odd if _plain(category) not in texts]
+        others = "".join(f"WHEN {plain(value)} = {plain(category)} THEN {category} " for category in alone)
+        return f"CASE WHEN {value} IN ({', '.join(map(literal, odd))}) THEN {value} {others}ELSE {plain(value)} END"
+
+    def _key(self, column: str) -> str:
+        """12.0 is the key 12 whatever the other keys are, so that its spelling is the same on every night."""
+        return self._whole_numbers(column) or self._without_zero_decimals(self.text.exact(column))
+
+    def _joined(self, column: str) -> str:
+        return self._integers(self.text.among_numbers(column), column) or self._with_zero_decimals_pointed(column)
+
+    def _whole_numbers(self, column: str) -> str | None:
+        """The digits are cut from the text, because a float would round a long key."""
+        value = self.text.among_numbers(column)
+        return self._integers(value, column) or self._integers(self._without_zero_decimals(value), column)
+
+    def _without_zero_decimals(self, value: str) -> str:
+        return rf"regexp_replace({value}, '^ *(0|-?[1-9]\d*)({self._zero_decimals})? *$', '\1')"
+
+    def _kept(self, column: str) -> str:
+        """Integers where that loses nothing, and otherwise text."""
+        exact, value = self.text.exact(column), self.text.among_numbers(column)
+        if self.text.first(column, f"{exact} IS NOT NULL") is None:
+            return exact
+        if integers := self._integers(value, column):
+            return integers
+        has_words = self.text.first(column, f"NOT {matches(value, _ANY_NUMBER)}") is not None
+        if has_words or self.text.first(column, f"{value} IS NOT NULL") is None:
+            return exact
+        return f"if({value} IS NULL, NULL, {exact})"
+
+    def _integers(self, value: str, column: str) -> str | None:
+        """`value` as BIGINT, if every one is written as a BIGINT is. A column of nothing but NA may be a region's."""
+        text = self.text
+        if text.first(column, f"TRY_CAST({value} AS BIGINT)::TEXT IS DISTINCT FROM {value}") is not None:
+            return None
+        has_integers = text.first(column, f"{value} IS NOT NULL") is not None
+        is_empty = not has_integers and text.first(column, f"{text.exact(column)} IS NOT NULL") is None
+        return f"({value})::BIGINT" if has_integers or is_empty else None
+
+    def _ordering(self, column: str) -> str:
+        return self.text.number(column, self.text.decimal_mark([column]) or ".")
+
+    def _with_zero_decimals_pointed(self, column: str) -> str:
+        """1,0 becomes 1.0, which matches the class or the key 1."""
+        value = self.text.exact(column)
+        has_zero_decimals = matches(value, rf"-?\d+({self._zero_decimals})")
+        return f"if(contains({value}, ',') AND {has_zero_decimals}, replace({value}, ',', '.'), {value})"
+
+    @property
+    def _zero_decimals(self) -> str:
+        """A pattern for what follows a whole number that was saved as a float. 1,000 and 1.000 may be a thousand."""
+        if self.text.settings.decimal == ",":
+            return r",0+|\.00?"
+        return r"\.0+" if all(file.layout.delimiter == "," for file in self.text.files) else r"\.0+|,00?"
+
+    def _check_has_no_totals(self) -> None:
+        """A line of totals is as wide as a row. It is refused only where a word ends a first column of numbers."""
+        column = self.text.columns[0]
+        if any(feature.name.casefold() == column.casefold() for feature in self._uses.features):
+            return  # the model knows which values it takes
+        value = self.text.among_numbers(column)
+        is_word = f"TRY_CAST({quoted(column)} AS DOUBLE) IS NULL AND NOT {matches(value, _ANY_NUMBER)}"
+        words = self.text.relation.filter(is_word).project(value).limit(2).fetchall()
+        if len(words) != 1 or (" " not in (word := words[0][0]) and any(map(str.isdigit, word))):
+            return
+        for file in self.text.files if self.text.count(matches(value, _ANY_NUMBER))[0] > 1 else []:
+            for row in deque(file.body(), maxlen=1):
+                if word in map(str.strip, row.fields[:2]):  # the first field may be a row label
+                    raise DataError(
+                        f'{file.path} ends with {file.shown(row)}, though "{column}" holds numbers in every other '
+                        "row. Remove that line if it is a footer, or move it up if it is a row."
+                    )
+
+    def _typed(self, column: str, mark: str) -> str:
+        text, value = self.text, self.text.among_numbers(column)
+        is_number = matches(value, NUMBERS[mark])
+        values, numbers, integers, booleans = text.count(
+            f"{value} IS NOT NULL",
+            is_number,
+            f"{matches(value, '[+-]?[0-9]+')} AND TRY_CAST({value} AS BIGINT) IS NOT NULL",
+            matches(value, "true|false"),
+        )
+        if values and values == booleans:
+            return f"({value})::BOOLEAN"
+        if values and values == integers:
+            return self._text(column) if self._are_codes(value) else f"({value})::BIGINT"
+        if values == numbers:
+            return f"replace({value}, ',', '.')::DOUBLE"
+        self._check_is_meant_as_text(column, mark, values, numbers)
+        return self._text(column)
+
+    def _text(self, column: str) -> str:
+        """A sample for `export` stays as it is, since its model has learned its categories already."""
+        value, label = self.text.exact(column), self._uses.label_to_learn
+        if label is None:
+            return value
+        is_in_doubt = column.casefold() == label.casefold() and self.text.settings.null_values is None
+        if is_in_doubt and (mark := self.text.first(column, matches(plain(value), MISSING_MARKS))):
+            raise DataError(
+                f"{self.text.holding(column, mark)}, which may be a class or a missing label. If it is missing, set "
+                f"{setting('null_values', mark.strip())}. If it is a class, set {setting('null_values', '')}."
+            )
+        return plain(value)
+
+    def _are_codes(self, digits: str) -> bool:
+        """Padded with zeros to one width, as postcodes are."""
+        test = f"min(length({digits})) = max(length({digits})) AND bool_or({matches(digits, '0[0-9]+')})"
+        return bool(self.text.relation.aggregate(test).fetchall()[0][0])
+
+    def _check_is_meant_as_text(self, column: str, mark: str, values: int, numbers: int) -> None:
+        """Text becomes categories, which is no way to learn from numbers with a stray word among them."""
+        text, value = self.text, self.text.among_numbers(column)
+        like_numbers, marks = text.count(
+            matches(value, f"{_ANY_NUMBER}|{FORMATTED_NUMBER}"),
+            matches(value, f"{MISSING_MARKS}|{_OTHER_MISSING_MARKS}"),
+        )
+        if not like_numbers:
+            return
+        stray = str(text.first(column, f"NOT {matches(value, NUMBERS[mark])}"))
+        if like_numbers >= _MOSTLY * (values - marks):
+            raise DataError(
+                f"{text.holding(column, stray)}, which is no number, though the column seems to hold numbers. "
+                f"{remedy_for_number(stray, mark)} A feature can be left out with --exclude."
+            )
+        share = f"{numbers:,} of its {values:,} values"
+        log.warning("%s, so it is read as text, though %s are numbers.", text.holding(column, stray), share)
+
+
+def _has_text(values: Sequence[ClassValue]) -> bool:
+    return any(isinstance(value, str) for value in values)
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())

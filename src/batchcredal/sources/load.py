@@ -1,0 +1,56 @@
+"""Reading a table that is named on the command line."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from batchcredal.columns import is_pandas_index
+from batchcredal.db.instance import start_duckdb
+from batchcredal.errors import UsageError
+from batchcredal.job.loading import validated
+from batchcredal.job.settings import Csv, Location, Runtime
+from batchcredal.sources.column_uses import ColumnUses
+from batchcredal.sources.exact_columns import check_are_read_exactly
+from batchcredal.sources.keys import check_key
+from batchcredal.sources.open import InputMissingError, open_table
+
+
+def location_of(data: str, table: str | None, csv_options: Mapping[str, object]) -> Location:
+    """`csv_options` has the settings of `Csv`, with None for those that were not given."""
+    given = {name: value for name, value in csv_options.items() if value is not None}
+    csv = validated(Csv, given, "the CSV options") if given else None
+    if table:
+        return validated(Location, {"database": data, "table": table, "csv": csv}, "the data")
+    location = validated(Location, {"path": data, "csv": csv}, "the data") if data else None
+    if location is None or data.endswith((".duckdb", ".db", ".ddb")):
+        raise UsageError(f'Give a Parquet or CSV path, or a DuckDB file and its --table, in place of "{data}".')
+    return location
+
+
+def read_table(
+    location: Location,
+    exclude: Sequence[str] = (),
+    key: Sequence[str] = (),
+    most_rows: int | None = None,
+    label: str | None = None,
+) -> pa.Table:
+    """Without the excluded columns. The key is checked, and comes first. Give `label` for rows to train on."""
+    uses = ColumnUses(key=key, label_to_learn=label, others=exclude)
+    try:
+        with (
+            start_duckdb(Runtime.model_validate({})) as engine,
+            open_table(location, Path(), engine, uses=uses) as table,
+        ):
+            key_columns = list(table.find(key, "--key").values())
+            check_are_read_exactly(table, key_columns)
+            if key_columns:
+                with table.reading():
+                    check_key(table.connection, table.relation, key_columns, table.name)
+            unwanted = [*key_columns, *table.find(exclude, "--exclude").values()]
+            names = [name for name in table.relation.columns if name not in unwanted and not is_pandas_index(name)]
+            if not names:
+                raise UsageError(f"Every column of {table.name} is excluded. Leave the features in.")
+            return table.read([*key_columns, *table.find(names, "this command").values()], most_rows, key_columns)
+    except InputMissingError as error:
+        raise UsageError(f"There is no file at {error.path}. Check the path.") from error

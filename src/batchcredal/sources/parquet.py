@@ -1,0 +1,200 @@
+"""Several Parquet files as one table, without the silent surprises of reading them together."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, groupby
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchcredal.db.instance import Connection, Relation, literal_paths
+from batchcredal.db.sql_text import quoted
+from batchcredal.errors import DataError
+from batchcredal.partition_names import PARTITION_MARK
+from batchcredal.storage.paths import AnyPath, arrow_source, for_each, relative_name
+from batchcredal.storage.urls import raise_if_s3_failed
+
+_HIVE_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+_ROW_IN_FILE = "file_row_number"
+
+
+@dataclass(frozen=True)
+class ParquetScan:
+    files: list[AnyPath]
+    examples: list[AnyPath]  # one of the files for each set of columns and types that they have
+    folder_columns: dict[str, list[object]]  # with a value for each file
+    rows: range | None = None  # of the one file, in place of all
+
+    def relation(self, connection: Connection) -> Relation:
+        """Folders such as day=1 give a column only where the files have none, which DuckDB's own reading overrides."""
+        values: list[object] = [literal_paths(self.files), *self.folder_columns.values()]
+        names = enumerate(self.folder_columns, 2)
+        columns = "".join(f", ${number}[file_index::BIGINT + 1] AS {quoted(name)}" for number, name in names)
+        options = "hive_partitioning = false"
+        if len(self.examples) > 1:
+            # Asked to unite all the files by name, DuckDB would hold every footer in memory at once.
+            united = connection.read_parquet(literal_paths(self.examples), hive_partitioning=False, union_by_name=True)
+            fields = zip(united.columns, map(str, united.types), strict=True)
+            values += [united.columns, [{"name": name, "type": kind, "default_value": None} for name, kind in fields]]
+            options += f", schema = map(${len(values) - 1}, ${len(values)})"
+        query = f"SELECT *{columns} FROM read_parquet($1, {options})"
+        if self.rows is not None:
+            query += f" WHERE {_ROW_IN_FILE} >= {self.rows.start} AND {_ROW_IN_FILE} < {self.rows.stop}"
+        return connection.sql(query, params=values)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some consecutive rows of a table, which another machine can open."""
+
+    table_name: str
+    scan: ParquetScan
+    types: dict[str, str]
+    first_row: int
+    row_count: int
+
+
+class _Footer(NamedTuple):
+    schema: pa.Schema
+    stored_types: int  # a hash, of more than the Arrow schema tells
+    group_rows: list[int]
+    may_hide_nanoseconds: bool  # in INT96 times, which DuckDB reads to the microsecond
+
+
+class AlikeFiles(NamedTuple):
+    example: AnyPath  # for messages
+    files: list[AnyPath]
+    schema: pa.Schema
+    may_hide_nanoseconds: bool
+
+
+class ParquetFiles:
+    """`files` has each of the user's files with the Parquet file that holds its rows: itself, or a copy of it.
+
+    `path` is as the job gives it. `folder` is where that starts: the names of folders above it give no columns.
+    """
+
+    def __init__(self, files: Mapping[AnyPath, AnyPath], path: str, folder: AnyPath) -> None:
+        self._parquet_files = list(files.values())
+        footers = for_each(lambda file: _read_footer(file, files[file]), list(files), self._parquet_files[0])
+        self._schemas = {file: footer.schema for file, footer in zip(files, footers, strict=True)}
+        self._group_rows = [footer.group_rows for footer in footers]
+        self._stored_types = [footer.stored_types for footer in footers]
+        self._may_hide_nanoseconds = [footer.may_hide_nanoseconds for footer in footers]
+        self.row_count = sum(map(sum, self._group_rows))
+        self._names = {file: {name.casefold() for name in schema.names} for file, schema in self._schemas.items()}
+        self._folder_values = {file: _hive_values(Path(relative_name(file, folder)).parent) for file in files}
+        self._partition_names = {name for name, value in _hive_values(Path(path)).items() if PARTITION_MARK in value}
+
+    @classmethod
+    def of_parts(cls, parts: Sequence[AnyPath]) -> "ParquetFiles":
+        """Files of ours, from one folder."""
+        return cls(dict(zip(parts, parts, strict=True)), "", parts[0].parent)
+
+    @property
+    def spellings(self) -> list[list[str]]:
+        """Each file's own column names. DuckDB renames those that differ only in case."""
+        return [schema.names for schema in self._schemas.values()]
+
+    def scan(self, files: slice = slice(None), rows: range | None = None) -> ParquetScan:
+        folder_columns = {name: values[files] for name, values in self._folder_columns.items()}
+        examples: dict[int, AnyPath] = {}
+        for types, file in zip(self._stored_types[files], self._parquet_files[files], strict=True):
+            examples.setdefault(types, file)
+        return ParquetScan(self._parquet_files[files], list(examples.values()), folder_columns, rows)
+
+    def split(self, rows: int) -> Iterator[tuple[ParquetScan, range]]:
+        """Into runs of small files, and runs of the row groups of a large one, each with its rows of the table."""
+        start = 0
+        for files, own_rows in self._cuts(rows):
+            count = sum(map(sum, self._group_rows[files])) if own_rows is None else len(own_rows)
+            yield self.scan(files, own_rows), range(start, start + count)
+            start += count
+
+    def check_all_have(self, names: Collection[str]) -> None:
+        """A file that lacks a column would give NULLs for it, which a forest scores."""
+        for name in names:
+            lacking = [file for file, own in self._names.items() if name.casefold() not in own]
+            if len(lacking) == len(self._names):
+                lacking = [file for file, values in self._folder_values.items() if name not in values]
+            if 0 < len(lacking) < len(self._names):
+                raise DataError(f'{lacking[0]} has no column "{name}", which the other files have. Add it there.')
+
+    def alike(self) -> list[AlikeFiles]:
+        """The files in groups that have the same columns and types."""
+        groups: dict[tuple[int, bool], AlikeFiles] = {}
+        kinds = zip(self._stored_types, self._may_hide_nanoseconds, strict=True)
+        for kind, (file, schema), parquet_file in zip(kinds, self._schemas.items(), self._parquet_files, strict=True):
+            groups.setdefault(kind, AlikeFiles(file, [], schema, kind[1])).files.append(parquet_file)
+        return list(groups.values())
+
+    def _cuts(self, rows: int) -> Iterator[tuple[slice, range | None]]:
+        lengths = list(map(sum, self._group_rows))
+        can_cut = not any(_ROW_IN_FILE in names for names in self._names.values())
+        # Files of different types stay apart, or a value would be cast twice on its way to the table's type.
+        kinds = [(can_cut and length > rows, types) for length, types in zip(lengths, self._stored_types, strict=True)]
+        for (is_large, _), alike in groupby(range(len(lengths)), kinds.__getitem__):
+            places = list(alike)
+            if is_large:
+                for place in places:
+                    edges = [0, *accumulate(self._group_rows[place])]
+                    for groups in _runs(self._group_rows[place], rows):
+                        yield slice(place, place + 1), range(edges[groups.start], edges[groups.stop])
+            else:
+                for files in _runs([lengths[place] for place in places], rows):
+                    yield slice(places[0] + files.start, places[0] + files.stop), None
+
+    @cached_property
+    def _folder_columns(self) -> dict[str, list[object]]:
+        in_files = set[str]().union(*self._names.values())
+        names = dict.fromkeys(name for values in self._folder_values.values() for name in values)
+        columns = {name: self._folder_column(name) for name in names if name.casefold() not in in_files}
+        if columns and "file_index" in in_files:
+            raise DataError('A column named "file_index" hides which folder a row is from. Rename it.')
+        return columns
+
+    def _folder_column(self, name: str) -> list[object]:
+        """Integers or dates where all the values are written as such. A partition is text, whatever tonight's is."""
+        values = (values.get(name) for values in self._folder_values.values())
+        texts = pa.array([None if value in _HIVE_NULLS else value for value in values], pa.string())
+        for kind in () if name in self._partition_names else (pa.int64(), pa.date32()):
+            with suppress(pa.ArrowInvalid):
+                if texts.cast(kind).cast(pa.string()).equals(texts):
+                    return list(texts.cast(kind).to_pylist())
+        return list(texts.to_pylist())
+
+
+def _read_footer(file: AnyPath, parquet_file: AnyPath) -> _Footer:
+    try:
+        footer = pq.read_metadata(arrow_source(parquet_file))
+        schema = footer.schema.to_arrow_schema()
+    except (OSError, pa.ArrowException) as error:
+        raise_if_s3_failed(error)
+        raise DataError(
+            f"{file} is not a whole Parquet file: {str(error).rstrip('.')}. "
+            "Write it again, leave it out with a glob such as *.parquet, or name it *.csv if it is CSV."
+        ) from error
+    group_rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+    stored_types = str(footer.schema).partition("\n")[2]  # the first line has the object's address
+    is_from_spark = b"org.apache.spark.version" in (footer.metadata or {})  # whose times end at microseconds
+    return _Footer(schema, hash(stored_types), group_rows, " int96 " in stored_types and not is_from_spark)
+
+
+def _runs(lengths: Sequence[int], least: int) -> Iterator[range]:
+    """Consecutive places whose lengths add up to `least`, or to what is left."""
+    start, total = 0, 0
+    for place, length in enumerate(lengths, 1):
+        total += length
+        if total >= least or place == len(lengths):
+            yield range(start, place)
+            start, total = place, 0
+
+
+def _hive_values(folder: Path) -> dict[str, str]:
+    pairs = (part.partition("=") for part in folder.parts)
+    return {unquote(name): unquote(value) for name, equals, value in pairs if name and equals}

@@ -1,0 +1,171 @@
+"""A user's table, once it is open: its columns, and its rows in Arrow chunks."""
+
+from collections import Counter
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
+
+from batchcredal.columns import find_columns, joined_batches
+from batchcredal.db.errors import first_line, raise_if_storage_failed
+from batchcredal.db.instance import Connection, Relation
+from batchcredal.db.sql_text import quoted
+from batchcredal.db.types import stored_type, travels_as_text
+from batchcredal.errors import DataError, listed
+from batchcredal.sources.csv.types import CsvValues
+from batchcredal.sources.fingerprints import Fingerprint, Hashes, row_hash
+from batchcredal.sources.parquet import ParquetFiles, Piece
+
+_HASHED_AT_ONCE = 2**17
+
+
+@dataclass(frozen=True)
+class Chunk:
+    first_row: int  # how many rows came before
+    features: pa.RecordBatch | pa.Table
+    carried: pa.RecordBatch | pa.Table  # columns that pass through unchanged
+    hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))  # of each row of a file or database
+
+    def after(self, rows: int) -> "Chunk":
+        return Chunk(self.first_row + rows, self.features.slice(rows), self.carried.slice(rows), self.hashes[rows:])
+
+
+@dataclass(frozen=True)
+class SourceTable:
+    name: str  # for messages
+    connection: Connection
+    relation: Relation
+    files: ParquetFiles | None = None
+    csv: CsvValues | None = None
+    first_row: int = 0  # of a piece, within its table
+
+    @property
+    def row_count(self) -> int | None:
+        return self.files.row_count if self.files else None
+
+    def check_has(self, rows_read: int) -> None:
+        if self.row_count not in (None, rows_read):
+            raise DataError(f"{self.name} changed while it was read. Run again once it is written.")
+
+    def pieces(self, rows: int) -> list[Piece]:
+        """Of a table in Parquet, in order, each of about that many rows. There is at least one."""
+        assert self.files is not None and self.csv is None
+        types = {name: str(kind) for name, kind in self.types.items()}
+        return [Piece(self.name, scan, types, span.start, len(span)) for scan, span in self.files.split(rows)]
+
+    def find(self, wanted: Sequence[str], needed_by: str) -> dict[str, str]:
+        """Each wanted column, with the table's spelling of it."""
+        try:
+            found = find_columns(wanted, self.relation.columns, self.name, needed_by)
+        except DataError as error:
+            if self.csv and (advice := self.csv.text.files[0].header_advice()):
+                raise DataError(f"{error}{advice}") from error
+            raise
+        self._check_have_no_twins(found)
+        if self.files:
+            self.files.check_all_have(found)
+        return dict(zip(wanted, found, strict=True))
+
+    def holding(self, column: str, value: str) -> str:
+        """The start of a message about a value, with its line where the table is CSV."""
+        return self.csv.text.holding(column, value) if self.csv else f'Column "{column}" of {self.name} holds "{value}"'
+
+    @cached_property
+    def types(self) -> dict[str, DuckDBPyType]:
+        return dict(zip(self.relation.columns, self.relation.types, strict=True))
+
+    def stored_types(self, columns: Mapping[str, str]) -> dict[str, str]:
+        return {name: stored_type(self.types[column], column) for name, column in columns.items()}
+
+    def exportable(self, column: str) -> str:
+        """SQL for the column in a type that Arrow and Parquet hold exactly."""
+        return quoted(column) + ("::VARCHAR" if travels_as_text(self.types[column]) else "")
+
+    def select(self, features: Mapping[str, str], carried: Mapping[str, str], numeric: Collection[str]) -> "Selection":
+        """Both mappings are as `find` gives them. `numeric` names the features that the model takes as numbers."""
+        with self.reading():
+            if self.csv:
+                values = [*self.csv.features(features, numeric), *map(self.csv.carried, carried.values())]
+            else:
+                values = [*map(quoted, features.values()), *map(self.exportable, carried.values())]
+            # Numbered, because a feature may be carried too.
+            relation = self._as_written.project(", ".join(f'{value} AS "#{n}"' for n, value in enumerate(values)))
+        types = [(name, str(self.types[column])) for name, column in [*features.items(), *carried.items()]]
+        return Selection(self, relation, list(features), list(carried), repr(types))
+
+    def read(self, columns: Sequence[str], most_rows: int | None, key: Collection[str] = ()) -> pa.Table:
+        """Into memory. The columns of `key` come as a job would carry them."""
+        with self.reading():
+            if self.csv:
+                values = self.csv.typed(columns, key)
+            else:
+                values = [self.exportable(column) if column in key else quoted(column) for column in columns]
+            named = (f"{value} AS {quoted(column)}" for value, column in zip(values, columns, strict=True))
+            relation = self._as_written.project(", ".join(named))
+            return (relation if most_rows is None else relation.limit(most_rows)).to_arrow_table()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.OutOfMemoryException:
+            raise
+        except (duckdb.Error, OSError, pa.ArrowException) as error:  # in mid-stream, DuckDB's arrive as the others
+            raise_if_storage_failed(error)
+            raise DataError(f"Cannot read {self.name}: {first_line(error)} Repair it, and run again.") from error
+
+    @property
+    def _as_written(self) -> Relation:
+        """For CSV files, the text from which `relation` has its typed columns."""
+        return self.csv.text.relation if self.csv else self.relation
+
+    def _check_have_no_twins(self, columns: Sequence[str]) -> None:
+        """DuckDB cannot tell "A" from "a", and would give one for the other."""
+        folded = {column.casefold() for column in columns}
+        for names in self.files.spellings if self.files else [self.relation.columns]:
+            for name, count in Counter(name.casefold() for name in names).items():
+                if count > 1 and name in folded:
+                    twins = listed(other for other in names if other.casefold() == name)
+                    raise DataError(f"{self.name} has the columns {twins}, which SQL cannot tell apart. Rename one.")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns of a table that a step reads."""
+
+    table: SourceTable
+    relation: Relation
+    features: list[str]
+    carried: list[str]
+    types: str
+
+    def chunks(self, rows: int) -> Generator[Chunk]:
+        first_row, table = self.table.first_row, self.table
+        with table.reading(), self.relation.project(f"*, {self._row_hash}").to_arrow_reader(rows) as reader:
+            for batch in joined_batches(reader, rows):  # DuckDB ends a batch with each file, however small
+                *arrays, hashes = batch.columns
+                yield Chunk(
+                    first_row,
+                    pa.record_batch(arrays[: len(self.features)], names=self.features),
+                    pa.record_batch(arrays[len(self.features) :], names=self.carried),
+                    hashes.to_numpy().copy(),  # a view would keep the whole batch alive
+                )
+                first_row += batch.num_rows
+        table.check_has(first_row)
+
+    def fingerprint(self, *, is_ordered: bool) -> Fingerprint:
+        """The same as the hashes of `chunks` add up to."""
+        fingerprint = Fingerprint(self.types, is_ordered, self.table.first_row)
+        with self.table.reading(), self.relation.project(self._row_hash).to_arrow_reader(_HASHED_AT_ONCE) as reader:
+            for batch in reader:
+                fingerprint.add(batch[0].to_numpy())
+        return fingerprint
+
+    @property
+    def _row_hash(self) -> str:
+        return row_hash(zip(map(quoted, self.relation.columns), self.relation.types, strict=True))

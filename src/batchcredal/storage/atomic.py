@@ -1,0 +1,95 @@
+"""Writes that survive a kill or a power cut: whole, or not at all."""
+
+import os
+import secrets
+import stat
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from batchcredal.storage.paths import AnyPath, for_each
+from batchcredal.storage.s3.path import S3Path
+
+
+def unique_name() -> str:
+    return secrets.token_hex(6)
+
+
+def flush(*paths: Path) -> None:
+    """Of files, and of folders, whose entries need it too. Windows cannot open a folder."""
+    for path in paths:
+        if os.name == "posix" or path.is_file():
+            descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def replace_text(file: AnyPath, text: str, draft_name: str | None = None) -> None:
+    """Writers that share no lock each need a `draft_name` of their own."""
+    if isinstance(file, S3Path):
+        file.bucket.replace(file.key, text.encode())
+        return
+    draft = file.with_name(draft_name or f"{file.name}.part")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        flush(draft)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def replace_with_read_only(target: AnyPath, file: Path) -> None:
+    """`file` is on the target's disk, if that is local, and may be gone afterwards."""
+    if isinstance(target, S3Path):
+        target.bucket.replace(target.key, file)
+        return
+    # Windows neither flushes nor replaces a file that is read-only, so the order of these steps matters.
+    flush(file)
+    writable = file.stat().st_mode
+    file.chmod(writable & ~(stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH))
+    try:
+        file.replace(target)
+    except PermissionError:
+        target.chmod(writable)
+        file.replace(target)
+    flush(target.parent)
+
+
+def create_file(target: AnyPath, file: Path) -> bool:
+    """Only if there is none, so that of two writers one wins. `file` is small, and on a local target's disk."""
+    if isinstance(target, S3Path):
+        return target.bucket.put(target.key, file.read_bytes(), over=None) is not None
+    flush(file)
+    try:
+        os.link(file, target)  # unlike a rename, it never replaces
+    except FileExistsError:
+        return False
+    flush(target.parent)
+    return True
+
+
+def place_files(root: AnyPath, files: Mapping[str, Path]) -> None:
+    """By their paths under `root`, which are unique to their content, so one may be there already."""
+    if isinstance(root, S3Path):
+        for_each(lambda path: root.bucket.add((root / path).key, files[path]), list(files), root)
+        return
+    flush(*files.values())
+    for path, file in files.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            os.link(file, root / path)  # a staged part stays, as a checkpoint
+    flush(*{root / folder for path in files for folder in Path(path).parents})
+
+
+def remove_files(root: AnyPath, paths: Sequence[str]) -> None:
+    """With the folders that they leave empty, but for those directly under `root`."""
+    if isinstance(root, S3Path):
+        root.bucket.delete([(root / path).key for path in paths])
+        return
+    for path in paths:
+        (root / path).unlink(missing_ok=True)
+    for folder in sorted({folder for path in paths for folder in Path(path).parents[:-2]}, reverse=True):
+        with suppress(OSError):  # it is not empty
+            (root / folder).rmdir()

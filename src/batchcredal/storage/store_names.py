@@ -1,0 +1,9 @@
+"""The names of the folders in a directory store."""
+
+from typing import Literal, get_args
+
+# The tables that a directory store holds as Parquet: those with files for each run, and those that are one file.
+RowTable = Literal["predictions", "vertices", "rejects", "calibration_rows", "coverage"]
+SMALL_TABLES = ("runs", "classes", "calibration", "tuning", "evaluations", "alerts")
+FILE_TABLES: tuple[str, ...] = (*get_args(RowTable), *SMALL_TABLES)
+PRIVATE_FOLDER = "_batchcredal"  # of a directory store, for everything but those tables

@@ -1,0 +1,1 @@
+"""The results: staging them, committing them, and reading them back."""

@@ -1,0 +1,120 @@
+"""The DuckDB file of results. It is locked against readers only while a transaction is being written."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from batchcredal.db.instance import Connection, DuckDb, Relation
+from batchcredal.db.types import with_types
+from batchcredal.hashing import short_hash
+from batchcredal.job.settings import Job
+from batchcredal.storage.locks import Lock
+from batchcredal.storage.store_names import RowTable
+from batchcredal.store.base import OpenStore, Store
+from batchcredal.store.outbox import Outbox
+from batchcredal.store.records import Attempt
+from batchcredal.store.schema.layout import Layout
+from batchcredal.store.schema.results_schema import ResultsSchema
+from batchcredal.store.staging import Parts, read_parts
+from batchcredal.store.workspace import WorkArea
+
+_TABLES = {
+    "predictions": "_scored",
+    "rejects": "_rejects",
+    "calibration_rows": "_calibration_rows",
+    "coverage": "_coverage",
+}
+# Until an INSERT ends, DuckDB holds buffers for each small part that it has read, and thousands would exhaust it.
+_PARTS_AT_ONCE = 64
+
+
+class _TableRows:
+    """Vertices are columns of `_scored`, and come with the predictions."""
+
+    def __init__(self, connection: Connection, schema: ResultsSchema) -> None:
+        self._connection = connection
+        self._schema = schema
+
+    def add(self, table: RowTable, run: Attempt, parts: Parts, layout: Layout | None = None) -> None:
+        ids = {"run_id": run.run_id} | ({"partition_id": run.partition_id} if table == "predictions" else {})
+        values = ", ".join(f"${name} AS {name}" for name in ids)
+        files = parts.files[table]
+        for start in range(0, len(files), _PARTS_AT_ONCE):
+            staged = read_parts(self._connection, files[start : start + _PARTS_AT_ONCE])
+            self._connection.register("_staged", staged if layout is None else self._in_stored_types(staged, layout))
+            self._connection.execute(f"INSERT INTO {_TABLES[table]} BY NAME SELECT {values}, * FROM _staged", ids)
+
+    def remove(self, table: RowTable, run_ids: Sequence[int]) -> None:
+        for run_id in run_ids:  # one at a time, so that the other runs' row groups are skipped
+            if table == "vertices":
+                query = "UPDATE _scored SET _vertices = NULL, _vertex_values = NULL WHERE run_id = ?"
+            else:
+                query = f"DELETE FROM {_TABLES[table]} WHERE run_id = ?"
+            self._connection.execute(query, [run_id])
+        if table == "predictions":
+            self._connection.execute(
+                "DELETE FROM _distributions WHERE model_id NOT IN "
+                "(SELECT model_id FROM _runs WHERE status = 'finished' AND vertices_pruned_at IS NULL)"
+            )
+
+    def forget_missing(self, run_ids: Sequence[int]) -> None:
+        """A table loses no rows unseen."""
+
+    def show(self) -> None:
+        """Nothing to do: the views read these tables directly."""
+
+    def _in_stored_types(self, staged: Relation, run: Layout) -> Relation:
+        assert self._schema.layout is not None
+        stored = {name.casefold(): kind for name, kind in self._schema.layout.carried.items()}
+        return with_types(staged, {name: (kind, stored[name.casefold()]) for name, kind in run.carried.items()})
+
+
+def database_work_area(place: Path, job: Job) -> WorkArea:
+    file = place.resolve()
+    return WorkArea(file.with_name(f".{file.name}.work") / short_hash(job.output.schema_name.casefold()))
+
+
+class DatabaseStore(Store):
+    place: Path
+    holds_parts = False
+
+    def __init__(self, place: Path, job: Job, engine: DuckDb) -> None:
+        super().__init__(place, job, engine)
+        self.name = f'Schema "{job.output.schema_name}" of {place.name}'
+        self.outbox = Outbox(database_work_area(place, job).folder / "unreported")
+
+    def tidy(self) -> None:
+        """DuckDB does it."""
+
+    def _exists(self) -> bool:
+        return self.place.exists()
+
+    @contextmanager
+    def _read(self) -> Iterator[OpenStore]:
+        with self._engine.connect(self.place) as connection:
+            yield self._opened(connection)
+
+    @contextmanager
+    def _transact(self, chunk_rows: int) -> Iterator[OpenStore]:
+        if not self._exists():
+            self._create()
+        with self._engine.connect(self.place, write=True, group_rows=chunk_rows) as connection:
+            connection.begin()
+            store = self._opened(connection)
+            yield store
+            store.schema.finish_views()
+            connection.commit()
+
+    def _create(self) -> None:
+        """Aside, since half a header would stop every later run."""
+        work = database_work_area(self.place, self._job).folder.parent
+        with Lock(work / "new.lock", str(self.place)).held(self._engine.lock_wait):
+            if not self._exists():
+                (work / "new.duckdb").unlink(missing_ok=True)
+                with self._engine.connect(work / "new.duckdb", write=True):
+                    pass
+                (work / "new.duckdb").replace(self.place.resolve())
+
+    def _opened(self, connection: Connection) -> OpenStore:
+        schema = ResultsSchema(connection, self._job.output.schema_name, self._job.name, self.name)
+        return self._open(connection, schema, _TableRows(connection, schema))

@@ -1,0 +1,177 @@
+"""A store's small tables: attempts, models, calibrations, evaluations and alerts. Times are in UTC."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+
+from batchcredal.db.instance import Connection, one_value, records
+from batchcredal.db.sql_text import quoted, script
+from batchcredal.partition_names import certain_spans
+from batchcredal.store.records import Alert, Attempt, EvaluatedWith, Evaluation, StoredCalibration, utc_now
+
+_CALIBRATION_TABLES = ("calibration_history", "tuning_history", "_baselines")
+_JSON_COLUMNS = ("settings", "versions", "input_features")
+
+
+class Ledger:
+    def __init__(self, connection: Connection, partition_format: str | None) -> None:
+        self._connection = connection
+        self._partition_format = partition_format
+
+    def latest_finished(self, partition_id: str | None = None) -> dict[str, Attempt]:
+        """Of one partition or all, oldest first. It is the current run, unless it was pruned."""
+        return {
+            run.partition_id: run
+            for run in self._attempts(
+                "status = 'finished' AND partition_id = coalesce(?, partition_id) "
+                "QUALIFY run_id = max(run_id) OVER (PARTITION BY partition_id) ORDER BY partition_time, run_id",
+                partition_id,
+            )
+        }
+
+    def current(self) -> list[Attempt]:
+        """Oldest partition first."""
+        return [run for run in self.latest_finished().values() if run.pruned_at is None]
+
+    def finished(self) -> list[Attempt]:
+        return self._attempts("status = 'finished' ORDER BY run_id")
+
+    def unfinished(self) -> list[Attempt]:
+        """Each partition's last attempt, where it runs or has failed, and the partition was not given up since."""
+        last = "run_id = max(run_id) OVER (PARTITION BY partition_id)"
+        is_open = "status NOT IN ('finished', 'skipped') AND pruned_at IS NULL"
+        return self._attempts(f"true QUALIFY {last} AND {is_open} ORDER BY run_id")
+
+    def alerted_partitions(self) -> list[str]:
+        query = "SELECT partition_id FROM _runs SEMI JOIN alerts USING (run_id) ORDER BY partition_time, run_id"
+        return [name for (name,) in self._connection.execute(query).fetchall()]
+
+    def running(self) -> list[Attempt]:
+        return self._attempts("status = 'running' ORDER BY run_id")
+
+    def add(self, attempt: Attempt) -> int:
+        """Returns its `run_id`."""
+        run_id = int(one_value(self._connection, "SELECT coalesce(max(run_id), 0) + 1 FROM _runs"))
+        self._insert("_runs", _as_row(attempt) | {"run_id": run_id})
+        self.correct_partition_times()
+        return run_id
+
+    def corrected_partition_times(self) -> dict[int, datetime]:
+        """The right time of each attempt that has a wrong one.
+
+        A new partition, or a new `partition_format`, can change whether the names of the others are times.
+        """
+        query = "SELECT run_id, partition_id, started_at, partition_time FROM _runs"
+        attempts = self._connection.execute(query).fetchall()
+        spans = certain_spans({name for _, name, _, _ in attempts}, self._partition_format)
+        corrected = {}
+        for run_id, name, started_at, stored_time in attempts:
+            time = spans[name].start if name in spans else started_at
+            if time != stored_time:
+                corrected[run_id] = time
+        return corrected
+
+    def correct_partition_times(self) -> None:
+        if corrected := self.corrected_partition_times():
+            self._connection.execute(
+                "UPDATE _runs SET partition_time = _time FROM (SELECT unnest(?) AS _id, unnest(?) AS _time) "
+                "WHERE run_id = _id",
+                [list(corrected), list(corrected.values())],
+            )
+
+    def end(self, attempt: Attempt) -> bool:
+        """False if the attempt has ended already."""
+        row = _as_row(attempt)
+        del row["partition_time"]  # the ledger alone knows it
+        changes = ", ".join(f"{quoted(name)} = ${name}" for name in row)
+        query = f"UPDATE _runs SET {changes} WHERE run_id = $run_id AND status = 'running'"
+        return bool(self._connection.execute(query, row).fetchall()[0][0])
+
+    def restamp(self, run_id: int, stamp: str) -> None:
+        self._connection.execute("UPDATE _runs SET input_stamp = ? WHERE run_id = ?", [stamp, run_id])
+
+    def mark_pruned(self, run_ids: Sequence[int], *, only_vertices: bool) -> None:
+        for column in ["vertices_pruned_at", *([] if only_vertices else ["pruned_at"])]:
+            query = f"UPDATE _runs SET {column} = coalesce({column}, ?) WHERE list_contains(?::INTEGER[], run_id)"
+            self._connection.execute(query, [utc_now(), run_ids])
+
+    def recent_volumes(self, run_id: int, count: int) -> list[int]:
+        found = self._connection.execute(script("queries/recent_volumes.sql"), {"run_id": run_id, "count": count})
+        return [rows for (rows,) in found.fetchall()]
+
+    def classes(self, model_id: str) -> list[Any]:
+        query = "SELECT list(class ORDER BY position) FROM classes WHERE model_id = ?"
+        return list(one_value(self._connection, query, model_id))
+
+    def calibration(self, calibration_id: str | None) -> StoredCalibration | None:
+        query = "SELECT * EXCLUDE (calibration_id) FROM {} WHERE calibration_id = ? ORDER BY 1"
+        found = (self._connection.sql(query.format(table), params=[calibration_id]) for table in _CALIBRATION_TABLES)
+        calibration = StoredCalibration(*(rows.to_arrow_table() for rows in found))
+        return calibration if calibration.thresholds.num_rows else None
+
+    def add_calibration(self, calibration_id: str, calibration: StoredCalibration) -> None:
+        for table, rows in zip(_CALIBRATION_TABLES, calibration, strict=True):
+            self.add_once(table, rows, "calibration_id", calibration_id)
+
+    def add_once(self, table: str, rows: pa.Table, id_column: str, value: str) -> None:
+        """Add rows under an id, unless the table already has rows under it."""
+        table, id_column = quoted(table), quoted(id_column)
+        if not self._connection.execute(f"SELECT 1 FROM {table} WHERE {id_column} = ? LIMIT 1", [value]).fetchall():
+            self._connection.register("_incoming", rows)
+            self._connection.execute(f"INSERT INTO {table} BY NAME SELECT ? AS {id_column}, * FROM _incoming", [value])
+
+    def evaluated_with(self) -> dict[int, EvaluatedWith]:
+        query = "SELECT run_id, settings_id, labels_fingerprint, labels_stamp FROM _evaluations"
+        return {run_id: EvaluatedWith(*rest) for run_id, *rest in self._connection.execute(query).fetchall()}
+
+    def set_evaluation(self, run: Attempt, evaluation: Evaluation, inputs: EvaluatedWith) -> None:
+        self._connection.execute("DELETE FROM _evaluations WHERE run_id = ?", [run.run_id])
+        where = {"run_id": run.run_id, "partition_id": run.partition_id, "evaluated_at": utc_now()}
+        self._insert("_evaluations", where | asdict(evaluation) | inputs._asdict())
+
+    def alerts(self, run_id: int) -> list[Alert]:
+        """Those that stand."""
+        query = (
+            "SELECT kind, method, class::VARCHAR, observed, expected, p_value, message FROM alert_history "
+            "WHERE run_id = ? AND cleared_at IS NULL ORDER BY kind, method, class"
+        )
+        return [Alert(*row) for row in self._connection.execute(query, [run_id]).fetchall()]
+
+    def alerts_fired_at(self, run_id: int, fired_at: datetime) -> tuple[str, list[Alert]] | None:
+        """The run's partition and the alerts that first fired at that moment, if any did."""
+        values = {"run_id": run_id, "fired_at": fired_at}
+        rows = self._connection.execute(script("queries/fired_alerts.sql"), values).fetchall()
+        return (rows[0][0], [Alert(*row[1:]) for row in rows]) if rows else None
+
+    def set_alerts(self, run: Attempt, alerts: Sequence[Alert], now: datetime) -> bool:
+        """Standing alerts are brought up to date or cleared. Returns whether any alert is new."""
+        standing = {_subject(alert) for alert in self.alerts(run.run_id)}
+        if standing or alerts:
+            kinds = {item.name: pa.float64() if item.type is float else pa.string() for item in fields(Alert)}
+            self._connection.register("_fired", pa.Table.from_pylist(list(map(asdict, alerts)), pa.schema(kinds)))
+            where = {"run_id": run.run_id, "partition_id": run.partition_id, "now": now}
+            self._connection.execute(script("queries/set_alerts.sql"), where)
+        return any(_subject(alert) not in standing for alert in alerts)
+
+    def _attempts(self, condition: str, *values: object) -> list[Attempt]:
+        rows = records(self._connection, f"FROM _runs WHERE {condition}", *values)
+        return [Attempt(**row | {name: json.loads(row[name] or "null") for name in _JSON_COLUMNS}) for row in rows]
+
+    def _insert(self, table: str, row: Mapping[str, object]) -> None:
+        values = ", ".join(f"${name} AS {quoted(name)}" for name in row)
+        self._connection.execute(f"INSERT INTO {quoted(table)} BY NAME SELECT {values}", row)
+
+
+def _as_row(attempt: Attempt) -> dict[str, Any]:
+    return vars(attempt) | {name: json.dumps(getattr(attempt, name)) for name in _JSON_COLUMNS}
+
+
+def _subject(alert: Alert) -> tuple[str, str | None, str | None]:
+    return alert.kind, alert.method, alert.class_name
+
+
+RECENT_RUNS = 7  # so that a quiet Sunday finds the Sunday before

@@ -1,0 +1,38 @@
+"""Which store a job has."""
+
+from pathlib import Path
+
+from batchcredal.db.instance import DuckDb
+from batchcredal.errors import UsageError
+from batchcredal.job.settings import Job
+from batchcredal.partition_names import PARTITION_MARK
+from batchcredal.sources.listing import would_include
+from batchcredal.storage.paths import path_of
+from batchcredal.store.base import Store
+from batchcredal.store.database import DatabaseStore, database_work_area
+from batchcredal.store.directory.store import DirectoryStore, check_is_free, directory_work_area
+from batchcredal.store.run_folder import partition_folder
+from batchcredal.store.workspace import WorkArea
+
+
+def job_store(job: Job, folder: Path, engine: DuckDb) -> Store:
+    if job.output.directory:
+        return DirectoryStore(path_of(job.output.directory, folder), job, engine)
+    return DatabaseStore(folder / job.output.database, job, engine)
+
+
+def work_area(job: Job, folder: Path, partition_id: str = "") -> WorkArea:
+    """For the locks and the staged parts. Refuses an output that cannot work, before anything is written."""
+    place = path_of(job.output.place, folder)
+    if "?" in str(place.resolve()):
+        raise UsageError(f'DuckDB cannot write under a path with "?" in it, as {place.resolve()} has. Use another.')
+    if not job.output.directory:
+        return database_work_area(folder / job.output.database, job)
+    partition_folder(partition_id)
+    check_is_free(place)
+    for location in (job.source, job.calibration, job.labels):
+        if location is not None and location.path is not None:
+            pattern = path_of(location.path.replace(PARTITION_MARK, "*"), folder)
+            if any(would_include(pattern, place / file) for file in ("runs/a.parquet", "coverage/run_id=1/a.parquet")):
+                raise UsageError(f'The results in {place} would become part of "{location.path}". Move them elsewhere.')
+    return directory_work_area(place.resolve(), job)

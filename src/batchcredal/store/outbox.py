@@ -1,0 +1,75 @@
+"""Notes of the alerts that nobody has been told about yet.
+
+A note is written just before the commit that fires its alerts, and removed as the last act of the command that
+reports them. It is a file and not a row, because a second commit could be held up by a reader, and would leave the
+process time to be killed between that commit and its exit code.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from batchcredal.errors import BatchcredalError
+from batchcredal.storage.atomic import flush, remove_files, replace_text
+from batchcredal.storage.paths import AnyPath
+from batchcredal.store.ledger import Ledger
+from batchcredal.store.records import Alert, utc_now
+
+_TIME_FORMAT = "%Y%m%dT%H%M%S%f"
+_NOTE_NAME = re.compile(r"run-(\d+)-at-(\d{8}T\d{12})")
+# A note without alerts is from a commit that failed, or from one that is still going on. None goes on for this long.
+_LONGEST_COMMIT = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Notice:
+    """The alerts that one commit fired for one run."""
+
+    note: AnyPath
+    partition_id: str
+    alerts: list[Alert]
+
+    def mark_reported(self) -> None:
+        _remove(self.note)
+
+
+class Outbox:
+    def __init__(self, folder: AnyPath) -> None:
+        self._folder = folder
+
+    def post(self, run_id: int, fired_at: datetime) -> None:
+        """Call it before the commit, so that no alert is ever in the store without its note."""
+        note = self._folder / f"run-{run_id}-at-{fired_at:{_TIME_FORMAT}}"
+        if isinstance(note, Path):
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.touch()
+            flush(note.parent, note.parent.parent)
+        else:
+            replace_text(note, "unreported")
+
+    def notes(self) -> list[AnyPath]:
+        files: list[AnyPath] = [*self._folder.glob("run-*")]
+        return [file for file in files if _NOTE_NAME.fullmatch(file.name)]
+
+
+def read_notices(notes: list[AnyPath], ledger: Ledger) -> list[Notice]:
+    """Oldest first, and only of those notes whose commit went through."""
+    notices = []
+    for fired_at, run_id, note in sorted((*_parse(note), note) for note in notes):
+        if fired := ledger.alerts_fired_at(run_id, fired_at):
+            notices.append(Notice(note, *fired))
+        elif utc_now() - fired_at > _LONGEST_COMMIT:
+            _remove(note)
+    return notices
+
+
+def _parse(note: AnyPath) -> tuple[datetime, int]:
+    ((run_id, fired_at),) = _NOTE_NAME.findall(note.name)
+    return datetime.strptime(fired_at, _TIME_FORMAT), int(run_id)
+
+
+def _remove(note: AnyPath) -> None:
+    with suppress(OSError, BatchcredalError):  # a note that stays only has its alerts reported once more
+        remove_files(note.parent, [note.name])

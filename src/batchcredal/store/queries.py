@@ -1,0 +1,46 @@
+"""The queries behind `explain` and `report`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from batchcredal.db.instance import Connection, records
+from batchcredal.db.sql_text import quoted, sql_file
+from batchcredal.errors import UsageError, listed
+
+
+def parse_key(given: Sequence[str], key: Sequence[str]) -> dict[str, str]:
+    """Each value is `NAME=VALUE`, or else they are all in the order of the key."""
+    names = {name.casefold(): name for name in key}
+    pairs = (text.partition("=") for text in given)
+    named = {names[name.casefold()]: value for name, sign, value in pairs if sign and name.casefold() in names}
+    if len(given) != len(key) or 0 < len(named) < len(key):
+        raise UsageError(
+            f"The key is {listed(key)}. Give one --key for each column, all as NAME=VALUE or all in order."
+        )
+    return {name: named[name] for name in key} if named else dict(zip(key, given, strict=True))
+
+
+def rows_with_key(
+    connection: Connection, view: str, run_id: int, key: Mapping[str, str], values: Mapping[str, str]
+) -> list[dict[str, Any]]:
+    """The view's own columns. `key` has the key's types."""
+    # A cast would round 7.4 to the key 7.
+    if any(kind.endswith(("INT", "INTEGER")) and not re.fullmatch(r"[-+]?\d+", values[n]) for n, kind in key.items()):
+        return []
+    matches = " AND ".join(f"{quoted(name)} = TRY_CAST(? AS {kind})" for name, kind in key.items())
+    query = f"SELECT {_COLUMNS[view]} FROM {view} WHERE run_id = ? AND {matches} ORDER BY 1"
+    return records(connection, query, run_id, *(values[name] for name in key))
+
+
+_COLUMNS = {
+    "predictions": "prediction, credal_set, conformal_set, conformal_was_empty, probabilities, reference, "
+    "lower_probabilities, upper_probabilities",
+    "vertices": "vertex, members, probabilities",
+    "rejects": "column_name, value, reason",
+}
+
+
+def report_rows(connection: Connection, query: str, /, **values: object) -> list[dict[str, Any]]:
+    """The connection must have the analysts' views."""
+    return records(connection, sql_file(f"report/{query}.sql"), **values)

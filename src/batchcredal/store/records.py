@@ -1,0 +1,87 @@
+"""The rows of a store's small tables, as Python objects. Times are in UTC."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
+
+import pyarrow as pa
+
+Status = Literal["running", "finished", "refused", "failed", "stopped", "crashed", "skipped"]
+AlertKind = Literal["coverage", "set_size", "empty_sets", "class_share", "volume"]
+
+
+def utc_now() -> datetime:
+    """Without a zone, which some DuckDB clients need an extra package to read."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Ending(NamedTuple):
+    status: Status
+    message: str
+
+
+@dataclass
+class Attempt:
+    """A row of `_runs`, filled in as the run goes on."""
+
+    partition_id: str
+    model_id: str
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    process: str | None
+    started_at: datetime = field(default_factory=utc_now)
+    run_id: int = 0  # until it is recorded
+    status: Status = "running"
+    message: str | None = None
+    finished_at: datetime | None = None
+    calibration_id: str | None = None
+    recipe_id: str | None = None
+    discard: float | None = None
+    input_fingerprint: str | None = None
+    input_stamp: str | None = None
+    rows_read: int | None = None
+    rows_scored: int | None = None
+    rows_rejected: int | None = None
+    rows_resumed: int | None = None
+    pruned_at: datetime | None = None
+    vertices_pruned_at: datetime | None = None
+    trees: str | None = None
+    partition_time: datetime = datetime.min  # until it is recorded, since it depends on the other partitions too
+    input_features: dict[str, bool] | None = None  # whether each was read as a number
+
+
+class StoredCalibration(NamedTuple):
+    thresholds: pa.Table
+    tuning: pa.Table
+    baseline: pa.Table
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A row of `_evaluations`."""
+
+    rows_labelled: int
+    rows_conflicting: int
+    rows_unknown: int
+    rows_in_calibration: int
+    conflicting_keys: list[str]
+    unknown_labels: list[str]
+
+
+class EvaluatedWith(NamedTuple):
+    """While these stay the same, so does an evaluation."""
+
+    settings_id: str
+    labels_fingerprint: str | None  # None without labels
+    labels_stamp: str | None
+
+
+@dataclass(frozen=True)
+class Alert:
+    kind: AlertKind
+    method: str | None
+    class_name: str | None
+    observed: float
+    expected: float
+    p_value: float
+    message: str

@@ -1,0 +1,42 @@
+"""The statements that make a job's schema, filled in for its layout."""
+
+import re
+
+from batchcredal.db.sql_text import migration_paths, quoted, scored_columns, script, sql_file
+from batchcredal.hashing import short_hash
+from batchcredal.store.schema.layout import Layout
+from batchcredal.store.schema.public_tables import public_tables
+
+_VIEW_PATHS = ("views/runs.sql", "views/database.sql", "views/current.sql")
+_ANALYSIS_PATH = "views/analysis.sql"
+
+
+def migrations(layout: Layout) -> dict[int, str]:
+    """The statements of each migration, by the format that it brings a store to."""
+    key_definitions = ", ".join(f"{quoted(name)} {kind}" for name, kind in layout.key.items())
+    parts = {"key_definitions": key_definitions, "class_type": layout.class_type}
+    return {version: script(path, **parts) for version, path in migration_paths().items()}
+
+
+def result_views(layout: Layout) -> str:
+    columns = {"key_columns": scored_columns(layout.key), "carried_columns": scored_columns(layout.carried)}
+    return "".join(script(path, **columns) for path in _VIEW_PATHS)
+
+
+def analysis_views(layout: Layout) -> str:
+    def carried(view: str) -> str:
+        names = public_tables()[view].carried(layout)
+        return ", ".join(f"{scored_columns([own])} AS {quoted(shown)}" for own, shown in names.items())
+
+    return script(
+        _ANALYSIS_PATH, **{view: carried(view) for view in ("class_probabilities", "review_queue", "changes")}
+    )
+
+
+def views_checksum(layout: Layout) -> str:
+    return short_hash(layout.carried, layout.class_type, *map(sql_file, [*_VIEW_PATHS, _ANALYSIS_PATH, "tables.toml"]))
+
+
+def names_made_by(statements: str) -> set[str]:
+    """Of tables and views."""
+    return set(re.findall(r"^CREATE (?:TABLE|OR REPLACE VIEW) (\w+)", statements, re.MULTILINE))

@@ -1,0 +1,81 @@
+"""The public tables and macros, as sql/tables.toml describes them, and their COMMENTs."""
+
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from batchcredal.db.sql_text import literal, quoted, sql_file
+from batchcredal.store.schema.layout import ROW_NUMBER, Layout
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str  # CLASS stands for the type of the classes
+    description: str
+
+
+@dataclass(frozen=True)
+class Table:
+    description: str
+    has_key: bool
+    has_kept_columns: bool
+    renames_clashes: bool  # a key or kept column with the name of one of `columns` gets a prefix
+    columns: list[Column]
+
+    def carried(self, layout: Layout) -> dict[str, str]:
+        """The job's own columns, each with the name that it has here."""
+        names = [*(layout.key if self.has_key else ()), *(layout.kept if self.has_kept_columns else ())]
+        ours = {column.name for column in self.columns} if self.renames_clashes else set()
+        taken, shown = {name.casefold() for name in names}, {}
+        for name in names:
+            shown[name] = name
+            while name.casefold() in ours and shown[name].casefold() in taken:
+                shown[name] = f"source_{shown[name]}"
+        return shown
+
+
+@cache
+def _described() -> dict[str, Any]:
+    return tomllib.loads(sql_file("tables.toml"))
+
+
+def macros() -> dict[str, str]:
+    return dict(_described()["macros"])
+
+
+@cache
+def public_tables() -> dict[str, Table]:
+    described, tables = _described(), {}
+    for name, own in described["tables"].items():
+        like = described["tables"].get(own.get("like"), {})
+        entry = like | own | {"columns": like.get("columns", []) + own.get("columns", [])}
+        columns = [
+            Column(column, kind, entry.get("meanings", {}).get(column, meaning))
+            for column in entry["columns"]
+            for kind, meaning in [described["columns"][column]]
+        ]
+        carries = [word in entry.get("carries", "") for word in ("key", "kept", "renamed")]
+        tables[name] = Table(own["about"], carries[0], carries[1], carries[2], columns)
+        if history := own.get("history"):
+            tables[history] = replace(tables[name], description=f"Like {name}, with the rows of superseded runs too.")
+    return tables
+
+
+def comments(layout: Layout, kinds: dict[str, str]) -> Iterator[str]:
+    """The statements. `kinds` says whether each name is a TABLE or a VIEW."""
+    for name, table in public_tables().items():
+        yield f"COMMENT ON {kinds[name]} {name} IS {literal(table.description)};"
+        meanings = {shown: _carried_meaning(own, layout) for own, shown in table.carried(layout).items()}
+        for column, meaning in (meanings | {column.name: column.description for column in table.columns}).items():
+            yield f"COMMENT ON COLUMN {quoted(name, column)} IS {literal(meaning)};"
+    for name, description in macros().items():
+        yield f"COMMENT ON MACRO {name} IS {literal(description)};"
+
+
+def _carried_meaning(name: str, layout: Layout) -> str:
+    if list(layout.key) == [name] == [ROW_NUMBER]:
+        return "The row's place in the source, from 1."
+    return "The job's key, from the source." if name in layout.key else "Carried from the source."

@@ -1,0 +1,88 @@
+"""The layout that holds both a store's rows and a new run's, where the types of their columns differ."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import duckdb
+
+from batchcredal.db.instance import Connection, Relation
+from batchcredal.db.sql_text import quoted
+from batchcredal.db.types import common_type, has_any, has_value_unlike, is_changed_by, is_integer_beside_float
+from batchcredal.errors import DataError
+from batchcredal.store.schema.layout import Layout
+
+# Opens rows that have the named column, or gives None where there are none. It is called only when types differ.
+OpenColumn = Callable[[str], AbstractContextManager[Relation | None]]
+
+# From these sizes on, a float no longer tells one whole number from the next.
+_FIRST_INEXACT = {"FLOAT": 2**24, "DOUBLE": 2**53}
+
+
+@dataclass(frozen=True)
+class _Values:
+    """One column of one side: the store's, or the run's."""
+
+    name: str
+    kind: str
+    open_column: OpenColumn
+
+    def hold_nothing_unlike(self, other: str) -> bool:
+        """Writers give any type at all to a column that is empty, and to the items of lists that are all empty."""
+        unlike = has_value_unlike(quoted(self.name), duckdb.sqltype(self.kind), duckdb.sqltype(other))
+        return not self._any(lambda rows: has_any(rows, unlike))
+
+    def fit(self, other: str) -> bool:
+        """Whether each is the same in another type. An integer and a float are so only while floats count exactly."""
+        if self.kind == other:
+            return True
+        if is_integer_beside_float(self.kind, other):
+            too_large = f"abs({quoted(self.name)}::DOUBLE) >= {_FIRST_INEXACT.get(self.kind, _FIRST_INEXACT['DOUBLE'])}"
+            if self._any(lambda rows: has_any(rows, too_large)):
+                return False
+        return not self._any(lambda rows: is_changed_by(rows, self.name, other))
+
+    def _any(self, test: Callable[[Relation], bool]) -> bool:
+        with self.open_column(self.name) as rows:
+            column = quoted(self.name)
+            return rows is not None and test(rows.project(f"{column}::{self.kind} AS {column}"))
+
+
+def widened(stored: Layout, stored_rows: OpenColumn, run: Layout, run_rows: OpenColumn, store: str) -> Layout:
+    """Refuses a run that no layout holds exactly. `store` is a name for messages."""
+    stored.check_takes(run, store)
+    types = stored.carried
+    stored_names = {name.casefold(): name for name in types}
+    for name, kind in run.carried.items():
+        stored_name = stored_names.get(name.casefold(), name)
+        if types.setdefault(stored_name, kind) != kind:
+            earlier, tonight = _Values(stored_name, types[stored_name], stored_rows), _Values(name, kind, run_rows)
+            types[stored_name] = _type_for_both(earlier, tonight, run, store)
+    return Layout({name: types.pop(name) for name in stored.key}, types, stored.class_type)
+
+
+def history_of(connection: Connection, layout: Layout, column: str) -> Relation:
+    """A stored column in every run that was not pruned. The views must show the store's rows."""
+    views = ["prediction_history", "reject_history"] if column in layout.key else ["prediction_history"]
+    return connection.sql(" UNION ALL ".join(f"SELECT {quoted(column)} FROM {view}" for view in views))
+
+
+def _type_for_both(earlier: _Values, tonight: _Values, run: Layout, store: str) -> str:
+    if tonight.hold_nothing_unlike(earlier.kind):
+        return earlier.kind
+    if earlier.hold_nothing_unlike(tonight.kind):
+        return tonight.kind
+    seen = f'Column "{tonight.name}" is {tonight.kind} in the source, but {earlier.kind} in {store}'
+    common = common_type(earlier.kind, tonight.kind)
+    if run.is_from_csv and {earlier.kind, tonight.kind} == {"BIGINT", "VARCHAR"}:
+        return "VARCHAR"
+    if tonight.name in run.key and is_integer_beside_float(earlier.kind, tonight.kind):
+        common = tonight.kind if earlier.kind in _FIRST_INEXACT else earlier.kind  # 12.0 is the key 12
+    if common is None:
+        raise DataError(f"{seen}. Cast it in the source, or in a query.")
+    if not (earlier.fit(common) and tonight.fit(common)):
+        raise DataError(
+            f"{seen}, and some of its values are too large or too fine for {common} to hold exactly. "
+            "Cast it in the source, or in a query."
+        )
+    return common

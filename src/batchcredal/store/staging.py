@@ -1,0 +1,147 @@
+"""A run's results as Parquet parts, kept outside the store until they are published. They are its checkpoints too."""
+
+import shutil
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pydantic
+
+from batchcredal.db.instance import Connection, Relation, literal_paths
+from batchcredal.db.sql_text import quoted
+from batchcredal.sources.parquet import ParquetFiles
+from batchcredal.storage.atomic import flush, replace_text
+from batchcredal.storage.paths import AnyPath
+from batchcredal.storage.store_names import RowTable
+from batchcredal.store.run_folder import RunFolder
+
+SCORED_TABLES: tuple[RowTable, ...] = ("predictions", "vertices", "rejects", "calibration_rows")
+CHECKPOINT_FILE = "checkpoint.json"
+
+
+class Checkpoint(pydantic.BaseModel):
+    """The parts hold the results of the source's first `rows_read` rows, which have this `fingerprint`."""
+
+    recipe_id: str
+    rows_read: int
+    rows_rejected: int
+    first_reject: str
+    fingerprint: str
+    part_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A run's files, for each table that has any. They are staged on this machine, unless `placed_in` a store."""
+
+    files: Mapping[RowTable, Sequence[AnyPath]]
+    placed_in: RunFolder | None = None
+
+    def row_count(self, table: RowTable) -> int:
+        return ParquetFiles.of_parts(self.files[table]).row_count if table in self.files else 0
+
+    def rows(self, connection: Connection, table: RowTable) -> Relation | None:
+        return read_parts(connection, self.files[table]) if table in self.files else None
+
+    def keys(self, connection: Connection, key: Sequence[str]) -> Relation:
+        """Of every row, scored or rejected."""
+        files = [*self.files.get("predictions", []), *self.files.get("rejects", [])]
+        return read_parts(connection, files, by_name="rejects" in self.files).project(", ".join(map(quoted, key)))
+
+
+class Stage:
+    """Where `is_final`, the parts are the very files that users will read."""
+
+    def __init__(self, folder: Path, *, is_final: bool) -> None:
+        self.folder, self.is_final = folder, is_final
+        self._flushed: set[Path] = set()
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def write(self, table: RowTable, first_row: int, blocks: Iterable[pa.Table]) -> Path:
+        """One part, unless there are no rows. Threads may write at once, and names keep the order of the source."""
+        file, writer = self.folder / f"{table}-{first_row:015}.parquet", None
+        with ExitStack() as stack:
+            for block in blocks:
+                if block.num_rows:
+                    writer = writer or stack.enter_context(part_writer(file, block.schema, is_final=self.is_final))
+                    writer.write_table(block)
+        return file
+
+    def files(self, *tables: RowTable) -> list[Path]:
+        return [file for table in tables for file in sorted(self.folder.glob(f"{table}-*.parquet"))]
+
+    def parts(self) -> Parts:
+        return Parts({table: files for table in SCORED_TABLES if (files := self.files(table))})
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """The parts reach the disk before the checkpoint that vouches for them."""
+        parts = self._parts_before(checkpoint.rows_read)
+        flush(*(part for part in parts if part not in self._flushed), self.folder)
+        self._flushed.update(parts)
+        checkpoint.part_bytes = _size(parts)
+        replace_text(self.folder / CHECKPOINT_FILE, checkpoint.model_dump_json())
+
+    def resume(self, recipe_id: str) -> Checkpoint | None:
+        """What an earlier attempt with this recipe finished. Everything else is removed."""
+        try:
+            checkpoint = Checkpoint.model_validate_json((self.folder / CHECKPOINT_FILE).read_bytes())
+        except (FileNotFoundError, pydantic.ValidationError):
+            checkpoint = None
+        parts = self._parts_before(checkpoint.rows_read) if checkpoint else []
+        if checkpoint is None or (checkpoint.recipe_id, checkpoint.part_bytes) != (recipe_id, _size(parts)):
+            self.clear()
+            return None
+        for file in set(self.folder.glob("*.parquet")).difference(parts):
+            file.unlink()
+        return checkpoint
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder)
+        self.folder.mkdir()
+        self._flushed.clear()
+
+    def _parts_before(self, row: int) -> list[Path]:
+        parts = self.files(*SCORED_TABLES)
+        return [part for part in parts if int(part.stem.rpartition("-")[2]) < row]
+
+
+class PieceStage:
+    """One file for each table, however many chunks come. Threads may write at once. Close it to finish the files."""
+
+    is_final = True
+
+    def __init__(self, folder: Path) -> None:
+        self.files: dict[RowTable, Path] = {}
+        self._folder, self._writers, self._lock = folder, dict[RowTable, pq.ParquetWriter](), threading.Lock()
+
+    def write(self, table: RowTable, first_row: int, blocks: Iterable[pa.Table]) -> None:
+        for block in (block for block in blocks if block.num_rows):
+            with self._lock:
+                if table not in self.files:
+                    self.files[table] = self._folder / f"{table}.parquet"
+                    self._writers[table] = part_writer(self.files[table], block.schema, is_final=True)
+                self._writers[table].write_table(block)
+
+    def close(self) -> None:
+        for writer in self._writers.values():
+            writer.close()
+
+
+def part_writer(file: Path, schema: pa.Schema, *, is_final: bool) -> pq.ParquetWriter:
+    file.unlink(missing_ok=True)  # a store may hold a link to it
+    if not is_final:  # read back within minutes, so encoding it more tightly would cost more than it saves
+        return pq.ParquetWriter(file, schema, compression="none", use_dictionary=False, write_statistics=False)
+    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    return pq.ParquetWriter(file, schema, compression="snappy", use_dictionary=False, write_statistics=flat)
+
+
+def read_parts(connection: Connection, files: Sequence[AnyPath], *, by_name: bool = False) -> Relation:
+    return connection.read_parquet(literal_paths(files), hive_partitioning=False, union_by_name=by_name)
+
+
+def _size(files: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for file in files)

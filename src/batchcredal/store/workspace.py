@@ -1,0 +1,98 @@
+"""A partition's lock and temporary files. They are on a local store's own disk, since the system's is often small."""
+
+import json
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from batchcredal.hashing import short_hash
+from batchcredal.storage.locks import Lock
+from batchcredal.storage.s3.leases import Lease
+from batchcredal.storage.s3.path import S3Path
+from batchcredal.store.records import Ending
+from batchcredal.store.staging import CHECKPOINT_FILE
+
+_CHECKPOINT_LIFE = 7 * 24 * 3600
+_CRASHED = Ending("crashed", "The process ended without a word: it was killed, or its disk or machine failed.")
+
+
+@dataclass(frozen=True)
+class WorkArea:
+    """A local folder. Other machines may share a store on S3, so its locks are also `leases` there."""
+
+    folder: Path
+    leases: S3Path | None = None
+    lease_seconds: float = 0
+
+    def lock(self, file: Path, what: str = "") -> Lock:
+        return (
+            Lock(file, what) if self.leases is None else Lease(file, what, self.leases / file.name, self.lease_seconds)
+        )
+
+    def of(self, partition_id: str) -> "Workspace":
+        return Workspace(self, short_hash(partition_id), f'Partition "{partition_id}"' if partition_id else "The job")
+
+    def for_upkeep(self) -> "Workspace":
+        return Workspace(self, short_hash(None), "Evaluating and pruning")
+
+    def sweep(self) -> None:
+        for folder in self.folder.glob("?" * len(short_hash())):
+            Workspace(self, folder.name).sweep()
+
+
+class Workspace:
+    def __init__(self, area: WorkArea, name: str, what: str = "") -> None:
+        self.area, self.folder = area, (folder := area.folder / name)
+        self.lock, self._note = area.lock(folder.with_suffix(".lock"), what), folder.with_suffix(".ending")
+        self.parts, self.copies, self.scratch = folder / "parts", folder / "copies", folder / "scratch"
+
+    @contextmanager
+    def claimed(self, lock_wait: float) -> Iterator[None]:
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with self.lock.held(lock_wait):
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            for folder in (self.copies, self.scratch):
+                folder.mkdir(parents=True, exist_ok=True)
+            try:
+                yield
+            finally:
+                self._tidy()
+
+    def drop_checkpoint(self) -> None:
+        (self.parts / CHECKPOINT_FILE).unlink(missing_ok=True)
+
+    def free_space(self) -> None:
+        """Of parts that no retry can use. A full disk may then have room to record why the run failed."""
+        if not (self.parts / CHECKPOINT_FILE).exists():
+            shutil.rmtree(self.parts, ignore_errors=True)
+
+    def note_ending(self, run_id: int, ending: Ending) -> None:
+        """For the next run to record, where the store is locked."""
+        with suppress(OSError):
+            self._note.write_text(json.dumps([run_id, *ending]), encoding="utf-8")
+
+    def ending_of(self, run_id: int) -> Ending:
+        """Of an attempt that no longer runs, and that the store still shows as running."""
+        with suppress(OSError, ValueError):
+            noted_id, *ending = json.loads(self._note.read_bytes())
+            if noted_id == run_id:
+                return Ending(*ending)
+        return _CRASHED
+
+    def forget_ending(self) -> None:
+        self._note.unlink(missing_ok=True)
+
+    def sweep(self) -> None:
+        """Remove what a killed run left, but for a recent checkpoint, which its retry will want."""
+        with self.lock.held_if_free() as is_free:
+            if is_free:
+                self._tidy()
+                self.folder.with_suffix(".holder").unlink(missing_ok=True)
+
+    def _tidy(self) -> None:
+        checkpoint = self.parts / CHECKPOINT_FILE
+        is_wanted = checkpoint.exists() and time.time() - checkpoint.stat().st_mtime < _CHECKPOINT_LIFE
+        shutil.rmtree(self.scratch if is_wanted else self.folder, ignore_errors=True)

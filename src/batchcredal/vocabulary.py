@@ -1,0 +1,24 @@
+"""The names of distances, rules and tables, which several layers share."""
+
+import re
+from typing import Literal
+
+from batchcredal.errors import did_you_mean, listed
+
+Rule = Literal["maximality", "e_admissibility", "interval_dominance"]
+TreeEngine = Literal["auto", "onnxruntime", "compiled"]
+
+DISTANCES = ("sqeuclidean", "l1", "euclidean", "minkowski:3", "chebyshev", "kl", "jensen_shannon", "inner_product")
+# Beyond this the solver cannot prove its answer, and chebyshev is all but the same.
+MOST_MINKOWSKI_POWER = 10
+
+
+def checked_distance(name: str) -> str:
+    """Raises a ValueError that says what to use instead."""
+    power = re.fullmatch(r"minkowski:([0-9]+(?:\.[0-9]+)?)", str(name))
+    if name in DISTANCES or (power and 1 <= float(power[1]) <= MOST_MINKOWSKI_POWER):
+        return name
+    raise ValueError(
+        f"Use one of {listed(DISTANCES)}, where Minkowski's power may be any from 1 to {MOST_MINKOWSKI_POWER}."
+        f"{did_you_mean(str(name), DISTANCES)}"
+    )

@@ -1,1 +1,0 @@
-"""Sources and the results store. The only user of DuckDB."""
