@@ -302,7 +302,7 @@ def test_a_column_to_train_on_has_the_type_of_all_its_values(values, kind, expec
         ([*range(30), "l2"], {}, '"l2" in line 32'),
         (["1,500", "2,500"], {}, '"1,500" in line 2 .*--decimal ","'),
         (["1,5", "1.234"], {"decimal": ","}, '"1.234" in line 3'),
-        (["$1,200.50", "$3"], {}, "line 2"),
+        (["$1,200.50", "€3"], {}, "line 2"),
     ],
 )
 def test_numbers_with_a_flaw_do_not_become_categories(values, settings, message):

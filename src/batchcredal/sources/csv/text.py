@@ -7,6 +7,7 @@ from functools import cached_property
 from batchcredal.db.instance import Relation
 from batchcredal.db.sql_text import literal, quoted
 from batchcredal.job.settings import Csv
+from batchcredal.sources.csv.display_formats import DisplayFormats
 from batchcredal.sources.csv.file import CsvFile, setting
 
 MISSING_MARKS = r"na|n/a|nan|null|\\n|\?"
@@ -49,9 +50,9 @@ class CsvText:
             f"WHEN NOT {matches(f'trim({value})', f'({marks})?')} THEN trim({value}) END"
         )
 
-    def number(self, column: str, mark: str) -> str:
-        """As `among_numbers`, with a point in place of the decimal mark."""
-        value = self.among_numbers(column)
+    def number(self, column: str, mark: str, formats: DisplayFormats) -> str:
+        """As `among_numbers`, without display formats, and with a point in place of the decimal mark."""
+        value = formats.removed(column, self.among_numbers(column), mark)
         if mark == ".":
             return value
         # 1.234 may be a thousand or one. The note keeps it from parsing, and tells whoever reads it why.
@@ -61,7 +62,7 @@ class CsvText:
             f"WHEN {has_point} THEN {value} || ' (the decimal mark is a comma)' ELSE {value} END"
         )
 
-    def decimal_mark(self, columns: Collection[str]) -> str | None:
+    def decimal_mark(self, columns: Collection[str], formats: DisplayFormats) -> str | None:
         """A comma if the job says so, or if no number has a point and one such as 1,5 can be read no other way.
 
         None if numbers have commas, but each of them may also part thousands.
@@ -76,6 +77,8 @@ class CsvText:
             )
             return bool(self.relation.filter(" OR ".join(tests)).limit(1).fetchall())
 
+        if self.settings.decimal == "." and formats.decimal_mark is not None:
+            return formats.decimal_mark
         if self.settings.decimal == "," or not columns or has_number_with(".") or not has_number_with(","):
             return self.settings.decimal
         return "," if has_number_with(",", unless=_THOUSANDS) else None

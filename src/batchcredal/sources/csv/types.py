@@ -10,6 +10,7 @@ from batchcredal.db.sql_text import literal, quoted
 from batchcredal.errors import DataError
 from batchcredal.model.manifest import ClassValue
 from batchcredal.sources.column_uses import ColumnUses
+from batchcredal.sources.csv.display_formats import DisplayFormats
 from batchcredal.sources.csv.file import setting
 from batchcredal.sources.csv.text import (
     FORMATTED_NUMBER,
@@ -59,7 +60,8 @@ class CsvValues:
         text, known = self.text, {feature.name: feature.categories for feature in self._uses.features}
         numeric = {*numeric, *(name for name, values in known.items() if values and not _has_text(values))}
         columns = [column for name, column in features.items() if name in numeric and column in text.columns]
-        mark = text.decimal_mark(columns)
+        formats = DisplayFormats(text.relation, columns)
+        mark = text.decimal_mark(columns, formats)
         for column in columns if mark is None else []:
             if value := text.first(column, f"contains({text.exact(column)}, ',')"):
                 raise DataError(f"{text.holding(column, value)}, which is ambiguous. {remedy_for_number(value, '.')}")
@@ -67,15 +69,18 @@ class CsvValues:
         def feature(name: str, column: str) -> str:
             if column not in text.columns:
                 return quoted(column)
-            return text.number(column, mark or ".") if name in numeric else self._category(column, known.get(name, []))
+            if name in numeric:
+                return text.number(column, mark or ".", formats)
+            return self._category(column, known.get(name, []))
 
         return [feature(name, column) for name, column in features.items()]
 
     def typed(self, columns: Sequence[str], key: Collection[str]) -> list[str]:
         """For `train` and `export`: each column as numbers or booleans if every value is one, or else as text."""
         own = [column for column in columns if column in self.text.columns and column not in key]
-        mark = self.text.decimal_mark(own) or "."
-        return [self._typed(column, mark) if column in own else self.carried(column) for column in columns]
+        formats = DisplayFormats(self.text.relation, own)
+        mark = self.text.decimal_mark(own, formats) or "."
+        return [self._typed(column, mark, formats) if column in own else self.carried(column) for column in columns]
 
     def _category(self, column: str, known: Sequence[ClassValue]) -> str:
         """Text that differs from a category only in its padding or the encoding of its accents is that category."""
@@ -125,7 +130,8 @@ class CsvValues:
         return f"({value})::BIGINT" if has_integers or is_empty else None
 
     def _ordering(self, column: str) -> str:
-        return self.text.number(column, self.text.decimal_mark([column]) or ".")
+        formats = DisplayFormats(self.text.relation, [column])
+        return self.text.number(column, self.text.decimal_mark([column], formats) or ".", formats)
 
     def _with_zero_decimals_pointed(self, column: str) -> str:
         """1,0 becomes 1.0, which matches the class or the key 1."""
@@ -158,8 +164,11 @@ class CsvValues:
                         "row. Remove that line if it is a footer, or move it up if it is a row."
                     )
 
-    def _typed(self, column: str, mark: str) -> str:
-        text, value = self.text, self.text.among_numbers(column)
+    def _typed(self, column: str, mark: str, formats: DisplayFormats) -> str:
+        text = self.text
+        value = text.among_numbers(column)
+        if column.casefold() != (self._uses.label_to_learn or "").casefold():  # "$1" and "(2)" may be classes
+            value = formats.removed(column, value, mark)
         is_number = matches(value, NUMBERS[mark])
         values, numbers, integers, booleans = text.count(
             f"{value} IS NOT NULL",
@@ -173,7 +182,7 @@ class CsvValues:
             return self._text(column) if self._are_codes(value) else f"({value})::BIGINT"
         if values == numbers:
             return f"replace({value}, ',', '.')::DOUBLE"
-        self._check_is_meant_as_text(column, mark, values, numbers)
+        self._check_is_meant_as_text(column, value, mark, values, numbers)
         return self._text(column)
 
     def _text(self, column: str) -> str:
@@ -194,9 +203,9 @@ class CsvValues:
         test = f"min(length({digits})) = max(length({digits})) AND bool_or({matches(digits, '0[0-9]+')})"
         return bool(self.text.relation.aggregate(test).fetchall()[0][0])
 
-    def _check_is_meant_as_text(self, column: str, mark: str, values: int, numbers: int) -> None:
+    def _check_is_meant_as_text(self, column: str, value: str, mark: str, values: int, numbers: int) -> None:
         """Text becomes categories, which is no way to learn from numbers with a stray word among them."""
-        text, value = self.text, self.text.among_numbers(column)
+        text = self.text
         like_numbers, marks = text.count(
             matches(value, f"{_ANY_NUMBER}|{FORMATTED_NUMBER}"),
             matches(value, f"{MISSING_MARKS}|{_OTHER_MISSING_MARKS}"),

@@ -1,0 +1,55 @@
+"""Numbers as a spreadsheet shows them, and so saves them: with thousands separators, a currency or another minus."""
+
+import re
+from collections.abc import Collection
+
+from batchcredal.db.instance import Relation
+from batchcredal.db.sql_text import literal, quoted
+
+# A format is set for a whole column, so it shows early. Looking at every value would slow down every plain file.
+_SURVEYED_ROWS = 10_000
+
+# Python and DuckDB both read these patterns, so they keep to what the two have in common.
+_CURRENCY = re.compile("[$€£¥]")
+_SPACE = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+_SEPARATOR = f"{_SPACE}|['\N{RIGHT SINGLE QUOTATION MARK}]"
+_MINUS = "[-\N{MINUS SIGN}]"
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+class DisplayFormats:
+    """What the first rows of some columns of text show of their formats."""
+
+    def __init__(self, rows: Relation, columns: Collection[str]) -> None:
+        is_plain = r"regexp_full_match({}, '-?\d*\.?\d*')"
+        lists = [f"list(DISTINCT trim({name})) FILTER (NOT {is_plain.format(name)})" for name in map(quoted, columns)]
+        found = rows.limit(_SURVEYED_ROWS).aggregate(", ".join(lists)).fetchall()[0] if columns else ()
+        self._examples: dict[str, list[str]] = {name: own or [] for name, own in zip(columns, found, strict=True)}
+        self._text = "\n".join(value for own in self._examples.values() for value in own)
+        proven = [mark for mark, other in _OTHER_MARK.items() if self._has_number(f"[{other}]|{_SEPARATOR}", mark)]
+        self.decimal_mark = proven[0] if len(proven) == 1 else None
+
+    def removed(self, column: str, value: str, mark: str) -> str:
+        """SQL for `value`, a column's trimmed text, with each formatted number as a plain one with the same mark."""
+        examples = self._examples.get(column, [])
+        currencies = {sign for example in examples for sign in _CURRENCY.findall(example)}
+        # Only a number with both marks, such as 1,284.02, proves that the other mark parts thousands.
+        other = f"[{_OTHER_MARK[mark]}]"
+        separator = f"{_SEPARATOR}|{other}" if self._has_number(other, mark) else _SEPARATOR
+        amount = digits = rf"(\d+|[1-9]\d{{0,2}}(({separator})\d{{3}})+)([{mark}]\d+)?"
+        forms = []
+        if len(currencies) == 1:  # amounts in two currencies are not in one unit, so they stay unread
+            currency = f"[{currencies.pop()}]"
+            amount = f"({digits}|{currency}{_SPACE}?{digits}|{digits}{_SPACE}?{currency})"
+            forms = [rf"{currency}{_SPACE}*({_MINUS}{digits}|\({digits}\))"]
+        formatted = "|".join([f"{_MINUS}?{amount}", f"{amount}-", rf"\({amount}\)", *forms])
+        plain = rf"-?\d+([{mark}]\d+)?"
+        if not any(re.fullmatch(formatted, text) and not re.fullmatch(plain, text) for text in examples):
+            return value
+        sign = f"if(regexp_matches({value}, {literal(f'{_MINUS}|[(]')}), '-', '')"
+        number = f"{sign} || regexp_replace({value}, '[^0-9{mark}]', '', 'g')"
+        return f"if(regexp_full_match({value}, {literal(formatted)}), {number}, {value})"
+
+    def _has_number(self, separator: str, mark: str) -> bool:
+        """Whether some number has both this separator of thousands and this decimal mark."""
+        return re.search(rf"\d({separator})\d{{3}}[{mark}]\d", self._text) is not None
