@@ -126,7 +126,7 @@ def preparing(folder: Path) -> Iterator[Case]:
     yield Case(
         "calibrate",
         "MAPIE",
-        lambda: review_calibration(folder / "job.toml", compare=False),
+        lambda: review_calibration(folder / "job.toml", None, compare=False),
         lambda: pipelines.Mapie(folder),
     )
 

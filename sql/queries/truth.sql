@@ -9,6 +9,6 @@ SELECT
     END AS _fault,
     CASE WHEN _fault IS NULL THEN any_value(_known._position) END AS _position,
     CASE WHEN _fault IS NULL THEN any_value(_known._class) END AS _class
-FROM (SELECT *, {in_calibration} AS _in_calibration FROM memory.main._labels AS _truth) AS _scored
+FROM (SELECT *, {in_calibration} AS _in_calibration FROM {labels} AS _truth) AS _scored
 LEFT JOIN _known_labels AS _known ON _known._label = _scored._label
 GROUP BY {key_columns};

@@ -6,16 +6,7 @@ SELECT
     _scored.run_id,
     _scored.partition_id,
     _runs.model_id,
-    prediction,
-    credal_set,
-    conformal_set,
-    conformal_was_empty,
-    probabilities,
-    reference,
-    list_transform(reference, lambda _value, _position: coalesce(_lower[list_position(_bounded, _position)], 0::FLOAT))
-        AS lower_probabilities,
-    list_transform(reference, lambda _value, _position: coalesce(_upper[list_position(_bounded, _position)], _value))
-        AS upper_probabilities
+    {result_columns}
 FROM (
     SELECT
         *,

@@ -1,13 +1,36 @@
 """Finding columns by name, in any table that a user hands us."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchcredal.errors import DataError, UsageError, did_you_mean, listed
+
+Value = TypeVar("Value")
+
+
+class ByColumn(Mapping[str, Value]):
+    """A mapping from column names that ignores their letter case, as SQL does."""
+
+    def __init__(self, values: Mapping[str, Value] | Iterable[tuple[str, Value]]) -> None:
+        self._entries = {name.casefold(): (name, value) for name, value in dict(values).items()}
+
+    def __getitem__(self, name: str) -> Value:
+        return self._entries[name.casefold()][1]
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, _ in self._entries.values())
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
+def column_names(names: Iterable[str]) -> ByColumn[str]:
+    """Some column names, for asking whether a name is among them in any letter case, and how they spell it."""
+    return ByColumn((name, name) for name in names)
 
 
 def is_numeric(kind: pa.DataType) -> bool:

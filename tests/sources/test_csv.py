@@ -16,8 +16,9 @@ from projects import FEATURES, command
 from batchcredal.db.instance import start_duckdb
 from batchcredal.errors import DataError, UsageError
 from batchcredal.job.settings import Csv, Location, Runtime, Source
+from batchcredal.sources.column_uses import ColumnUses
 from batchcredal.sources.load import location_of, read_table
-from batchcredal.sources.open import open_table
+from batchcredal.sources.open import reader_for
 
 CLEAN = "id,x,town\n1,1.5,Köln\n2,,Bonn\n3,-2,\n"
 ROWS = [(1, "1.5", "Köln"), (2, None, "Bonn"), (3, "-2", None)]
@@ -39,7 +40,10 @@ def save(content, name="rows.csv"):
 def scored(path, keep=("town",), **csv):
     """The key, the feature "x" and the kept columns of each row, as they would reach the scorer."""
     source = Source(path=path, key=["id"], keep=list(keep), csv=Csv(**csv) if csv else None)
-    with start_duckdb(Runtime(threads=1)) as engine, open_table(source, Path(), engine) as table:
+    with (
+        start_duckdb(Runtime(threads=1)) as db,
+        reader_for(source, Path()).open(db, None, ColumnUses(key=source.key, kept=source.kept)) as table,
+    ):
         features, carried = table.find(["x"], "the model"), table.find(["id", *keep], "the job")
         return [
             row

@@ -305,7 +305,7 @@ def test_labels_match_their_class_in_any_type_for_calibration_and_coverage_alike
 
 
 def test_the_key_of_a_large_duckdb_table_is_checked_within_the_memory_limit():
-    with start_duckdb(Runtime(threads=1)) as engine, engine.connect() as connection:
+    with start_duckdb(Runtime(threads=1)) as db, db.connect() as connection:
         connection.execute("CREATE TABLE customers AS SELECT i * 7919 % 6000011 AS id FROM range(6000012) AS _(i)")
         with pytest.raises(batchcredal.DataError, match="2 rows have the value 0"):
             check_key(connection, connection.table("customers"), ["id"], "customers")

@@ -96,7 +96,7 @@ def test_every_table_equals_the_local_engines_and_no_row_passes_through_the_driv
     for name in ("chunks", "fingerprint"):
         monkeypatch.setattr(Selection, name, only_calibration_rows(getattr(Selection, name)))
     monkeypatch.delattr(outcome_counts.OutcomeCounter, "with_labels")
-    monkeypatch.delattr("batchcredal.workflows.prepare.check_key")
+    monkeypatch.delattr("batchcredal.executors.local.check_key")
     monkeypatch.delattr("batchcredal.monitoring.label_table.LabelTable.survey")
     project.run("a", runtime=ON_SPARK, **job)
     assert_same_results(project, local)

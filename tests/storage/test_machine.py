@@ -51,7 +51,7 @@ def test_the_default_threads_follow_the_containers_limits(on_a_large_host, membe
 
 def test_duckdb_gets_at_most_half_of_the_containers_memory(on_a_large_host):
     on_a_large_host("0::/", {"memory.max": 2 * GIB})
-    with start_duckdb(Runtime(threads=32)) as engine, engine.connect() as connection:
+    with start_duckdb(Runtime(threads=32)) as db, db.connect() as connection:
         assert one_value(connection, "SELECT current_setting('memory_limit')") == "1.0 GiB"
 
 

@@ -18,11 +18,11 @@ from polars.testing import assert_frame_equal
 from projects import FEATURES, LABELS, answer, command
 
 import batchcredal
+from batchcredal.executors import local
 from batchcredal.storage.atomic import place_files
 from batchcredal.storage.paths import path_of
 from batchcredal.storage.s3.bucket import Bucket
 from batchcredal.store.directory.manifests import Commits
-from batchcredal.workflows import prepare
 
 SHORT_LEASE = {"lock_lease": 1}
 
@@ -238,8 +238,8 @@ def test_a_source_that_is_replaced_during_the_run_is_not_published(project):
 
 def test_a_source_that_vanishes_before_it_is_read_is_worth_a_retry(project, monkeypatch):
     s3_server.upload(folder := f"{project.url}/rows", {"a.parquet": as_parquet(project.source)})
-    score_source = prepare.score_source
-    monkeypatch.setattr(prepare, "score_source", lambda *given: s3_server.restore(folder, {}) or score_source(*given))
+    score_source = local.score_source
+    monkeypatch.setattr(local, "score_source", lambda *given: s3_server.restore(folder, {}) or score_source(*given))
     with pytest.raises(batchcredal.TryLaterError, match=r"a\.parquet changed while it was read"):
         project.run(source={"path": folder})
 

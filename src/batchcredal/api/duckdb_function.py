@@ -6,8 +6,6 @@ from typing import Any
 
 from batchcredal.db.udf import check_connection, register_row_function
 from batchcredal.scorer.output_columns import prediction_schema
-from batchcredal.scorer.rows import row_for_row
-from batchcredal.steps.calibration import job_scorer
 from batchcredal.steps.context import open_job
 
 
@@ -21,8 +19,9 @@ def register_scorer(
     """
     check_connection(connection)
     with open_job(path, partition) as context:
-        context.engine.lender = connection
-        scorer, allows_rejects = job_scorer(context), context.job.checks.max_rejected > 0
-    score = partial(row_for_row, scorer, where=f"the argument of {name}", allows_rejects=allows_rejects)
+        context.db.lender = connection
+        scorer = context.scorer()
+    allows_rejects = context.job.checks.max_rejected > 0
+    score = partial(scorer.score_in_query, where=f"the argument of {name}", allows_rejects=allows_rejects)
     features, classes = [feature.name for feature in scorer.model.features], scorer.model.classes.array
     register_row_function(connection, name, features, score, prediction_schema(classes))

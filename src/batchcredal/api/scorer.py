@@ -16,17 +16,11 @@ from batchcredal.model.features import REJECT_SCHEMA
 from batchcredal.model.manifest import ClassValue
 from batchcredal.scorer.calibration import Calibrator
 from batchcredal.scorer.inference import infer
-from batchcredal.scorer.output_columns import (
-    VERTEX_SCHEMA,
-    prediction_columns,
-    prediction_schema,
-    vertex_columns,
-    with_nulls_for_rejects,
-)
+from batchcredal.scorer.output_columns import VERTEX_SCHEMA, prediction_schema
 from batchcredal.scorer.rejects import RejectCount
-from batchcredal.scorer.scoring import ChunkScorer, Decisions
+from batchcredal.scorer.scoring import ChunkScorer, ScoredChunk
 from batchcredal.sources.table import Chunk
-from batchcredal.steps.calibration import calibrate_on, job_scorer
+from batchcredal.steps.calibration import calibrate_on
 from batchcredal.steps.context import open_job
 from batchcredal.steps.threads import chunk_rows, map_in_order
 from batchcredal.storage.paths import path_of
@@ -47,7 +41,7 @@ class Scorer:
         `partition` is for a job whose calibration rows depend on it.
         """
         with open_job(path, partition) as context:
-            return cls(job_scorer(context), context.job.runtime, context.job.checks)
+            return cls(context.scorer(), context.job.runtime, context.job.checks)
 
     @classmethod
     def from_model(
@@ -89,14 +83,17 @@ class Scorer:
         rows, classes = _needed_columns(table, self._scorer.model, keep), self._scorer.model.classes.array
         schema, kept = prediction_schema(classes), find_columns(keep, rows.column_names, _TABLE, "keep")
         check_are_not_results(kept, schema.names)
-        results, rejects = self._map(rows, schema, lambda decisions, _: prediction_columns(decisions, classes))
-        results = with_nulls_for_rejects(results, rejects["row_number"].to_numpy() - 1)
+        results = self._map(rows, schema, lambda scored, _: [scored.row_for_row()])
         return pa.table([*rows.select(kept).columns, *results.columns], names=[*kept, *schema.names])
 
     def vertices(self, table: Any) -> pa.Table:
         """One row for each vertex of each of the table's rows, which `row_number` counts from 1."""
         rows = _needed_columns(table, self._scorer.model)
-        return self._map(rows, VERTEX_SCHEMA, lambda block, first: vertex_columns(block, first, self._scorer))[0]
+
+        def vertex_rows(scored: ScoredChunk, first_row: int) -> list[pa.Table]:
+            return [self._scorer.vertices(block, first_row) for block in scored.blocks]
+
+        return self._map(rows, VERTEX_SCHEMA, vertex_rows)
 
     def rejects(self, table: Any) -> pa.Table:
         """The rows that cannot be scored, however many, with the columns of `rejects`."""
@@ -105,26 +102,24 @@ class Scorer:
         return _numbered([(chunk.first_row, infer(model, chunk.features, _TABLE).rejects) for chunk in chunks])
 
     def _map(
-        self, table: pa.Table, schema: pa.Schema, columns: Callable[[Decisions, int], pa.Table]
-    ) -> tuple[pa.Table, pa.Table]:
-        """The results of the accepted rows, and the rejects."""
-        model, count = self._scorer.model, RejectCount(self._checks.max_rejected, _TABLE, table.num_rows)
+        self, table: pa.Table, schema: pa.Schema, results_of: Callable[[ScoredChunk, int], list[pa.Table]]
+    ) -> pa.Table:
+        """Scores a table on several threads. `results_of` gets each scored chunk, and the number of rows before it."""
+        model = self._scorer.model
+        count = RejectCount(self._checks.max_rejected, _TABLE, table.num_rows)
 
         def score_chunk(chunk: Chunk) -> tuple[int, pa.Table, list[pa.Table]]:
-            inference = infer(model, chunk.features, _TABLE)
-            blocks = [columns(decisions, chunk.first_row) for decisions in self._scorer.decide(inference)]
-            return chunk.features.num_rows, inference.rejects, blocks
+            scored = self._scorer.score(chunk.features, _TABLE)
+            return chunk.features.num_rows, scored.inference.rejects, results_of(scored, chunk.first_row)
 
         model.binder.columns(table.schema, _TABLE)
         model.expect(table.num_rows)
-        parts, rejects = [schema.empty_table()], []
-        for rows, own_rejects, blocks in map_in_order(
-            score_chunk, _chunks(table, [], model, self._runtime), self._runtime.threads
-        ):
-            rejects.append((count.read, own_rejects))
-            count.add(rows, own_rejects)
-            parts += blocks
-        return pa.concat_tables(parts), _numbered(rejects)
+        parts = [schema.empty_table()]
+        chunks = _chunks(table, [], model, self._runtime)
+        for rows, rejects, results in map_in_order(score_chunk, chunks, self._runtime.threads):
+            count.add(rows, rejects)
+            parts += results
+        return pa.concat_tables(parts)
 
 
 def _own(section: type[SectionT], settings: dict[str, Any]) -> SectionT:

@@ -9,7 +9,10 @@ import click
 
 from batchcredal.cli.output import Alerted
 from batchcredal.errors import BatchcredalError, DataError, TryLaterError, stop_requested
-from batchcredal.steps.context import JobFile
+from batchcredal.executors.choose import choose_executor
+from batchcredal.steps.context import open_job
+from batchcredal.steps.executor import Executor
+from batchcredal.steps.job_file import JobFile
 from batchcredal.steps.unreported_alerts import UnreportedAlerts
 from batchcredal.store.records import Alert
 
@@ -17,7 +20,7 @@ _ALERTS_SHOWN = 10
 
 
 @contextmanager
-def reporting_alerts(job: Path, *, is_one_partition: bool) -> Iterator[tuple[JobFile, UnreportedAlerts]]:
+def reporting_alerts(job: Path, *, is_one_partition: bool) -> Iterator[tuple[JobFile, Executor, UnreportedAlerts]]:
     """Opens the job. Leaving it prints the alerts that are still unreported, of any partition, and raises `Alerted`.
 
     An alert outweighs a failure to print, and the failure of some partitions among several, since either could come
@@ -27,15 +30,16 @@ def reporting_alerts(job: Path, *, is_one_partition: bool) -> Iterator[tuple[Job
     unreported = UnreportedAlerts()
     failure: Exception | None = None
     outweighed = (OSError,) if is_one_partition else (OSError, DataError, TryLaterError)
-    with closing(JobFile(job).choose_engine()) as file:
+    file = JobFile(job)
+    with closing(choose_executor(file)) as executor:
         try:
-            yield file, unreported
+            yield file, executor, unreported
         except outweighed as error:
             if stop_requested.is_set():
                 raise
             failure = error
     try:
-        with file.opened() as context:
+        with open_job(file) as context:
             unreported.collect(context.store)
     except (BatchcredalError, OSError) as error:
         failure = failure or error

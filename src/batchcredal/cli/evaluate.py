@@ -25,8 +25,8 @@ def evaluate(job: Path, partitions: tuple[str, ...], as_json: bool) -> None:
     from batchcredal.cli.alerts import reporting_alerts
     from batchcredal.workflows.evaluate import evaluate_partitions
 
-    with reporting_alerts(job, is_one_partition=len(set(partitions)) == 1) as (file, unreported):
-        records = [asdict(partition) for partition in evaluate_partitions(file, partitions, unreported)]
+    with reporting_alerts(job, is_one_partition=len(set(partitions)) == 1) as (file, executor, unreported):
+        records = [asdict(partition) for partition in evaluate_partitions(file, executor, partitions, unreported)]
         if as_json:
             print_json(records)
         elif records:

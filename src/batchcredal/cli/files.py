@@ -23,9 +23,10 @@ def files(job: Path, table: str, partitions: tuple[str, ...], as_json: bool) -> 
     batchcredal files churn/job.toml --partition 2027-01-31
     """
     from batchcredal.steps.context import open_job
+    from batchcredal.store.directory.store import as_directory
 
     with open_job(job) as context:
-        found = [file for file in context.directory.current_files(partitions) if table in (file.table, "all")]
+        found = [file for file in as_directory(context.store).current_files(partitions) if table in (file.table, "all")]
     if as_json:
         print_json_rows(file._asdict() for file in found)
     else:

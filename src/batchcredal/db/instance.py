@@ -152,9 +152,9 @@ def start_duckdb(runtime: Runtime, scratch: Path | None = None, copies: Path | N
     """It spills under `scratch`, or else under the system's temporary folder. `copies` may outlive it."""
     with (
         tempfile.TemporaryDirectory(dir=scratch, prefix="batchcredal-spill-") as spill,
-        closing(DuckDb(runtime, spill, copies)) as engine,
+        closing(DuckDb(runtime, spill, copies)) as db,
     ):
-        yield engine
+        yield db
 
 
 def row_group_rows(most: int) -> int:

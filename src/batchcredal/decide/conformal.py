@@ -1,8 +1,12 @@
-"""LABEL: least ambiguous sets with bounded error levels (Sadinle, Lei and Wasserman), by split conformal prediction."""
+"""Split conformal prediction, with the score of LABEL: least ambiguous sets with bounded error levels.
+
+LABEL is by Sadinle, Lei and Wasserman.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +20,40 @@ class Thresholds:
     ticks: Ticks
     rows: Indices  # the calibration rows behind the threshold
     ranks: Indices  # which of them, from the smallest; 0 where there are too few
+
+
+def label_scores(probabilities: Ticks) -> Ticks:
+    """LABEL's score of a class is its probability."""
+    return probabilities
+
+
+@dataclass(frozen=True)
+class ConformalMethod:
+    """How probabilities become conformal sets. A class is in a row's set when its score reaches its threshold.
+
+    Another kind of conformal set needs only another `scores`, from [rows, classes] to the same shape, in which a
+    higher value means that the class is more plausible.
+    """
+
+    coverages: Sequence[float]  # one for each class
+    per_class: bool
+    empty: Literal["top", "keep", "accretive"]  # what becomes of an empty set
+    scores: Callable[[Ticks], Ticks] = label_scores
+
+    @property
+    def needs_every_score(self) -> bool:
+        """Whether `fit` needs each calibration row's scores of all classes, and not only that of its true class."""
+        return self.empty == "accretive"
+
+    def fit(self, true_class_scores: Ticks, labels: Indices, every_score: Ticks) -> tuple[Ticks, Thresholds]:
+        """The thresholds to use, and those that were fitted. They differ only under accretive completion."""
+        fitted = fit_thresholds(true_class_scores, labels, self.coverages, self.per_class)
+        return complete_accretively(every_score, fitted.ticks) if self.needs_every_score else fitted.ticks, fitted
+
+    def sets(self, probabilities: Ticks, thresholds: Ticks, uncompleted: Ticks) -> tuple[Mask, Mask]:
+        """Each row's set, and whether none of its classes reached the `uncompleted` thresholds."""
+        scores = self.scores(probabilities)
+        return conformal_sets(scores, thresholds, self.empty != "keep"), are_empty(scores >= uncompleted)
 
 
 def conformal_rank(rows: int, coverage: float) -> int:
@@ -60,7 +98,7 @@ def complete_accretively(probabilities: Ticks, thresholds: Ticks) -> Ticks:
 
 
 def conformal_sets(probabilities: Ticks, thresholds: Ticks, fill_empty: bool) -> Mask:
-    """[rows, classes]"""
+    """Each row's set, as [rows, classes]. `fill_empty` gives an empty set the most probable class."""
     sets = probabilities >= thresholds
     if fill_empty:
         rows = np.flatnonzero(are_empty(sets))

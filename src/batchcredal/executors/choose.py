@@ -1,35 +1,37 @@
-"""Whether a job runs on Spark or on this machine."""
+"""Choosing, once for each command, whether a job runs on Spark or on this machine."""
 
 import logging
 
 from batchcredal.errors import UsageError
-from batchcredal.executors.spark.session import check_can_start, is_submitted
-from batchcredal.job.settings import Job
-from batchcredal.sources.open import is_named_as_csv
+from batchcredal.executors.local import LocalExecutor
+from batchcredal.executors.spark.session import check_can_start, is_submitted, not_parquet
+from batchcredal.sources.open import reader_for
+from batchcredal.steps.executor import Executor
+from batchcredal.steps.job_file import JobFile
 
 log = logging.getLogger(__name__)
 
 
-def wants_spark(job: Job) -> bool:
+def choose_executor(file: JobFile) -> Executor:
+    """Starts nothing yet. Refuses a job that asks for Spark, and cannot run there. Close the executor after use."""
+    job = file.job
     if job.runtime.spark_master is None and not is_submitted():
-        return False
-    if (obstacle := _obstacle(job)) is None:
+        return LocalExecutor(job)
+    if (obstacle := _obstacle(file)) is None:
         check_can_start()
-        return True
+        from batchcredal.executors.spark.executor import SparkExecutor  # it needs the `spark` extra
+
+        return SparkExecutor(file)
     if job.runtime.spark_master is not None:
         raise UsageError(f"On Spark, {obstacle}. Change that, or take spark_master out.")
     log.info("This job runs on the driver alone. On Spark, %s.", obstacle)
-    return False
+    return LocalExecutor(job)
 
 
-def not_parquet(section: str) -> str:
-    return f"[{section}] must be Parquet files, which the executors can read"
-
-
-def _obstacle(job: Job) -> str | None:
-    if not job.output.directory:
+def _obstacle(file: JobFile) -> str | None:
+    if not file.job.output.directory:
         return "[output] must be a directory"
-    for section, location in {"source": job.source, "labels": job.labels}.items():
-        if location and (location.path is None or is_named_as_csv(location)):
+    for section, location in {"source": file.job.source, "labels": file.job.labels}.items():
+        if location and not reader_for(location, file.folder).can_split:
             return not_parquet(section)
     return None

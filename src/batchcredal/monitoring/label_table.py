@@ -20,6 +20,7 @@ from batchcredal.partition_names import possible_span
 from batchcredal.sources.exact_columns import check_are_read_exactly
 from batchcredal.sources.fingerprints import row_hash
 from batchcredal.sources.table import SourceTable
+from batchcredal.storage.atomic import unique_name
 
 log = logging.getLogger(__name__)
 
@@ -87,9 +88,9 @@ class LabelTable:
             totals[name].append(own)
         return {name: short_hash(list(map(sum, zip(*own, strict=True)))) for name, own in totals.items()}
 
-    def set_aside(self, partition_id: str, key: Mapping[str, str]) -> None:
+    def set_aside(self, partition_id: str, key: Mapping[str, str]) -> "CopiedLabels":
         with self.table.reading():
-            set_aside(self.table.connection, self.picked(partition_id, key), key)
+            return set_aside(self.table.connection, self.picked(partition_id, key), key)
 
     def picked(self, partition_id: str, key: Mapping[str, str]) -> Relation:
         """The key in the given types, `_label`, and `_latest` if the job has such a column. Inside `reading`."""
@@ -176,14 +177,25 @@ class LabelTable:
         return ordered
 
 
-def set_aside(connection: Connection, picked: Relation, key: Collection[str]) -> None:
-    """As `memory.main._labels`, which spills to disk if it must."""
+class CopiedLabels(NamedTuple):
+    """A partition's labels in a table of DuckDB's own, which spills to disk if it must.
+
+    A relation would need its file to stay open, and the store may have to be opened in its stead.
+    """
+
+    table: str  # SQL for its name
+
+
+def set_aside(connection: Connection, picked: Relation, key: Collection[str]) -> CopiedLabels:
+    """Copies the labels that `LabelTable.picked` gives, keeping only each key's latest where the job says which."""
     query = "FROM _picked"
     if "_latest" in picked.columns:
         window = f"PARTITION BY {', '.join(map(quoted, key))} ORDER BY _latest DESC NULLS LAST"
         query = f"SELECT * EXCLUDE (_latest) FROM _picked QUALIFY rank() OVER ({window}) = 1"
+    labels = CopiedLabels(quoted("memory", "main", f"_labels_{unique_name()}"))
     connection.register("_picked", picked)
-    connection.execute(f"CREATE OR REPLACE TABLE memory.main._labels AS FROM ({query}) WHERE _label IS NOT NULL")
+    connection.execute(f"CREATE TABLE {labels.table} AS FROM ({query}) WHERE _label IS NOT NULL")
+    return labels
 
 
 def _holds_times(kind: DuckDBPyType) -> bool:

@@ -5,16 +5,20 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from batchcredal.columns import ByColumn, column_names
 from batchcredal.db.instance import Connection, Relation
 from batchcredal.db.sql_text import quoted, scored_columns, script
 from batchcredal.decide.grid import Floats
 from batchcredal.model.classes import Classes
+from batchcredal.monitoring.label_table import CopiedLabels
+from batchcredal.scorer.output_columns import RESULT_COLUMNS
 from batchcredal.sources.csv.text import MISSING_MARKS
 
 MOST_SEGMENT_VALUES = 1000
 SLICE_COLUMNS = ["method", "slice_column", "slice_value"]
 
-_SET_COLUMNS = ("prediction", "credal_set", "conformal_set", "conformal_was_empty")
+# The results that a tally reads. Lists of probabilities are most of a row's bytes, and Spark need not shuffle them.
+_TALLIED_COLUMNS = [column.name for column in RESULT_COLUMNS if column.sql_type != "FLOAT[]"]
 _EXAMPLES = 10
 
 
@@ -37,8 +41,8 @@ class OutcomeCounter:
 
     def needed(self, rows: Relation, key: Collection[str]) -> Relation:
         """The columns that a tally reads."""
-        wanted = {name.casefold() for name in (*key, *self.segments, *_SET_COLUMNS)}
-        return rows.project(", ".join(quoted(name) for name in rows.columns if name.casefold() in wanted))
+        wanted = column_names([*key, *self.segments, *_TALLIED_COLUMNS])
+        return rows.project(", ".join(quoted(name) for name in rows.columns if name in wanted))
 
     def without_labels(self, connection: Connection, rows: Relation) -> Tally:
         nothing = "NULL::BIGINT AS _position, NULL AS _class, NULL::VARCHAR AS _fault"
@@ -46,30 +50,38 @@ class OutcomeCounter:
         return Tally(self._count(connection, rows, "false", None))
 
     def with_labels(
-        self, connection: Connection, rows: Relation, key: Mapping[str, str], calibration_rows: Relation | None
+        self,
+        connection: Connection,
+        rows: Relation,
+        copied: CopiedLabels,
+        key: Mapping[str, str],
+        calibration_rows: Relation | None,
     ) -> Tally:
-        """Against the labels that were set aside. `key` has the key's types."""
-        labels = connection.sql("SELECT DISTINCT _label FROM memory.main._labels").to_arrow_table()["_label"]
+        """Counts the rows against their labels, whose copy is then dropped. `key` has the key's types."""
+        labels = connection.sql(f"SELECT DISTINCT _label FROM {copied.table}").to_arrow_table()["_label"]
         positions, in_calibration = pa.array(map(self.classes.position, labels.to_pylist()), pa.int64()), "false"
         known = {"_label": labels, "_position": positions, "_class": self.classes.array.take(positions)}
         connection.register("_known_labels", pa.table(known))
         # A label such as NA is a missing one, unless the model has a class of that name.
         connection.execute(
-            "DELETE FROM memory.main._labels WHERE _label IN (SELECT _label FROM _known_labels "
+            f"DELETE FROM {copied.table} WHERE _label IN (SELECT _label FROM _known_labels "
             "WHERE _position IS NULL AND regexp_full_match(trim(_label::VARCHAR), ?, 'i'))",
             [f"({MISSING_MARKS})?"],
         )
         if calibration_rows is not None:
             connection.register("_calibrated", calibration_rows)
             in_calibration = f"EXISTS (FROM _calibrated AS _scored WHERE {_keys_match(key)})"
-        connection.execute(script("queries/truth.sql", key_columns=scored_columns(key), in_calibration=in_calibration))
+        parts = {"labels": copied.table, "key_columns": scored_columns(key), "in_calibration": in_calibration}
+        connection.execute(script("queries/truth.sql", **parts))
         counts = self._count(connection, rows, _keys_match(key), self.credits)
         faults = counts["label_fault"].unique().to_pylist()
-        return Tally(
+        tally = Tally(
             counts,
             _conflicting_keys(connection, key) if "conflicting" in faults else [],
-            _unknown_labels(connection, key) if "unknown" in faults else [],
+            _unknown_labels(connection, copied, key) if "unknown" in faults else [],
         )
+        connection.execute(f"DROP TABLE {copied.table}")
+        return tally
 
     def summed(self, connection: Connection, tallies: Sequence[Tally]) -> Tally:
         """Between them, they must hold the whole of any slice that they hold a part of."""
@@ -79,11 +91,6 @@ class OutcomeCounter:
             sorted({key for tally in tallies for key in tally.conflicting_keys})[:_EXAMPLES],
             sorted({label for tally in tallies for label in tally.unknown_labels})[:_EXAMPLES],
         )
-
-    def class_names(self, connection: Connection) -> list[str]:
-        """As the slices spell them."""
-        connection.register("_classes", pa.table({"class": self.classes.array}))
-        return [name for (name,) in connection.execute("SELECT class::VARCHAR FROM _classes").fetchall()]
 
     def _count(self, connection: Connection, rows: Relation, keys_match: str, credits: Floats | None) -> pa.Table:
         connection.register("_tallied", rows)
@@ -95,8 +102,8 @@ class OutcomeCounter:
             earnings = {"_true": true, "_predicted": predicted, "_earned": credits[credits.nonzero()]}
             connection.register("_credits", pa.table(earnings))
             connection.execute(script("queries/credit_by_costs.sql"))
-        types = {name.casefold(): kind.id for name, kind in zip(rows.columns, rows.types, strict=True)}
-        values = [_segment(name, types.get(name.casefold())) for name in self.segments]
+        types = ByColumn(zip(rows.columns, (kind.id for kind in rows.types), strict=True))
+        values = [_segment(name, types.get(name)) for name in self.segments]
         query = script(
             "queries/tally.sql",
             keys_match=keys_match,
@@ -114,6 +121,12 @@ class OutcomeCounter:
         return connection.sql(script("queries/largest_slices.sql", tallies=tallies), params=parameters).to_arrow_table()
 
 
+def class_names(connection: Connection, classes: Classes) -> list[str]:
+    """The classes as `slice_value` spells them, which is DuckDB's way."""
+    connection.register("_classes", pa.table({"class": classes.array}))
+    return [name for (name,) in connection.execute("SELECT class::VARCHAR FROM _classes").fetchall()]
+
+
 def _segment(name: str, kind: str | None) -> str:
     """A kept column with only NULLs is not stored. -0.0 and 0.0 are one group, which needs one spelling."""
     value = "NULL" if kind is None else quoted("_scored", name)
@@ -125,9 +138,9 @@ def _conflicting_keys(connection: Connection, key: Mapping[str, str]) -> list[st
     return _examples(connection, f"concat_ws(', ', {values})", "_truth", "_fault = 'conflicting'", key)
 
 
-def _unknown_labels(connection: Connection, key: Mapping[str, str]) -> list[str]:
+def _unknown_labels(connection: Connection, copied: CopiedLabels, key: Mapping[str, str]) -> list[str]:
     is_unknown = "_label IN (SELECT _label FROM _known_labels WHERE _position IS NULL)"
-    return _examples(connection, "_label::VARCHAR", "memory.main._labels AS _truth", is_unknown, key)
+    return _examples(connection, "_label::VARCHAR", f"{copied.table} AS _truth", is_unknown, key)
 
 
 def _examples(connection: Connection, value: str, table: str, condition: str, key: Mapping[str, str]) -> list[str]:

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from batchcredal.decide.conformal import complete_accretively, conformal_rank, fit_thresholds, rows_needed
+from batchcredal.decide.conformal import conformal_rank, rows_needed
 from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Ticks, from_ticks, to_ticks
 from batchcredal.decide.members import Members
 from batchcredal.decide.memorisation import look_memorised, shares_against
@@ -17,8 +18,8 @@ from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard,
 from batchcredal.errors import DataError
 from batchcredal.job.settings import Conformal, Credal
 from batchcredal.model.directory import Model
-from batchcredal.scorer.from_settings import class_coverages, credal_method
-from batchcredal.scorer.inference import infer
+from batchcredal.scorer.from_settings import conformal_method, credal_method
+from batchcredal.scorer.inference import Inference, infer
 from batchcredal.scorer.rejects import RejectCount
 
 log = logging.getLogger(__name__)
@@ -38,9 +39,10 @@ class Calibration:
         return float(self.tuning.filter(self.tuning["chosen"])["discard"][0].as_py())
 
     @cached_property
-    def ticks(self) -> dict[str, Ticks]:
+    def ticks(self) -> list[Ticks]:
+        """The thresholds in use, and those before accretive completion."""
         columns = ("threshold", "uncompleted_threshold")
-        return {name: to_ticks(self.thresholds[name].to_numpy().astype(np.float64)) for name in columns}
+        return [to_ticks(self.thresholds[name].to_numpy().astype(np.float64)) for name in columns]
 
     def warn_of_shortfalls(self, credal: Credal, conformal: Conformal) -> None:
         short = [row for row in self.thresholds.to_pylist() if row["rank"] == 0]
@@ -73,13 +75,18 @@ class Evidence:
     """All that calibration needs from a block of rows."""
 
     labels: Indices
-    true_class_ticks: Ticks
+    true_class_ticks: Ticks  # the probability that each row gave to its true class
+    true_class_scores: Ticks
     shares_against: Floats
     swept: Sweep
-    probabilities: Ticks  # of no rows, unless accretive completion needs them
+    every_score: Ticks  # of no rows, unless the conformal method needs them
 
 
-Observed = tuple[int, pa.Table, list[Evidence]]  # a chunk's length, its rejects, and the rest
+class Observed(NamedTuple):
+    """What the model made of one chunk of calibration rows."""
+
+    inference: Inference
+    evidence: list[Evidence]
 
 
 class Calibrator:
@@ -89,20 +96,21 @@ class Calibrator:
         self._model, self._credal, self._conformal, self._where, self._label = model, credal, conformal, where, label
         self._max_rejected = max_rejected
         self._method = credal_method(credal, model.classes)
-        self._coverages = class_coverages(conformal, model.classes)
+        self._conformal_method = conformal_method(conformal, model.classes)
         given = [] if credal.discard == "auto" else [credal.discard]
         self._discards = sorted({*candidate_discards(credal.tune, model.member_count), *given})
 
     def observe(self, chunk: pa.RecordBatch | pa.Table, labels: pa.Array) -> Observed:
+        """Runs the model on a chunk of calibration rows. Threads may call it at once."""
         positions = self._model.classes.positions(labels, f'Column "{self._label}" of {self._where}')
         inference = infer(self._model, chunk, self._where)
         evidence = [self._evidence(members, positions[rows]) for rows, members in inference.blocks()]
-        return len(positions), inference.rejects, evidence
+        return Observed(inference, evidence)
 
     def conclude(self, observed: Iterable[Observed]) -> Calibration:
         evidence, count = [], RejectCount(self._max_rejected, self._where)
-        for rows, rejects, blocks in observed:
-            count.add(rows, rejects)
+        for inference, blocks in observed:
+            count.add(inference.row_count, inference.rejects)
             evidence += blocks
         count.finish()
         if not evidence:
@@ -116,34 +124,36 @@ class Calibrator:
                 "If they are, the sets will cover less than they promise. Calibrate on held-out rows.",
                 self._where,
             )
-        return Calibration(self._thresholds(evidence, true_class_ticks), self._tuning(evidence))
+        return Calibration(self._thresholds(evidence), self._tuning(evidence))
 
     def _evidence(self, members: Members, labels: Indices) -> Evidence:
         probabilities = to_ticks(members.mean)
+        scores = self._conformal_method.scores(probabilities)
         return Evidence(
             labels=labels,
             true_class_ticks=probabilities[np.arange(len(labels)), labels],
+            true_class_scores=scores[np.arange(len(labels)), labels],
             shares_against=shares_against(members, labels),
             swept=sweep(self._method, self._method.rank(members), labels, self._discards),
-            probabilities=probabilities if self._conformal.empty == "accretive" else probabilities[:0].copy(),
+            every_score=scores if self._conformal_method.needs_every_score else scores[:0].copy(),
         )
 
-    def _thresholds(self, evidence: list[Evidence], true_class_ticks: Ticks) -> pa.Table:
-        labels = np.concatenate([block.labels for block in evidence])
-        fitted = fit_thresholds(true_class_ticks, labels, self._coverages, self._conformal.per_class)
-        in_use = fitted.ticks
-        if self._conformal.empty == "accretive":
-            in_use = complete_accretively(np.concatenate([block.probabilities for block in evidence]), fitted.ticks)
+    def _thresholds(self, evidence: list[Evidence]) -> pa.Table:
+        in_use, fitted = self._conformal_method.fit(
+            np.concatenate([block.true_class_scores for block in evidence]),
+            np.concatenate([block.labels for block in evidence]),
+            np.concatenate([block.every_score for block in evidence]),
+        )
         return pa.table(
             {
                 "position": np.arange(1, len(in_use) + 1),
                 "class": self._model.classes.array,
-                "target_coverage": self._coverages,
+                "target_coverage": self._conformal_method.coverages,
                 "threshold": from_ticks(in_use),
                 "uncompleted_threshold": from_ticks(fitted.ticks),
                 "rows": fitted.rows,
                 "rank": fitted.ranks,
-                "rows_needed": [rows_needed(coverage) for coverage in self._coverages],
+                "rows_needed": [rows_needed(coverage) for coverage in self._conformal_method.coverages],
             }
         )
 

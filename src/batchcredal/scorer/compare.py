@@ -18,7 +18,7 @@ from batchcredal.scorer.scoring import ChunkScorer
 def tally_answers(scorer: ChunkScorer, chunk: pa.RecordBatch, labels: Indices, where: str) -> list[pl.DataFrame]:
     """Tallies, with a column `method`, for the three answers that a job gives."""
     tallies = []
-    for decisions in scorer.decide(infer(scorer.model, chunk, where)):
+    for decisions in scorer.score(chunk, where).blocks:
         credal = decisions.credal
         point = credal.prediction[:, None] == np.arange(credal.sets.shape[1])
         for method, sets in {"credal": credal.sets, "conformal": decisions.conformal, "point": point}.items():

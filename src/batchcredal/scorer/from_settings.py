@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from batchcredal.decide.conformal import ConformalMethod
 from batchcredal.decide.credal import CredalMethod, credits_for
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import Conformal, Credal
@@ -20,7 +21,8 @@ def credal_method(credal: Credal, classes: Classes) -> CredalMethod:
     return CredalMethod(credal.distance, credal.rule, credal.include_reference, credits)
 
 
-def class_coverages(conformal: Conformal, classes: Classes) -> list[float]:
+def conformal_method(conformal: Conformal, classes: Classes) -> ConformalMethod:
     named = conformal.class_coverage
     by_position = dict(zip(classes.named(named, "class_coverage"), named.values(), strict=True))
-    return [by_position.get(position, conformal.coverage) for position in range(len(classes))]
+    coverages = [by_position.get(position, conformal.coverage) for position in range(len(classes))]
+    return ConformalMethod(coverages, conformal.per_class, conformal.empty)

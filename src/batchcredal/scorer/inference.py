@@ -29,6 +29,10 @@ class Inference:
     rejects: pa.Table
     signatures: Signatures | None = None  # of the accepted rows' features, where asked for
 
+    @property
+    def row_count(self) -> int:
+        return len(self.accepted) + int(self.rejects.num_rows)
+
     def blocks(self) -> Iterator[tuple[Indices, Members]]:
         table = self.model.ensemble.distributions
         step = max(1, _BLOCK_VALUES // max(_answer_size(self.model), 2 * len(self.model.classes)))
@@ -42,6 +46,7 @@ class Inference:
 
 
 def infer(model: Model, chunk: pa.RecordBatch | pa.Table, where: str, *, signed: bool = False) -> Inference:
+    """Runs the model on a chunk. `where` names the table in messages, and `signed` asks for a hash of each row."""
     bound = model.binder.bind(chunk, where)
     signatures = feature_signatures(bound.matrix) if signed else None
     if not len(bound.accepted):

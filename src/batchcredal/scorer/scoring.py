@@ -1,44 +1,66 @@
-"""The only scoring logic: every engine and interface calls this."""
+"""The only scoring logic: every executor and every interface calls this."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from batchcredal.decide.conformal import are_empty, conformal_sets
-from batchcredal.decide.credal import CredalDecisions
-from batchcredal.decide.grid import Indices, Mask, Ticks, to_ticks
+import numpy as np
+import pyarrow as pa
+
+from batchcredal.decide.grid import to_ticks
+from batchcredal.decide.members import Members
 from batchcredal.decide.ranking import kept_count
-from batchcredal.errors import UsageError
+from batchcredal.errors import DataError, UsageError
 from batchcredal.job.settings import Conformal, Credal
 from batchcredal.model.directory import Model
 from batchcredal.scorer.calibration import Calibration
-from batchcredal.scorer.from_settings import credal_method
-from batchcredal.scorer.inference import Inference
+from batchcredal.scorer.decisions import Decisions
+from batchcredal.scorer.from_settings import conformal_method, credal_method
+from batchcredal.scorer.inference import Inference, default_chunk_rows, infer
+from batchcredal.scorer.output_columns import prediction_columns, prediction_schema, vertex_columns
+from batchcredal.scorer.rejects import describe_first
 
 
 @dataclass(frozen=True)
-class Decisions:
-    """Everything decided about a block of rows. The conformal fields are None without a calibration."""
+class ScoredChunk:
+    """A chunk that the model has run on. Its rows are decided a block at a time, as `blocks` is read, once."""
 
-    rows: Indices  # within the chunk
-    probabilities: Ticks
-    credal: CredalDecisions
-    conformal: Mask | None
-    conformal_was_empty: Mask | None
+    inference: Inference
+    blocks: Iterator[Decisions]
+
+    def row_for_row(self) -> pa.Table:
+        """The result columns, with a row for each of the chunk's rows. A rejected row's results are NULL."""
+        classes = self.inference.model.classes.array
+        blocks = (prediction_columns(block, classes) for block in self.blocks)
+        results = pa.concat_tables([prediction_schema(classes).empty_table(), *blocks])
+        if not self.inference.rejects.num_rows:
+            return results
+        is_rejected = np.ones(results.num_rows + self.inference.rejects.num_rows, dtype=bool)
+        is_rejected[self.inference.accepted] = False
+        return results.take(pa.array(np.cumsum(~is_rejected) - 1, mask=is_rejected))
 
 
 class ChunkScorer:
-    """Holds no state between chunks, so threads can share one."""
+    """A model with a job's settings and calibration. It holds no state between chunks, so threads can share one."""
 
     def __init__(self, model: Model, credal: Credal, conformal: Conformal, calibration: Calibration | None) -> None:
-        self.model, self.credal, self.conformal, self.calibration = model, credal, conformal, calibration
+        self.model = model
+        self.credal = credal
+        self.conformal = conformal
+        self.calibration = calibration
         if calibration is not None:
             self.discard = calibration.discard
+            self._conformal_method = conformal_method(conformal, model.classes)
         elif credal.discard != "auto":
             self.discard = credal.discard
         else:
             raise UsageError('discard = "auto" needs calibration rows. Give them, or give a number for discard.')
         self.method = credal_method(credal, model.classes)
         self._keep = kept_count(model.member_count, self.discard)
+
+    def score(self, chunk: pa.RecordBatch | pa.Table, where: str, *, signed: bool = False) -> ScoredChunk:
+        """Runs the model on a chunk of features. `where` and `signed` are as for `infer`."""
+        inference = infer(self.model, chunk, where, signed=signed)
+        return ScoredChunk(inference, self.decide(inference))
 
     def decide(self, inference: Inference) -> Iterator[Decisions]:
         """The decisions for the accepted rows, in blocks and in order."""
@@ -48,8 +70,34 @@ class ChunkScorer:
             if self.calibration is None:
                 yield Decisions(rows, probabilities, credal, None, None)
             else:
-                sets = conformal_sets(
-                    probabilities, self.calibration.ticks["threshold"], self.conformal.empty != "keep"
-                )
-                was_empty = are_empty(probabilities >= self.calibration.ticks["uncompleted_threshold"])
+                sets, was_empty = self._conformal_method.sets(probabilities, *self.calibration.ticks)
                 yield Decisions(rows, probabilities, credal, sets, was_empty)
+
+    def kept_members(self, block: Decisions, vertices: str) -> Members:
+        """The distinct kept members of the rows that `vertices`, the setting of `[output]`, asks for."""
+        kept = block.credal.kept
+        if vertices != "all":
+            kept = kept.where((block.credal.sets.sum(axis=1) > 1)[kept.rows])
+        # Equal leaves of trees were merged at the export.
+        return kept.merged_on_grid() if self.model.ensemble.distributions is None else kept
+
+    def vertices(self, block: Decisions, first_row: int, vertices: str = "all") -> pa.Table:
+        """The `vertices` table of a block, whose chunk comes after `first_row` other rows."""
+        kept = self.kept_members(block, vertices)
+        return vertex_columns(block, kept, first_row, include_reference=self.credal.include_reference)
+
+    def score_in_query(self, rows: pa.Table, where: str, *, allows_rejects: bool) -> pa.Table:
+        """The results for some rows of a query in DuckDB or Spark, which never shows us the whole table.
+
+        So rejected rows cannot be held to a share, and are either all allowed or all refused.
+        """
+        parts = [prediction_schema(self.model.classes.array).empty_table()]
+        for chunk in rows.to_batches(default_chunk_rows(self.model)):
+            scored = self.score(chunk, where)
+            if (rejects := scored.inference.rejects).num_rows and not allows_rejects:
+                raise DataError(
+                    f"The model cannot score a row. {describe_first(rejects, None)} Leave such rows out, "
+                    "or raise max_rejected under [checks] to get NULLs for them."
+                )
+            parts.append(scored.row_for_row())
+        return pa.concat_tables(parts)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from batchcredal.job.settings import CalibrationRows, Labels, Location, Source
+from batchcredal.job.settings import CalibrationRows, Labels, Location
 from batchcredal.model.manifest import Feature
 
 
@@ -20,9 +20,7 @@ class ColumnUses:
     are_rows_scored: bool = True  # in labels, a row that belongs to no key does no harm
 
     def at(self, location: Location) -> "ColumnUses":
-        """With the uses that a section of the job file gives."""
-        if isinstance(location, Source):
-            return replace(self, key=location.key, kept=location.kept)
+        """The same uses, with those that a `[labels]` or `[calibration]` section adds."""
         if isinstance(location, Labels):
             joined = [*self.joined, *filter(None, [location.partition_column])]
             return replace(

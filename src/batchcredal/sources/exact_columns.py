@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
+from batchcredal.columns import ByColumn
 from batchcredal.db.instance import Connection, Relation, literal_paths
 from batchcredal.db.types import MOST_DECIMAL_DIGITS, has_a_zone, is_changed_by, replaced_in
 from batchcredal.errors import DataError
@@ -16,7 +17,7 @@ def check_are_read_exactly(table: SourceTable, names: Collection[str]) -> None:
     """Values are read only where a type is in doubt."""
     if table.files is None or not names:
         return
-    columns = {name: table.types[name] for name in names}
+    columns = ByColumn((name, table.types[name]) for name in names)
     groups = table.files.alike()
     with table.reading():
         for group in groups:
@@ -29,9 +30,8 @@ def check_are_read_exactly(table: SourceTable, names: Collection[str]) -> None:
 
 def _check_decimals(group: AlikeFiles, columns: Collection[str]) -> None:
     """DuckDB reads wider ones as floats."""
-    wanted = {name.casefold() for name in columns}
     for field in group.schema:
-        if field.name.casefold() in wanted and (digits := _most_digits(field.type)) > MOST_DECIMAL_DIGITS:
+        if field.name in columns and (digits := _most_digits(field.type)) > MOST_DECIMAL_DIGITS:
             raise DataError(
                 f'Column "{field.name}" of {group.example} has decimals of {digits} digits, and more than '
                 f"{MOST_DECIMAL_DIGITS} would be rounded. Write it as text, or as a narrower decimal."
@@ -47,9 +47,8 @@ def _most_digits(kind: pa.DataType) -> int:
 def _check_int96_times(connection: Connection, group: AlikeFiles, columns: Collection[str]) -> None:
     """As a struct, such a time is a date and a time of day, which keeps its nanoseconds in any year."""
     usual, split = _read(connection, group, "timestamp"), _read(connection, group, "struct")
-    wanted = {name.casefold() for name in columns}
     for name, usual_type, split_type in zip(split.columns, usual.types, split.types, strict=True):
-        is_int96 = name.casefold() in wanted and str(usual_type) != str(split_type)
+        is_int96 = name in columns and str(usual_type) != str(split_type)
         if is_int96 and is_changed_by(split, name, replaced_in(split_type, {"time_ns": "TIME"})):
             raise DataError(
                 f'Column "{name}" of {group.example} has INT96 times with nanoseconds, which would be lost. '
@@ -60,9 +59,8 @@ def _check_int96_times(connection: Connection, group: AlikeFiles, columns: Colle
 def _check_survive_widening(connection: Connection, group: AlikeFiles, columns: Mapping[str, DuckDBPyType]) -> None:
     """Integers in one file and floats in another, for instance, are all read as floats, which rounds large ones."""
     rows = _read(connection, group, "timestamp")
-    table_types = {name.casefold(): str(kind) for name, kind in columns.items()}
     for name, kind in zip(rows.columns, map(str, rows.types), strict=True):
-        table_type = table_types.get(name.casefold(), kind)
+        table_type = str(columns.get(name, kind))
         gains_a_zone = kind.startswith("TIMESTAMP") and has_a_zone(table_type) != has_a_zone(kind)
         if table_type != kind and (gains_a_zone or is_changed_by(rows, name, table_type)):
             raise DataError(

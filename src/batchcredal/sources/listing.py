@@ -2,10 +2,12 @@
 
 import glob
 import os
+import re
 from fnmatch import fnmatch
 from pathlib import Path
 
-from batchcredal.partition_names import with_partition
+from batchcredal.errors import UsageError
+from batchcredal.partition_names import PARTITION_MARK, with_partition
 from batchcredal.sources.table_folders import check_are_plain_files
 from batchcredal.storage.paths import AnyPath, anchored, relative_name
 from batchcredal.storage.s3.path import S3Path
@@ -59,3 +61,33 @@ def _files_at(place: AnyPath) -> list[AnyPath]:
 def is_hidden(name: str) -> bool:
     """Writers keep markers and unfinished files under such names."""
     return name.startswith(("_", "."))
+
+
+def list_partitions(path: str, job_folder: Path) -> list[str]:
+    """The partitions for which a path has any file."""
+    if PARTITION_MARK not in path:
+        raise UsageError(
+            f"The source's partitions cannot be listed. Put {PARTITION_MARK} in its path, or give a query that uses "
+            "$partition a partition_query."
+        )
+    return [partition for partition in _candidates(path, job_folder) if list_files(path, job_folder, partition)]
+
+
+def _candidates(path: str, job_folder: Path) -> set[str]:
+    """From the names that match the first part of the path that has the mark."""
+    folder, path = anchored(path, job_folder)
+    parts = Path(path).parts
+    depth = next(number for number, part in enumerate(parts) if PARTITION_MARK in part)
+    before, after = parts[depth].split(PARTITION_MARK, 1)
+    # In "{partition}-*.parquet" a date's own dashes belong to it, so the partition takes all that it can.
+    name = re.compile(f"{_as_regex(before)}(?P<partition>.+){_as_regex(after)}")
+    pattern = str(Path(*parts[: depth + 1])).replace(PARTITION_MARK, "*")
+    names = {match.name for match in matches(pattern, folder)}
+    visible = (found for found in names if is_hidden(before) or not is_hidden(found))
+    return {match["partition"] for found in visible if (match := name.fullmatch(found))}
+
+
+def _as_regex(pattern: str) -> str:
+    wildcards = {"*": ".*?", "?": ".", PARTITION_MARK: "(?P=partition)"}
+    pieces = re.split(rf"(\*|\?|\[[^]]+\]|{re.escape(PARTITION_MARK)})", pattern)
+    return "".join(wildcards.get(piece, ".") if number % 2 else re.escape(piece) for number, piece in enumerate(pieces))

@@ -13,7 +13,8 @@ from batchcredal.job.settings import Csv, Location, Runtime
 from batchcredal.sources.column_uses import ColumnUses
 from batchcredal.sources.exact_columns import check_are_read_exactly
 from batchcredal.sources.keys import check_key
-from batchcredal.sources.open import InputMissingError, open_table
+from batchcredal.sources.open import reader_for
+from batchcredal.sources.reader import InputMissingError
 
 
 def location_of(data: str, table: str | None, csv_options: Mapping[str, object]) -> Location:
@@ -38,10 +39,7 @@ def read_table(
     """Without the excluded columns. The key is checked, and comes first. Give `label` for rows to train on."""
     uses = ColumnUses(key=key, label_to_learn=label, others=exclude)
     try:
-        with (
-            start_duckdb(Runtime.model_validate({})) as engine,
-            open_table(location, Path(), engine, uses=uses) as table,
-        ):
+        with start_duckdb(Runtime.model_validate({})) as db, reader_for(location, Path()).open(db, None, uses) as table:
             key_columns = list(table.find(key, "--key").values())
             check_are_read_exactly(table, key_columns)
             if key_columns:

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from batchcredal.columns import column_names
 from batchcredal.db.instance import Connection, Relation, literal_paths
 from batchcredal.db.sql_text import quoted
 from batchcredal.errors import DataError
@@ -87,7 +88,7 @@ class ParquetFiles:
         self._stored_types = [footer.stored_types for footer in footers]
         self._may_hide_nanoseconds = [footer.may_hide_nanoseconds for footer in footers]
         self.row_count = sum(map(sum, self._group_rows))
-        self._names = {file: {name.casefold() for name in schema.names} for file, schema in self._schemas.items()}
+        self._names = {file: column_names(schema.names) for file, schema in self._schemas.items()}
         self._folder_values = {file: _hive_values(Path(relative_name(file, folder)).parent) for file in files}
         self._partition_names = {name for name, value in _hive_values(Path(path)).items() if PARTITION_MARK in value}
 
@@ -119,7 +120,7 @@ class ParquetFiles:
     def check_all_have(self, names: Collection[str]) -> None:
         """A file that lacks a column would give NULLs for it, which a forest scores."""
         for name in names:
-            lacking = [file for file, own in self._names.items() if name.casefold() not in own]
+            lacking = [file for file, own in self._names.items() if name not in own]
             if len(lacking) == len(self._names):
                 lacking = [file for file, values in self._folder_values.items() if name not in values]
             if 0 < len(lacking) < len(self._names):
@@ -151,9 +152,9 @@ class ParquetFiles:
 
     @cached_property
     def _folder_columns(self) -> dict[str, list[object]]:
-        in_files = set[str]().union(*self._names.values())
+        in_files = column_names(name for own in self._names.values() for name in own)
         names = dict.fromkeys(name for values in self._folder_values.values() for name in values)
-        columns = {name: self._folder_column(name) for name in names if name.casefold() not in in_files}
+        columns = {name: self._folder_column(name) for name in names if name not in in_files}
         if columns and "file_index" in in_files:
             raise DataError('A column named "file_index" hides which folder a row is from. Rename it.')
         return columns

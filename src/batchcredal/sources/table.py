@@ -1,18 +1,17 @@
 """A user's table, once it is open: its columns, and its rows in Arrow chunks."""
 
 from collections import Counter
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from batchcredal.columns import find_columns, joined_batches
-from batchcredal.db.errors import first_line, raise_if_storage_failed
+from batchcredal.db.errors import first_line, translating
 from batchcredal.db.instance import Connection, Relation
 from batchcredal.db.sql_text import quoted
 from batchcredal.db.types import stored_type, travels_as_text
@@ -86,17 +85,28 @@ class SourceTable:
         """SQL for the column in a type that Arrow and Parquet hold exactly."""
         return quoted(column) + ("::VARCHAR" if travels_as_text(self.types[column]) else "")
 
-    def select(self, features: Mapping[str, str], carried: Mapping[str, str], numeric: Collection[str]) -> "Selection":
-        """Both mappings are as `find` gives them. `numeric` names the features that the model takes as numbers."""
+    def select(
+        self,
+        features: Mapping[str, str],
+        carried: Mapping[str, str],
+        numeric: Collection[str],
+        unhashed: Sequence[str] = (),
+    ) -> "Selection":
+        """The columns that a step reads. Both mappings are as `find` gives them.
+
+        `numeric` names the features that the model takes as numbers. The `unhashed` columns are carried after the
+        others, and are no part of the table's fingerprint.
+        """
+        passing = [*carried.values(), *unhashed]
         with self.reading():
             if self.csv:
-                values = [*self.csv.features(features, numeric), *map(self.csv.carried, carried.values())]
+                values = [*self.csv.features(features, numeric), *map(self.csv.carried, passing)]
             else:
-                values = [*map(quoted, features.values()), *map(self.exportable, carried.values())]
+                values = [*map(quoted, features.values()), *map(self.exportable, passing)]
             # Numbered, because a feature may be carried too.
             relation = self._as_written.project(", ".join(f'{value} AS "#{n}"' for n, value in enumerate(values)))
         types = [(name, str(self.types[column])) for name, column in [*features.items(), *carried.items()]]
-        return Selection(self, relation, list(features), list(carried), repr(types))
+        return Selection(self, relation, list(features), [*carried, *unhashed], repr(types), len(types))
 
     def read(self, columns: Sequence[str], most_rows: int | None, key: Collection[str] = ()) -> pa.Table:
         """Into memory. The columns of `key` come as a job would carry them."""
@@ -109,15 +119,11 @@ class SourceTable:
             relation = self._as_written.project(", ".join(named))
             return (relation if most_rows is None else relation.limit(most_rows)).to_arrow_table()
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        try:
-            yield
-        except duckdb.OutOfMemoryException:
-            raise
-        except (duckdb.Error, OSError, pa.ArrowException) as error:  # in mid-stream, DuckDB's arrive as the others
-            raise_if_storage_failed(error)
-            raise DataError(f"Cannot read {self.name}: {first_line(error)} Repair it, and run again.") from error
+    def reading(self) -> AbstractContextManager[None]:
+        """Wrap whatever reads the table's rows in this, so that an error names the table."""
+        return translating(
+            lambda error: DataError(f"Cannot read {self.name}: {first_line(error)} Repair it, and run again.")
+        )
 
     @property
     def _as_written(self) -> Relation:
@@ -142,7 +148,8 @@ class Selection:
     relation: Relation
     features: list[str]
     carried: list[str]
-    types: str
+    types: str  # of the hashed columns, which are part of the fingerprint
+    hashed_count: int
 
     def chunks(self, rows: int) -> Generator[Chunk]:
         first_row, table = self.table.first_row, self.table
@@ -168,4 +175,5 @@ class Selection:
 
     @property
     def _row_hash(self) -> str:
-        return row_hash(zip(map(quoted, self.relation.columns), self.relation.types, strict=True))
+        columns = zip(map(quoted, self.relation.columns), self.relation.types, strict=True)
+        return row_hash(list(columns)[: self.hashed_count])

@@ -1,22 +1,23 @@
 """A job's source, bound to its model and its key."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from batchcredal.db.instance import Relation
+from batchcredal.db.instance import DuckDb, Relation
 from batchcredal.db.types import storable_type, with_types
 from batchcredal.errors import DataError
 from batchcredal.job.settings import Source
+from batchcredal.model.directory import Model
 from batchcredal.sources.column_uses import ColumnUses
 from batchcredal.sources.exact_columns import check_are_read_exactly
-from batchcredal.sources.fingerprints import Fingerprint
-from batchcredal.sources.open import open_table
+from batchcredal.sources.fingerprints import FileStamp, Fingerprint
+from batchcredal.sources.reader import SourceReader
 from batchcredal.sources.table import Chunk, Selection, SourceTable
-from batchcredal.steps.context import JobContext
+from batchcredal.store.base import Store
 from batchcredal.store.records import Attempt
 from batchcredal.store.schema.layout import CLASS_TYPES, ROW_NUMBER, Layout
 from batchcredal.store.schema.widening import history_of, widened
@@ -81,36 +82,67 @@ class BoundSource:
         return pa.table(columns)
 
 
-@contextmanager
-def open_source(context: JobContext, as_read_by: Attempt | None = None) -> Iterator[BoundSource]:
-    """With the columns that the job reads, or those that an earlier run did."""
-    source, features, class_type = context.job.source, context.features, CLASS_TYPES[context.model.classes.type]
-    if as_read_by is not None:
-        assert as_read_by.input_features is not None
-        columns = {name: as_read_by.settings["source"][name] for name in ("key", "keep", "segments")}
-        source, features = source.model_copy(update=columns), as_read_by.input_features
-    uses = ColumnUses(features=context.model.features)
-    with open_table(source, context.folder, context.engine, context.partition, uses) as table:
-        yield SourceColumns(source, features, class_type).bind(table)
+def takes_as_number(model: Model) -> dict[str, bool]:
+    """For each of a model's features, whether it is a number."""
+    return {feature.name: feature.type == "number" for feature in model.features}
 
 
-def check_store_takes(context: JobContext, stored: Layout, layout: Layout) -> None:
-    """Refuses a source whose columns the store cannot take, before any time is spent on scoring it."""
+@dataclass
+class JobSource:
+    """One partition of a job's source."""
 
-    @contextmanager
-    def history(column: str) -> Iterator[Relation]:
-        with context.store.reading() as store:
-            yield history_of(store.connection, stored, column)
+    settings: Source
+    reader: SourceReader
+    model: Model
+    db: DuckDb
+    partition: str | None
+    _held: BoundSource | None = None
+
+    def stamp(self) -> FileStamp:
+        return self.reader.stamp(self.partition)
 
     @contextmanager
-    def tonight(column: str) -> Iterator[Relation]:
-        with open_source(context) as source, source.table.reading():
-            yield source.table.relation
+    def open(self, as_read_by: Attempt | None = None) -> Iterator[BoundSource]:
+        """Opens it with the columns that the job reads, or with those that an earlier run did."""
+        if as_read_by is None and self._held is not None:
+            yield self._held
+            return
+        source = self.settings
+        features = takes_as_number(self.model)
+        if as_read_by is not None:
+            assert as_read_by.input_features is not None
+            columns = {name: as_read_by.settings["source"][name] for name in ("key", "keep", "segments")}
+            source = source.model_copy(update=columns)
+            features = as_read_by.input_features
+        uses = ColumnUses(features=self.model.features, key=source.key, kept=source.kept)
+        with self.reader.open(self.db, self.partition, uses) as table:
+            yield SourceColumns(source, features, CLASS_TYPES[self.model.classes.type]).bind(table)
 
-    widened(stored, history, layout, tonight, context.store.name)
+    @contextmanager
+    def held_open(self) -> Iterator[None]:
+        """Inside this, `open` lists and inspects the files only once, unless the source must make way for the store."""
+        with ExitStack() as stack:
+            if self.reader.can_stay_open:
+                self._held = stack.enter_context(self.open())
+                stack.callback(setattr, self, "_held", None)
+            yield
 
+    def guessed_layout(self) -> Layout:
+        """A layout with which a new store can record an attempt whose source would not open."""
+        key = dict.fromkeys(self.settings.key or [ROW_NUMBER], "BIGINT")
+        return Layout(key, {}, CLASS_TYPES[self.model.classes.type])
 
-def guessed_layout(context: JobContext) -> Layout:
-    """For recording an attempt whose source would not open."""
-    key = dict.fromkeys(context.job.source.key or [ROW_NUMBER], "BIGINT")
-    return Layout(key, {}, CLASS_TYPES[context.model.classes.type])
+    def check_fits(self, store: Store, stored: Layout, own: Layout) -> None:
+        """Refuses a source whose columns the store cannot take, before any time is spent on scoring it."""
+
+        @contextmanager
+        def history(column: str) -> Iterator[Relation]:
+            with store.reading() as opened:
+                yield history_of(opened.connection, stored, column)
+
+        @contextmanager
+        def tonight(column: str) -> Iterator[Relation]:
+            with self.open() as source, source.table.reading():
+                yield source.table.relation
+
+        widened(stored, history, own, tonight, store.name)

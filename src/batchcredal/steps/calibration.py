@@ -1,76 +1,182 @@
 """A job's calibration: the stored one if nothing that it depends on has changed, or else a new one."""
 
 import logging
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+import re
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
+from batchcredal.columns import column_names
+from batchcredal.db.instance import DuckDb
 from batchcredal.errors import UsageError
 from batchcredal.hashing import short_hash
-from batchcredal.job.settings import CalibrationRows
-from batchcredal.model.directory import ONE_MEMBER
-from batchcredal.scorer.calibration import Calibration, Calibrator
+from batchcredal.job.settings import Job
+from batchcredal.model.directory import ONE_MEMBER, Model
+from batchcredal.model.features import REJECT_SCHEMA
+from batchcredal.monitoring.coverage import SliceCounts, baseline_counts, baseline_table
+from batchcredal.monitoring.outcome_counts import class_names
+from batchcredal.scorer.calibration import Calibration, Calibrator, Observed
+from batchcredal.scorer.calibration_overlap import CalibrationSignatures, feature_signatures, key_signatures
+from batchcredal.scorer.inference import Inference
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.sources.column_uses import ColumnUses
-from batchcredal.sources.open import InputMissingError, open_table
-from batchcredal.sources.table import Chunk, Selection, SourceTable
-from batchcredal.steps.context import JobContext
+from batchcredal.sources.fingerprints import Fingerprint
+from batchcredal.sources.open import reader_for
+from batchcredal.sources.reader import InputMissingError
+from batchcredal.sources.table import Chunk
+from batchcredal.steps.bind_source import takes_as_number
 from batchcredal.steps.threads import chunk_rows, map_in_order
+from batchcredal.storage.atomic import unique_name
 from batchcredal.store.records import StoredCalibration
+from batchcredal.store.schema.layout import ROW_NUMBER
 
 log = logging.getLogger(__name__)
 
 
-def job_scorer(context: JobContext, stored: StoredCalibration | None = None) -> ChunkScorer:
-    job, calibration = context.job, None
-    if context.model.member_count == 1:
-        log.warning(ONE_MEMBER)
-    if job.calibration is not None:
-        calibration = Calibration(stored.thresholds, stored.tuning) if stored else _calibrate(context, job.calibration)
-        calibration.warn_of_shortfalls(job.credal, job.conformal)
-    return ChunkScorer(context.model, job.credal, job.conformal, calibration)
+@dataclass(frozen=True)
+class CalibrationCopy:
+    """The calibration rows, read once into a local file. Its columns are the features, the label, and then the key."""
+
+    name: str  # of the user's table, for messages
+    calibration_id: str
+    file: Path
+    feature_count: int
+    key_types: dict[str, str]  # empty unless the table has the job's key
+
+    def chunks(self) -> Generator[Chunk]:
+        """Each chunk carries the label as its first column."""
+        first_row = 0
+        with pa.OSFile(str(self.file)) as file:
+            for batch in pa.ipc.open_stream(file) if file.size() else []:
+                features = batch.select(range(self.feature_count))
+                yield Chunk(first_row, features, batch.select(range(self.feature_count, batch.num_columns)))
+                first_row += batch.num_rows
+
+    def signatures(self, model: Model, key: Mapping[str, str]) -> CalibrationSignatures:
+        """What recognises these rows in the source, whose key has the types `key`."""
+        has_key = all(_are_spelled_alike(kind, self.key_types.get(name, "")) for name, kind in key.items())
+        features = []
+        keys = []
+        for chunk in self.chunks():
+            bound = model.binder.bind(chunk.features, self.name)
+            features.append(feature_signatures(bound.matrix))
+            if has_key:
+                keys.append(key_signatures(chunk.carried.select(range(1, 1 + len(key))))[bound.accepted])
+        return CalibrationSignatures(np.concatenate(features), np.concatenate(keys) if keys else None, list(key))
 
 
-def identify_calibration(context: JobContext) -> str | None:
-    """The `calibration_id`, from everything that a calibration depends on."""
-    job, model_id = context.job, context.model.model_id
+def read_calibration_rows(
+    job: Job, folder: Path, model: Model, db: DuckDb, partition: str | None
+) -> CalibrationCopy | None:
+    """None for a job without `[calibration]`. The id is a hash of everything that a calibration depends on."""
     if job.calibration is None:
         return None
-    with open_calibration_rows(context, job.calibration) as table:
-        rows = str(_labelled(context, table, job.calibration.label).fingerprint(is_ordered=False))
-    return short_hash(model_id, job.credal, job.conformal, rows, version("batchcredal"))
+    key = job.source.key or [ROW_NUMBER]
+    file = db.scratch / f"calibration-{unique_name()}.arrow"
+    file.touch()
+    with ExitStack() as stack:
+        try:
+            uses = ColumnUses(features=model.features, key=job.source.key)
+            table = stack.enter_context(reader_for(job.calibration, folder).open(db, partition, uses))
+        except InputMissingError as error:  # unlike the source, these rows are part of the job's set-up
+            raise UsageError(f"There is no file at {error.path}. Correct the path under [calibration].") from error
+        features = takes_as_number(model)
+        own_key = table.find(key, "[calibration]") if all(name in column_names(table.types) for name in key) else {}
+        selection = table.select(
+            table.find(list(features), "the model"),
+            table.find([job.calibration.label], "[calibration]"),
+            [name for name, is_number in features.items() if is_number],
+            unhashed=list(own_key.values()),
+        )
+        fingerprint = Fingerprint(selection.types, is_ordered=False)
+        writer = None
+        for chunk in stack.enter_context(closing(selection.chunks(chunk_rows(model, job.runtime, table.row_count)))):
+            fingerprint.add(chunk.hashes)
+            names = [*selection.features, *selection.carried]
+            batch = pa.record_batch([*chunk.features.columns, *chunk.carried.columns], names=names)
+            writer = writer or stack.enter_context(pa.ipc.new_stream(str(file), batch.schema))
+            writer.write_batch(batch)
+        key_types = {name: str(table.types[column]) for name, column in own_key.items()}
+    calibration_id = short_hash(model.model_id, job.credal, job.conformal, str(fingerprint), version("batchcredal"))
+    return CalibrationCopy(table.name, calibration_id, file, len(features), key_types)
 
 
-def _calibrate(context: JobContext, rows: CalibrationRows) -> Calibration:
-    job, model = context.job, context.model
-    with open_calibration_rows(context, rows) as table:
-        log.info("Calibrating on %s.", table.name)
-        calibrator = Calibrator(model, job.credal, job.conformal, table.name, rows.label, job.checks.max_rejected)
-        with closing(labelled_chunks(context, table, rows.label)) as chunks:
-            return calibrate_on(calibrator, chunks, job.runtime.threads)
+def job_scorer(
+    job: Job,
+    model: Model,
+    rows: CalibrationCopy | None,
+    stored: StoredCalibration | None = None,
+    on_inference: Callable[[Inference], None] = lambda inference: None,
+) -> ChunkScorer:
+    """A scorer with the `stored` calibration, or else with one that is fitted to `rows`."""
+    calibration = None
+    if model.member_count == 1:
+        log.warning(ONE_MEMBER)
+    if job.calibration is not None and rows is not None:
+        if stored is not None:
+            calibration = Calibration(stored.thresholds, stored.tuning)
+        else:
+            log.info("Calibrating on %s.", rows.name)
+            label = job.calibration.label
+            calibrator = Calibrator(model, job.credal, job.conformal, rows.name, label, job.checks.max_rejected)
+            calibration = calibrate_on(calibrator, rows.chunks(), job.runtime.threads, on_inference)
+        calibration.warn_of_shortfalls(job.credal, job.conformal)
+    return ChunkScorer(model, job.credal, job.conformal, calibration)
 
 
-def calibrate_on(calibrator: Calibrator, chunks: Iterable[Chunk], threads: int) -> Calibration:
-    observed = map_in_order(lambda chunk: calibrator.observe(chunk.features, chunk.carried[0]), chunks, threads)
-    with closing(observed):
+def calibrate_on(
+    calibrator: Calibrator,
+    chunks: Iterable[Chunk],
+    threads: int,
+    on_inference: Callable[[Inference], None] = lambda inference: None,
+) -> Calibration:
+    """Fits a calibration to chunks that carry the label first. `on_inference` is called from several threads."""
+
+    def observe(chunk: Chunk) -> Observed:
+        observed = calibrator.observe(chunk.features, chunk.carried[0])
+        on_inference(observed.inference)
+        return observed
+
+    with closing(map_in_order(observe, chunks, threads)) as observed:
         return calibrator.conclude(observed)
 
 
-def labelled_chunks(context: JobContext, table: SourceTable, label: str) -> Generator[Chunk]:
-    """Each carries the label as its one column."""
-    size = chunk_rows(context.model, context.job.runtime, table.row_count)
-    return _labelled(context, table, label).chunks(size)
+def calibrate_for_run(
+    job: Job, model: Model, rows: CalibrationCopy | None, stored: StoredCalibration | None, db: DuckDb
+) -> tuple[ChunkScorer, StoredCalibration | None]:
+    """The scorer, and its calibration as a store holds it: with the baseline against which drift is measured.
+
+    The baseline needs the finished thresholds. So the members' answers wait on disk, and the model runs only once.
+    """
+    answer_files = []
+
+    def save(inference: Inference) -> None:
+        answer_files.append(file := db.scratch / f"answers-{unique_name()}.npy")
+        np.save(file, inference.answers)
+
+    def count(file: Path) -> SliceCounts:
+        answers = np.load(file)
+        file.unlink()
+        return baseline_counts(
+            scorer.decide(Inference(model, np.arange(len(answers)), answers, REJECT_SCHEMA.empty_table()))
+        )
+
+    scorer = job_scorer(job, model, rows, stored, save)
+    if stored is not None or scorer.calibration is None:
+        return scorer, stored
+    counts = sum(map_in_order(count, answer_files, job.runtime.threads), SliceCounts())
+    with db.connect() as connection:
+        baseline = baseline_table(counts, class_names(connection, model.classes))
+    return scorer, StoredCalibration(scorer.calibration.thresholds, scorer.calibration.tuning, baseline)
 
 
-def _labelled(context: JobContext, table: SourceTable, label: str) -> Selection:
-    return table.select(context.find_features(table), table.find([label], "[calibration]"), context.numeric_features)
-
-
-@contextmanager
-def open_calibration_rows(context: JobContext, rows: CalibrationRows) -> Iterator[SourceTable]:
-    uses = ColumnUses(features=context.model.features, key=context.job.source.key)
-    try:
-        with open_table(rows, context.folder, context.engine, context.partition, uses) as table:
-            yield table
-    except InputMissingError as error:  # unlike the source, these rows are part of the job's set-up
-        raise UsageError(f"There is no file at {error.path}. Correct the path under [calibration].") from error
+def _are_spelled_alike(first: str, second: str) -> bool:
+    """Whether equal keys of these two SQL types have the same text, by which they are compared."""
+    if first == second:
+        return not re.search(r"\[|STRUCT|MAP", first)
+    return all(re.fullmatch(r"\w*INT|U?INTEGER|VARCHAR|ENUM.*|UUID|DOUBLE", kind) for kind in (first, second))

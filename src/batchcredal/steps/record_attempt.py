@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from batchcredal.errors import BatchcredalError, DataError, explained, stop_requested
-from batchcredal.steps.bind_source import check_store_takes, guessed_layout
-from batchcredal.steps.context import JobContext
+from batchcredal.store.base import Store
 from batchcredal.store.ledger import RECENT_RUNS, Ledger
 from batchcredal.store.records import Attempt, Ending, utc_now
 from batchcredal.store.schema.layout import Layout
@@ -19,34 +18,35 @@ log = logging.getLogger(__name__)
 _ENDING_LOCK_WAIT = 1
 
 
-def begin(context: JobContext, workspace: Workspace, attempt: Attempt, layout: Layout) -> list[int]:
-    """Refuses a layout that the store cannot take. Returns the sizes of the runs before this one."""
-    with context.store.writing(layout) as store:
-        _mark_dead(store.ledger, workspace)
-        run_id = store.ledger.add(attempt)
-        volumes = store.ledger.recent_volumes(run_id, RECENT_RUNS)
-        stored = store.schema.layout if store.schema.is_bound else None
-    attempt.run_id = run_id  # only now: after a failed commit, it may go to another attempt
+def begin(store: Store, workspace: Workspace, attempt: Attempt, layout: Layout) -> tuple[list[int], Layout | None]:
+    """Records an attempt as running. Returns the sizes of the runs before it, and their layout if there were any."""
+    with store.writing(layout) as opened:
+        _mark_dead(opened.ledger, workspace)
+        run_id = opened.ledger.add(attempt)
+        volumes = opened.ledger.recent_volumes(run_id, RECENT_RUNS)
+        stored = opened.schema.layout if opened.schema.is_bound else None
+    attempt.run_id = run_id  # only now, since after a failed commit the number may go to another attempt
     workspace.forget_ending()
-    if stored is not None:
-        check_store_takes(context, stored, layout)
-    return volumes
+    return volumes, stored
 
 
-def skip(context: JobContext, workspace: Workspace, attempt: Attempt, unfinished: Sequence[Attempt]) -> None:
+def skip(store: Store, workspace: Workspace, attempt: Attempt, unfinished: Sequence[Attempt]) -> None:
     """A run with nothing to do writes only to mark the dead, or to show that its partition is no longer failing."""
     follows_failure = any(other.partition_id == attempt.partition_id for other in unfinished)
-    if follows_failure or any(other.status == "running" and _is_dead(other, workspace) for other in unfinished):
-        with context.store.writing() as store:
-            _mark_dead(store.ledger, workspace)
+    if follows_failure or any(workspace.area.ending_if_dead(other, workspace) for other in unfinished):
+        with store.writing() as opened:
+            _mark_dead(opened.ledger, workspace)
             if follows_failure:
-                store.ledger.add(replace(attempt, status="skipped", finished_at=utc_now()))
+                opened.ledger.add(replace(attempt, status="skipped", finished_at=utc_now()))
     workspace.forget_ending()
 
 
 @contextmanager
-def recording_failure(context: JobContext, workspace: Workspace, attempt: Attempt) -> Iterator[None]:
-    """Before `begin`, only refused data is an attempt: a scheduler that waits for its input is not."""
+def recording_failure(store: Store, workspace: Workspace, attempt: Attempt, guess: Layout) -> Iterator[None]:
+    """Records in the store how the work inside it failed. A new store is created with the layout `guess`.
+
+    Before `begin`, only refused data is recorded, so a scheduler that waits for its input adds no attempts.
+    """
     try:
         yield
     except BaseException as error:
@@ -54,20 +54,21 @@ def recording_failure(context: JobContext, workspace: Workspace, attempt: Attemp
         if attempt.run_id or ending.status == "refused":
             attempt.status, attempt.message = ending
             attempt.rows_scored, attempt.finished_at = None, utc_now()
-            _record_end(context, workspace, attempt, ending)
+            _record_end(store, workspace, attempt, ending, guess)
         raise
 
 
-def _record_end(context: JobContext, workspace: Workspace, attempt: Attempt, ending: Ending) -> None:
-    run_id, context.engine.lock_wait = attempt.run_id, min(context.engine.lock_wait, _ENDING_LOCK_WAIT)
+def _record_end(store: Store, workspace: Workspace, attempt: Attempt, ending: Ending, guess: Layout) -> None:
+    run_id = attempt.run_id
+    store.wait_for_locks_at_most(_ENDING_LOCK_WAIT)
     workspace.free_space()
     try:
-        with context.store.writing(guessed_layout(context)) as store:
+        with store.writing(guess) as opened:
             if run_id:
-                store.ledger.end(attempt)
+                opened.ledger.end(attempt)
             else:
-                _mark_dead(store.ledger, workspace)
-                store.ledger.add(attempt)
+                _mark_dead(opened.ledger, workspace)
+                opened.ledger.add(attempt)
     except (BatchcredalError, OSError) as error:  # the first error matters more
         if run_id:
             workspace.note_ending(run_id, ending)
@@ -84,15 +85,9 @@ def _ending(error: BaseException) -> Ending:
     return Ending("failed", str(error) if isinstance(error, BatchcredalError) else repr(error))
 
 
-def _is_dead(attempt: Attempt, own: Workspace) -> bool:
-    """A live attempt holds its partition's lock. The caller holds that of `own`."""
-    theirs = own.area.of(attempt.partition_id)
-    return theirs.folder == own.folder or not theirs.lock.is_held()
-
-
 def _mark_dead(ledger: Ledger, own: Workspace) -> None:
     for attempt in ledger.running():
-        if _is_dead(attempt, own):
-            attempt.status, attempt.message = own.area.of(attempt.partition_id).ending_of(attempt.run_id)
+        if ending := own.area.ending_if_dead(attempt, own):
+            attempt.status, attempt.message = ending
             log.warning("Run %d (%s) never finished. %s", attempt.run_id, attempt.process, attempt.message)
             ledger.end(attempt)

@@ -5,38 +5,29 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 
 from batchcredal.errors import DataError
+from batchcredal.job.settings import Checks, Job
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.sources.fingerprints import Fingerprint
 from batchcredal.sources.keys import RisingKey
-from batchcredal.sources.table import Chunk, SourceTable
-from batchcredal.steps.context import JobContext
+from batchcredal.sources.table import Chunk
+from batchcredal.steps.executor import Progress, Scored
 from batchcredal.steps.threads import chunk_rows, map_in_order
 from batchcredal.steps.write_parts import PartWriter
 from batchcredal.store.staging import Checkpoint, Stage
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[int, int | None], None]  # rows scored so far, and in all where that is known
 
-
-@dataclass(frozen=True)
-class Scored:
-    rows_read: int
-    rows_rejected: int
-    rows_resumed: int
-    fingerprint: str
-    key_is_unique: bool  # as far as is known without a check
-    trees: str | None
-
-
-def score_source(
-    context: JobContext, writer: PartWriter, stage: Stage, recipe_id: str, progress: Progress | None
-) -> Scored:
-    job, source, table, saved_at = context.job, writer.source, writer.source.table, time.monotonic()
-    fingerprint, count = source.empty_fingerprint(), RejectCount(job.checks.max_rejected, table.name, table.row_count)
+def score_source(job: Job, writer: PartWriter, stage: Stage, recipe_id: str, progress: Progress | None) -> Scored:
+    """Scores the writer's source into `stage`, with checkpoints that only an attempt of the same recipe will use."""
+    source = writer.source
+    table = source.table
+    model = writer.scorer.model
+    fingerprint = source.empty_fingerprint()
+    count = RejectCount(job.checks.max_rejected, table.name, table.row_count)
+    saved_at = time.monotonic()
 
     def after_chunk() -> None:
         nonlocal saved_at
@@ -54,37 +45,34 @@ def score_source(
         if progress is not None:
             progress(count.read, table.row_count)
 
-    with closing(source.selection.chunks(chunk_rows(context.model, job.runtime, table.row_count))) as chunks:
+    with closing(source.selection.chunks(chunk_rows(model, job.runtime, table.row_count))) as chunks:
         rest: Iterator[Chunk] | None = chunks
         if checkpoint := stage.resume(recipe_id):
             rest = _after(checkpoint, chunks, fingerprint)
-            count.read, count.rejected = checkpoint.rows_read, checkpoint.rows_rejected
+            count.read = checkpoint.rows_read
+            count.rejected = checkpoint.rows_rejected
             count.example = checkpoint.first_reject
         if rest is not None:
-            rows_resumed, key = count.read, RisingKey(is_from_the_start=not count.read)
+            rows_resumed = count.read
+            key = RisingKey(is_from_the_start=not count.read)
             rest = watched(rest, key) if source.key else rest
             score_chunks(writer, rest, job.runtime.threads, count, fingerprint, after_chunk)
     if rest is None:
         log.info("%s has changed since the checkpoint, so the run starts over.", table.name)
         stage.clear()
-        return score_source(context, writer, stage, recipe_id, progress)
-    return conclude(context, table, count, rows_resumed, fingerprint, key)
+        return score_source(job, writer, stage, recipe_id, progress)
+    check_counts(count, job.checks, table.name)
+    return Scored(count.read, count.rejected, rows_resumed, str(fingerprint), key.has_risen, model.tree_engine)
 
 
-def conclude(
-    context: JobContext, table: SourceTable, count: RejectCount, rows_resumed: int, read: Fingerprint, key: RisingKey
-) -> Scored:
-    if not count.read and not context.job.checks.allow_empty:
-        raise empty_source(table.name)
+def check_counts(count: RejectCount, checks: Checks, where: str) -> None:
+    """Refuses a source that has turned out to have no rows, or too many rejected ones."""
+    if not count.read and not checks.allow_empty:
+        raise DataError(
+            f"{where} has no rows, so earlier results are left as they are. Check what writes it, "
+            "or set allow_empty = true under [checks]."
+        )
     count.finish()
-    return Scored(count.read, count.rejected, rows_resumed, str(read), key.has_risen, context.model.tree_engine)
-
-
-def empty_source(where: str) -> DataError:
-    return DataError(
-        f"{where} has no rows, so earlier results are left as they are. Check what writes it, "
-        "or set allow_empty = true under [checks]."
-    )
 
 
 def _after(checkpoint: Checkpoint, chunks: Iterator[Chunk], fingerprint: Fingerprint) -> Iterator[Chunk] | None:

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchcredal.scorer.calibration_overlap import CalibrationSignatures
-from batchcredal.scorer.inference import Inference, infer
-from batchcredal.scorer.output_columns import prediction_columns, stored_columns, vertex_columns
-from batchcredal.scorer.scoring import ChunkScorer, Decisions
+from batchcredal.scorer.decisions import Decisions
+from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.bind_source import BoundSource
 from batchcredal.store.staging import PieceStage, Stage
@@ -19,7 +18,7 @@ from batchcredal.store.staging import PieceStage, Stage
 
 @dataclass(frozen=True)
 class PartWriter:
-    """Threads may share one. A DuckDB file takes packed parts, and a directory the columns that users see."""
+    """Scores chunks of one source into one stage. Threads may share it."""
 
     scorer: ChunkScorer
     source: BoundSource
@@ -27,56 +26,47 @@ class PartWriter:
     partition_id: str
     vertices: str
     calibration_rows: CalibrationSignatures | None
-    abandoned: threading.Event = field(default_factory=threading.Event)
+    abandoned: threading.Event = field(default_factory=threading.Event)  # set once no more results are wanted
 
     def score(self, chunk: Chunk) -> pa.Table:
-        """Returns the chunk's rejects."""
-        carried, first_row = self.source.carried_columns(chunk), chunk.first_row
+        """Writes a chunk's part of each table, and returns its rejects."""
+        carried = self.source.carried_columns(chunk)
         keys = carried.select(list(self.source.layout.key))
-        is_signed = self.calibration_rows is not None
-        inference = infer(self.scorer.model, chunk.features, self.source.table.name, signed=is_signed)
-        rejects = inference.rejects
-        if rejects.num_rows:
-            self.stage.write("rejects", first_row, [self._row(keys.take(rejects["row"]), rejects.drop_columns("row"))])
+        scored = self.scorer.score(chunk.features, self.source.table.name, signed=self.calibration_rows is not None)
+        inference = scored.inference
+        if (rejects := inference.rejects).num_rows:
+            faults = self._rows(keys.take(rejects["row"]), rejects.drop_columns("row"))
+            self.stage.write("rejects", chunk.first_row, [faults])
             carried = carried.take(inference.accepted)
         if not carried.num_rows:
             return rejects
         if self.calibration_rows is not None and inference.signatures is not None:
             found = inference.accepted[self.calibration_rows.find(inference.signatures, carried)]
-            self.stage.write("calibration_rows", first_row, [self._row(keys.take(found))])
-        if self.stage.is_final:
-            blocks = self._write_vertices(inference, keys, first_row)
-        else:
-            blocks = [stored_columns(block, self.scorer, self.vertices) for block in self._decide(inference)]
-        self.stage.write("predictions", first_row, [self._row(carried, pa.concat_tables(blocks))])
+            self.stage.write("calibration_rows", chunk.first_row, [self._rows(keys.take(found))])
+        results = self._write_vertices(scored.blocks, keys, chunk.first_row)
+        self.stage.write("predictions", chunk.first_row, [self._rows(carried, results)])
         return rejects
 
-    def _write_vertices(self, inference: Inference, keys: pa.Table, first_row: int) -> list[pa.Table]:
-        """A block at a time, since they are many. Returns the predictions."""
-        model, predictions = self.scorer.model, []
+    def _write_vertices(self, blocks: Iterator[Decisions], keys: pa.Table, first_row: int) -> pa.Table:
+        """Writes the vertices a block at a time, since they are many, and returns the results of all the blocks."""
+        part_format = self.stage.part_format
+        results = []
 
-        def blocks() -> Iterator[pa.Table]:
-            for block in self._decide(inference):
-                model_ids = pa.repeat(model.model_id, len(block.rows))
-                predictions.append(prediction_columns(block, model.classes.array).add_column(0, "model_id", model_ids))
-                if self.vertices != "none":
-                    vertices = vertex_columns(block, 0, self.scorer, self.vertices)
+        def vertex_blocks() -> Iterator[pa.Table]:
+            for block in blocks:
+                if self.abandoned.is_set():  # a chunk can take a minute under some distances, and a stop must not wait
+                    raise CancelledError
+                results.append(part_format.results(self.scorer, block, self.vertices))
+                if (vertices := part_format.vertex_rows(self.scorer, block, self.vertices)) is not None:
                     own_keys = keys.take(pc.subtract(vertices["row_number"], 1))
-                    yield self._row(own_keys, vertices.drop_columns("row_number"))
+                    yield self._rows(own_keys, vertices.drop_columns("row_number"))
 
-        self.stage.write("vertices", first_row, blocks())
-        return predictions
+        self.stage.write("vertices", first_row, vertex_blocks())
+        return pa.concat_tables(results)
 
-    def _decide(self, inference: Inference) -> Iterator[Decisions]:
-        """A chunk can take a minute under some distances, and a stop must not wait for it."""
-        for block in self.scorer.decide(inference):
-            if self.abandoned.is_set():
-                raise CancelledError
-            yield block
-
-    def _row(self, users: pa.Table, ours: pa.Table | None = None) -> pa.Table:
-        if self.stage.is_final:
-            users = users.append_column("partition_id", pa.repeat(self.partition_id, users.num_rows))
+    def _rows(self, users: pa.Table, ours: pa.Table | None = None) -> pa.Table:
+        """The user's columns of some rows, with ours beside them."""
+        users = self.stage.part_format.with_partition(users, self.partition_id)
         if ours is None:
             return users
         return pa.table([*users.columns, *ours.columns], names=[*users.column_names, *ours.column_names])

@@ -1,7 +1,7 @@
 """What both stores do. They share the ledger and the views, and differ in where the rows lie and how they commit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +20,7 @@ from batchcredal.storage.paths import AnyPath
 from batchcredal.storage.store_names import RowTable
 from batchcredal.store.ledger import Ledger
 from batchcredal.store.outbox import Notice, Outbox, read_notices
+from batchcredal.store.part_formats import PartFormat
 from batchcredal.store.records import Alert, Attempt, EvaluatedWith, Evaluation, StoredCalibration, utc_now
 from batchcredal.store.schema.layout import Layout
 from batchcredal.store.schema.results_schema import ResultsSchema
@@ -90,10 +91,10 @@ class OpenStore:
 class Store(ABC):
     name: str  # for messages
     outbox: Outbox
-    holds_parts: bool  # as they were staged, and for users to read
+    part_format: PartFormat
 
-    def __init__(self, place: AnyPath, job: Job, engine: DuckDb) -> None:
-        self.place, self._job, self._engine = place, job, engine
+    def __init__(self, path: AnyPath, job: Job, db: DuckDb) -> None:
+        self.path, self._job, self._db = path, job, db
 
     @abstractmethod
     def _exists(self) -> bool: ...
@@ -148,9 +149,7 @@ class Store(ABC):
             current = {run.partition_id: run for run in ledger.current()} if ledger else {}
         if not current:
             raise self.no_results()
-        for name in partitions:
-            if name not in current:
-                raise UsageError(f'{self.name} has no partition "{name}".{did_you_mean(name, current)}')
+        self.check_has(partitions, current)
         return [current[name] for name in dict.fromkeys(partitions or current)]
 
     @contextmanager
@@ -174,12 +173,12 @@ class Store(ABC):
                 store.ledger.correct_partition_times()
                 yield store
         except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
-            raise TryLaterError(f"Cannot write {self.place}: {first_line(error)} Check its disk.") from error
+            raise TryLaterError(f"Cannot write {self.path}: {first_line(error)} Check its disk.") from error
 
     def publish(self, run: Publication) -> None:
         attempt, parts = run.attempt, run.parts
         if parts.row_count("predictions") != attempt.rows_scored:
-            raise TryLaterError(f"Files that were staged for {self.place} vanished during the run. Run again.")
+            raise TryLaterError(f"Files that were staged for {self.path} vanished during the run. Run again.")
         parts = self._brought_near(parts, attempt)
         with self.writing(run.layout, run.chunk_rows) as store:
             if run.layout != store.schema.layout:
@@ -206,6 +205,15 @@ class Store(ABC):
     def _brought_near(self, parts: Parts, attempt: Attempt) -> Parts:
         """Whatever is slow, and can be done before the store is locked."""
         return parts
+
+    def wait_for_locks_at_most(self, seconds: float) -> None:
+        self._db.lock_wait = min(self._db.lock_wait, seconds)
+
+    def check_has(self, partitions: Iterable[str], known: Collection[str]) -> None:
+        """Refuses a partition that a user has named, unless it is among the `known` ones."""
+        for name in partitions:
+            if name not in known:
+                raise UsageError(f'{self.name} has no partition "{name}".{did_you_mean(name, known)}')
 
     def no_results(self) -> UsageError:
         return UsageError(f"{self.name} has no results yet. Make them with `batchcredal run`.")

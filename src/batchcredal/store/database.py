@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from batchcredal.columns import ByColumn
 from batchcredal.db.instance import Connection, DuckDb, Relation
 from batchcredal.db.types import with_types
 from batchcredal.hashing import short_hash
@@ -12,6 +13,7 @@ from batchcredal.storage.locks import Lock
 from batchcredal.storage.store_names import RowTable
 from batchcredal.store.base import OpenStore, Store
 from batchcredal.store.outbox import Outbox
+from batchcredal.store.part_formats import PackedParts
 from batchcredal.store.records import Attempt
 from batchcredal.store.schema.layout import Layout
 from batchcredal.store.schema.results_schema import ResultsSchema
@@ -65,40 +67,40 @@ class _TableRows:
 
     def _in_stored_types(self, staged: Relation, run: Layout) -> Relation:
         assert self._schema.layout is not None
-        stored = {name.casefold(): kind for name, kind in self._schema.layout.carried.items()}
-        return with_types(staged, {name: (kind, stored[name.casefold()]) for name, kind in run.carried.items()})
+        stored = ByColumn(self._schema.layout.carried)
+        return with_types(staged, {name: (kind, stored[name]) for name, kind in run.carried.items()})
 
 
-def database_work_area(place: Path, job: Job) -> WorkArea:
-    file = place.resolve()
+def database_work_area(path: Path, job: Job) -> WorkArea:
+    file = path.resolve()
     return WorkArea(file.with_name(f".{file.name}.work") / short_hash(job.output.schema_name.casefold()))
 
 
 class DatabaseStore(Store):
-    place: Path
-    holds_parts = False
+    path: Path
+    part_format = PackedParts()
 
-    def __init__(self, place: Path, job: Job, engine: DuckDb) -> None:
-        super().__init__(place, job, engine)
-        self.name = f'Schema "{job.output.schema_name}" of {place.name}'
-        self.outbox = Outbox(database_work_area(place, job).folder / "unreported")
+    def __init__(self, path: Path, job: Job, db: DuckDb) -> None:
+        super().__init__(path, job, db)
+        self.name = f'Schema "{job.output.schema_name}" of {path.name}'
+        self.outbox = Outbox(database_work_area(path, job).folder / "unreported")
 
     def tidy(self) -> None:
         """DuckDB does it."""
 
     def _exists(self) -> bool:
-        return self.place.exists()
+        return self.path.exists()
 
     @contextmanager
     def _read(self) -> Iterator[OpenStore]:
-        with self._engine.connect(self.place) as connection:
+        with self._db.connect(self.path) as connection:
             yield self._opened(connection)
 
     @contextmanager
     def _transact(self, chunk_rows: int) -> Iterator[OpenStore]:
         if not self._exists():
             self._create()
-        with self._engine.connect(self.place, write=True, group_rows=chunk_rows) as connection:
+        with self._db.connect(self.path, write=True, group_rows=chunk_rows) as connection:
             connection.begin()
             store = self._opened(connection)
             yield store
@@ -107,13 +109,13 @@ class DatabaseStore(Store):
 
     def _create(self) -> None:
         """Aside, since half a header would stop every later run."""
-        work = database_work_area(self.place, self._job).folder.parent
-        with Lock(work / "new.lock", str(self.place)).held(self._engine.lock_wait):
+        work = database_work_area(self.path, self._job).folder.parent
+        with Lock(work / "new.lock", str(self.path)).held(self._db.lock_wait):
             if not self._exists():
                 (work / "new.duckdb").unlink(missing_ok=True)
-                with self._engine.connect(work / "new.duckdb", write=True):
+                with self._db.connect(work / "new.duckdb", write=True):
                     pass
-                (work / "new.duckdb").replace(self.place.resolve())
+                (work / "new.duckdb").replace(self.path.resolve())
 
     def _opened(self, connection: Connection) -> OpenStore:
         schema = ResultsSchema(connection, self._job.output.schema_name, self._job.name, self.name)

@@ -15,24 +15,24 @@ from batchcredal.store.run_folder import partition_folder
 from batchcredal.store.workspace import WorkArea
 
 
-def job_store(job: Job, folder: Path, engine: DuckDb) -> Store:
+def job_store(job: Job, folder: Path, db: DuckDb) -> Store:
     if job.output.directory:
-        return DirectoryStore(path_of(job.output.directory, folder), job, engine)
-    return DatabaseStore(folder / job.output.database, job, engine)
+        return DirectoryStore(path_of(job.output.directory, folder), job, db)
+    return DatabaseStore(folder / job.output.database, job, db)
 
 
 def work_area(job: Job, folder: Path, partition_id: str = "") -> WorkArea:
     """For the locks and the staged parts. Refuses an output that cannot work, before anything is written."""
-    place = path_of(job.output.place, folder)
-    if "?" in str(place.resolve()):
-        raise UsageError(f'DuckDB cannot write under a path with "?" in it, as {place.resolve()} has. Use another.')
+    path = path_of(job.output.place, folder)
+    if "?" in str(path.resolve()):
+        raise UsageError(f'DuckDB cannot write under a path with "?" in it, as {path.resolve()} has. Use another.')
     if not job.output.directory:
         return database_work_area(folder / job.output.database, job)
     partition_folder(partition_id)
-    check_is_free(place)
+    check_is_free(path)
     for location in (job.source, job.calibration, job.labels):
         if location is not None and location.path is not None:
             pattern = path_of(location.path.replace(PARTITION_MARK, "*"), folder)
-            if any(would_include(pattern, place / file) for file in ("runs/a.parquet", "coverage/run_id=1/a.parquet")):
-                raise UsageError(f'The results in {place} would become part of "{location.path}". Move them elsewhere.')
-    return directory_work_area(place.resolve(), job)
+            if any(would_include(pattern, path / file) for file in ("runs/a.parquet", "coverage/run_id=1/a.parquet")):
+                raise UsageError(f'The results in {path} would become part of "{location.path}". Move them elsewhere.')
+    return directory_work_area(path.resolve(), job)

@@ -7,6 +7,7 @@ from typing import Any
 from batchcredal.db.instance import Connection, records
 from batchcredal.db.sql_text import quoted, sql_file
 from batchcredal.errors import UsageError, listed
+from batchcredal.scorer.output_columns import RESULT_NAMES
 
 
 def parse_key(given: Sequence[str], key: Sequence[str]) -> dict[str, str]:
@@ -34,8 +35,7 @@ def rows_with_key(
 
 
 _COLUMNS = {
-    "predictions": "prediction, credal_set, conformal_set, conformal_was_empty, probabilities, reference, "
-    "lower_probabilities, upper_probabilities",
+    "predictions": ", ".join(RESULT_NAMES),
     "vertices": "vertex, members, probabilities",
     "rejects": "column_name, value, reason",
 }

@@ -17,6 +17,7 @@ from batchcredal.sources.parquet import ParquetFiles
 from batchcredal.storage.atomic import flush, replace_text
 from batchcredal.storage.paths import AnyPath
 from batchcredal.storage.store_names import RowTable
+from batchcredal.store.part_formats import PartFormat
 from batchcredal.store.run_folder import RunFolder
 
 SCORED_TABLES: tuple[RowTable, ...] = ("predictions", "vertices", "rejects", "calibration_rows")
@@ -54,10 +55,11 @@ class Parts:
 
 
 class Stage:
-    """Where `is_final`, the parts are the very files that users will read."""
+    """A folder with a part for each table and chunk, and the checkpoint that says which parts are finished."""
 
-    def __init__(self, folder: Path, *, is_final: bool) -> None:
-        self.folder, self.is_final = folder, is_final
+    def __init__(self, folder: Path, part_format: PartFormat) -> None:
+        self.folder = folder
+        self.part_format = part_format
         self._flushed: set[Path] = set()
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -67,7 +69,7 @@ class Stage:
         with ExitStack() as stack:
             for block in blocks:
                 if block.num_rows:
-                    writer = writer or stack.enter_context(part_writer(file, block.schema, is_final=self.is_final))
+                    writer = writer or stack.enter_context(self.part_format.writer(file, block.schema))
                     writer.write_table(block)
         return file
 
@@ -112,9 +114,8 @@ class Stage:
 class PieceStage:
     """One file for each table, however many chunks come. Threads may write at once. Close it to finish the files."""
 
-    is_final = True
-
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, part_format: PartFormat) -> None:
+        self.part_format = part_format
         self.files: dict[RowTable, Path] = {}
         self._folder, self._writers, self._lock = folder, dict[RowTable, pq.ParquetWriter](), threading.Lock()
 
@@ -123,20 +124,12 @@ class PieceStage:
             with self._lock:
                 if table not in self.files:
                     self.files[table] = self._folder / f"{table}.parquet"
-                    self._writers[table] = part_writer(self.files[table], block.schema, is_final=True)
+                    self._writers[table] = self.part_format.writer(self.files[table], block.schema)
                 self._writers[table].write_table(block)
 
     def close(self) -> None:
         for writer in self._writers.values():
             writer.close()
-
-
-def part_writer(file: Path, schema: pa.Schema, *, is_final: bool) -> pq.ParquetWriter:
-    file.unlink(missing_ok=True)  # a store may hold a link to it
-    if not is_final:  # read back within minutes, so encoding it more tightly would cost more than it saves
-        return pq.ParquetWriter(file, schema, compression="none", use_dictionary=False, write_statistics=False)
-    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
-    return pq.ParquetWriter(file, schema, compression="snappy", use_dictionary=False, write_statistics=flat)
 
 
 def read_parts(connection: Connection, files: Sequence[AnyPath], *, by_name: bool = False) -> Relation:

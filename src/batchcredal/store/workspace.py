@@ -12,7 +12,7 @@ from batchcredal.hashing import short_hash
 from batchcredal.storage.locks import Lock
 from batchcredal.storage.s3.leases import Lease
 from batchcredal.storage.s3.path import S3Path
-from batchcredal.store.records import Ending
+from batchcredal.store.records import Attempt, Ending
 from batchcredal.store.staging import CHECKPOINT_FILE
 
 _CHECKPOINT_LIFE = 7 * 24 * 3600
@@ -37,6 +37,16 @@ class WorkArea:
 
     def for_upkeep(self) -> "Workspace":
         return Workspace(self, short_hash(None), "Evaluating and pruning")
+
+    def ending_if_dead(self, attempt: Attempt, own: "Workspace | None" = None) -> Ending | None:
+        """How an attempt ended, where the store shows it as running but its process is gone.
+
+        A live attempt holds its partition's lock. `own` is a workspace whose lock the caller holds.
+        """
+        theirs = self.of(attempt.partition_id)
+        is_own = own is not None and own.folder == theirs.folder
+        is_dead = attempt.status == "running" and (is_own or not theirs.lock.is_held())
+        return theirs.ending_of(attempt.run_id) if is_dead else None
 
     def sweep(self) -> None:
         for folder in self.folder.glob("?" * len(short_hash())):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from batchcredal.errors import DataError, TryLaterError, UsageError, listed, stop_requested
 from batchcredal.partition_names import check_partition
-from batchcredal.sources.open import InputMissingError, picks_partition, stamp_files
-from batchcredal.sources.partitions import find_partitions, hides_partitions
-from batchcredal.steps.context import JobFile
-from batchcredal.steps.score_stream import Progress
+from batchcredal.sources.reader import InputMissingError
+from batchcredal.steps.context import open_job
+from batchcredal.steps.executor import Executor, Progress
+from batchcredal.steps.job_file import JobFile
 from batchcredal.steps.unreported_alerts import UnreportedAlerts
 from batchcredal.steps.up_to_date import When
 from batchcredal.workflows.run import RunResult, run_partition
@@ -17,13 +17,14 @@ log = logging.getLogger(__name__)
 
 
 class Backfill:
-    def __init__(self, file: JobFile, wanted: Sequence[str], when: When, *, is_range: bool) -> None:
+    def __init__(self, file: JobFile, executor: Executor, wanted: Sequence[str], when: When, *, is_range: bool) -> None:
         self._file = file
+        self._executor = executor
         self._when = when
         self._failures: dict[str | None, DataError | InputMissingError] = {}
         for partition in wanted:
             check_partition(partition)
-        if (is_range or when == "input_changed") and not picks_partition(self._file.job.source):
+        if (is_range or when == "input_changed") and not file.source_reader.picks_partition:
             raise UsageError(
                 "The source has no {partition} or $partition, so every partition would get the same rows. "
                 "Add one, or name tonight's snapshot with --partition."
@@ -33,7 +34,7 @@ class Backfill:
     def run(self, partition: str | None, progress: Progress | None, unreported: UnreportedAlerts) -> RunResult | None:
         """None where the partition failed, and others may still succeed."""
         try:
-            return run_partition(self._file, partition, self._when, progress, unreported)
+            return run_partition(self._file, self._executor, partition, self._when, progress, unreported)
         except (DataError, InputMissingError) as error:
             if len(self.partitions) == 1 or stop_requested.is_set():
                 raise
@@ -52,13 +53,13 @@ class Backfill:
 
     def _pending(self, among: Sequence[str]) -> list[str]:
         """The source's partitions that are new, or whose files' stamp does not prove them unchanged."""
-        source, folder = self._file.job.source, self._file.folder
-        with self._file.opened() as context:
-            found = among if among and hides_partitions(source) else find_partitions(source, folder, context.engine)
+        reader = self._file.source_reader
+        with open_job(self._file) as context:
+            found = among if among and not reader.can_list_partitions else self._file.partitions(context.db)
             with context.store.ledger() as ledger:
                 scored = ledger.latest_finished() if ledger else {}
                 interrupted = {attempt.partition_id for attempt in ledger.unfinished()} if ledger else set()
             context.store.tidy()
         proven = {name for name in found if name in scored and name not in interrupted}
-        proven = {name for name in proven if stamp_files(source, folder, name).proves(scored[name].input_stamp)}
+        proven = {name for name in proven if reader.stamp(name).proves(scored[name].input_stamp)}
         return [name for name in found if name not in proven and (not among or name in among)]

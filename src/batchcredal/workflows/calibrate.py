@@ -1,7 +1,6 @@
 """`calibrate`: what a job's calibration is, and what to expect of it. It writes nothing."""
 
 import os
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,6 @@ from batchcredal.decide.grid import Indices
 from batchcredal.decide.metrics import measure
 from batchcredal.errors import UsageError
 from batchcredal.scorer.compare import compare_rules, tally_answers
-from batchcredal.steps.calibration import identify_calibration, job_scorer, labelled_chunks, open_calibration_rows
 from batchcredal.steps.context import open_job
 from batchcredal.steps.threads import map_in_order
 from batchcredal.vocabulary import DISTANCES
@@ -32,25 +30,24 @@ class Review:
 
 def review_calibration(path: str | os.PathLike[str], partition: str | None, *, compare: bool) -> Review:
     with open_job(path, partition) as context:
-        job, classes = context.job, context.model.classes
-        if job.calibration is None:
+        job = context.job
+        classes = context.file.model.classes
+        if (table := context.calibration_rows) is None:
             raise UsageError(f"{path} has no [calibration] section. Add one that locates labelled, held-out rows.")
-        scorer, calibration_id = job_scorer(context), identify_calibration(context)
-        assert scorer.calibration is not None and calibration_id is not None
+        scorer = context.scorer()
+        assert scorer.calibration is not None
         # The same rows every time, spread over the whole table.
         row_count = scorer.calibration.tuning["labelled"][0].as_py()
         sampled = np.sort(np.random.default_rng(0).choice(row_count, min(row_count, _COMPARED_ROWS), replace=False))
-        tallies, sample_rows, sample_labels = list[pl.DataFrame](), [], list[Indices]()
-        with (
-            open_calibration_rows(context, job.calibration) as table,
-            closing(labelled_chunks(context, table, job.calibration.label)) as chunks,
-        ):
-            for chunk in chunks:
-                labels = classes.positions(chunk.carried[0], table.name)
-                tallies += tally_answers(scorer, chunk.features, labels, table.name)
-                is_sampled = np.isin(np.arange(len(labels)) + chunk.first_row, sampled)
-                sample_rows.append(chunk.features.filter(is_sampled))
-                sample_labels.append(labels[is_sampled])
+        tallies: list[pl.DataFrame] = []
+        sample_rows = []
+        sample_labels: list[Indices] = []
+        for chunk in table.chunks():
+            labels = classes.positions(chunk.carried[0], table.name)
+            tallies += tally_answers(scorer, chunk.features, labels, table.name)
+            is_sampled = np.isin(np.arange(len(labels)) + chunk.first_row, sampled)
+            sample_rows.append(chunk.features.filter(is_sampled))
+            sample_labels.append(labels[is_sampled])
 
     comparison = None
     if compare:
@@ -62,7 +59,7 @@ def review_calibration(path: str | os.PathLike[str], partition: str | None, *, c
         is_the_jobs = (pl.col("distance") == job.credal.distance) & (pl.col("rule") == job.credal.rule)
         comparison = pl.concat(by_distance).with_columns(in_use=is_the_jobs)
     return Review(
-        calibration_id=calibration_id,
+        calibration_id=table.calibration_id,
         discard=scorer.discard,
         aim=job.credal.tune if job.credal.discard == "auto" else None,
         thresholds=pl.DataFrame(scorer.calibration.thresholds),

@@ -7,19 +7,20 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from batchcredal.db.instance import DuckDb
 from batchcredal.errors import UsageError
+from batchcredal.executors.choose import choose_executor
+from batchcredal.executors.local import LocalExecutor
+from batchcredal.job.settings import Checks
 from batchcredal.partition_names import check_partition
-from batchcredal.scorer.inference import default_chunk_rows, infer
+from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.sources.keys import check_key
-from batchcredal.sources.open import picks_partition
-from batchcredal.sources.partitions import find_partitions, hides_partitions
-from batchcredal.steps.bind_source import BoundSource, check_store_takes, open_source
-from batchcredal.steps.calibration import identify_calibration, job_scorer
-from batchcredal.steps.context import JobContext, JobFile
-from batchcredal.steps.label_changes import labels_have_arrived, partition_labels
-from batchcredal.steps.score_stream import empty_source
+from batchcredal.steps.bind_source import BoundSource
+from batchcredal.steps.context import open_job
+from batchcredal.steps.job_file import JobFile
+from batchcredal.steps.score_stream import check_counts
 from batchcredal.storage.paths import AnyPath, path_of
 from batchcredal.store.open import work_area
 from batchcredal.store.schema.layout import check_names
@@ -49,48 +50,50 @@ class Checked:
 
 def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: int) -> Checked:
     """Without a partition, a partitioned source is checked on its last."""
-    file = JobFile(path).choose_engine()
+    file = JobFile(path)
+    executor = choose_executor(file)  # which is given no work, and so starts no Spark
     job = file.job
     check_partition(partition)
     check_names(job.source.key, job.source.kept, job.source.segments)
     partition = partition or _last_partition(file)
     _check_is_writable(work_area(job, file.folder, partition or "").folder, path_of(job.output.place, file.folder))
-    with file.opened(partition) as context:
+    with open_job(file, partition) as context:
         if error := context.store.missing_file():
             raise error
-        stored_layout, has_labels = context.store.layout(), labels_have_arrived(context)
-        calibration_id, scorer = identify_calibration(context), job_scorer(context)
-        with open_source(context) as source:
-            context.is_spread(source.table, "source")
+        stored_layout = context.store.layout()
+        labels = context.labels(executor)
+        has_labels = labels.have_arrived(partition)
+        scorer = context.scorer()
+        with context.source.open() as source:
+            executor.check_can_read(source.table, "source")
             if stored_layout is not None:
                 stored_layout.check_takes(source.layout, context.store.name)
-            sample = _score_sample(context, source, scorer, sample_rows)
+            sample = _score_sample(source, scorer, job.checks, context.db, sample_rows)
         if stored_layout is not None:
-            check_store_takes(context, stored_layout, source.layout)
-        if not file.is_on_spark:  # or they would all pass through this machine
-            with partition_labels(context, partition or "") as (labels, _):
-                if labels is not None:
-                    labels.set_aside(partition or "", source.layout.key)
+            context.source.check_fits(context.store, stored_layout, source.layout)
+        if isinstance(executor, LocalExecutor):  # a cluster's labels are too many to pass through this machine
+            with labels.of_partition(partition or "") as (table, _):
+                if table is not None:
+                    table.set_aside(partition or "", source.layout.key)
         return Checked(
             partition_id=partition or "",
             source=source.table.name,
             source_rows=source.table.row_count,
-            model_id=context.model.model_id,
-            calibration_id=calibration_id,
+            model_id=file.model.model_id,
+            calibration_id=context.calibration_id,
             discard=scorer.discard,
             labels_have_arrived=None if job.labels is None else has_labels,
-            output=context.store.place,
+            output=context.store.path,
             has_results=stored_layout is not None,
             sample=sample,
         )
 
 
 def _last_partition(file: JobFile) -> str | None:
-    source = file.job.source
-    if not picks_partition(source) or hides_partitions(source):
+    if not (file.source_reader.picks_partition and file.source_reader.can_list_partitions):
         return None
-    with file.opened() as context:
-        return find_partitions(source, file.folder, context.engine)[-1]
+    with open_job(file) as context:
+        return file.partitions(context.db)[-1]
 
 
 def _check_is_writable(*places: AnyPath) -> None:
@@ -101,29 +104,28 @@ def _check_is_writable(*places: AnyPath) -> None:
             raise UsageError(f"The results cannot be written to {nearest}. Check [output], and the permissions.")
 
 
-def _score_sample(context: JobContext, source: BoundSource, scorer: ChunkScorer, sample_rows: int) -> Sample:
+def _score_sample(source: BoundSource, scorer: ChunkScorer, checks: Checks, db: DuckDb, sample_rows: int) -> Sample:
     """The source's first rows, held to the job's checks as if they were all."""
-    checks, where = context.job.checks, source.table.name
-    count, keys, credal, conformal = RejectCount(checks.max_rejected, where, source.table.row_count), [], 0, 0
+    where = source.table.name
+    count = RejectCount(checks.max_rejected, where, source.table.row_count)
+    keys = []
+    credal = conformal = 0  # the classes in all the sets of each kind
     with closing(source.selection.chunks(min(sample_rows, default_chunk_rows(scorer.model)))) as chunks:
         for chunk in chunks:
             wanted = sample_rows - count.read
             keys.append(source.carried_columns(chunk).select(source.key)[:wanted])
-            features = chunk.features[:wanted]
-            inference = infer(scorer.model, features, where)
-            count.add(features.num_rows, inference.rejects)
-            for block in scorer.decide(inference):
+            answers = scorer.score(chunk.features[:wanted], where)
+            count.add(answers.inference.row_count, answers.inference.rejects)
+            for block in answers.blocks:
                 credal += int(block.credal.sets.sum())
                 conformal += 0 if block.conformal is None else int(block.conformal.sum())
             if count.read == sample_rows:
                 break
-    count.finish()
+    check_counts(count, checks, where)
     if not count.read:
-        if checks.allow_empty:
-            return Sample()
-        raise empty_source(where)
+        return Sample()
     if source.key:
-        with context.engine.connect() as connection:
+        with db.connect() as connection:
             check_key(connection, connection.from_arrow(pa.concat_tables(keys)), source.key, where)
     scored = count.read - count.rejected
     return Sample(scored, count.rejected, credal / scored, conformal / scored if scorer.calibration else None)

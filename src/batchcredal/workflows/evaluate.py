@@ -1,22 +1,23 @@
 """`evaluate`: joining labels that came late, or were corrected, with rows that are already published."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 
-from batchcredal.db.instance import Connection, Relation
+from batchcredal.columns import ByColumn
 from batchcredal.errors import DataError, UsageError, listed, stop_requested
+from batchcredal.executors.choose import choose_executor
 from batchcredal.model.classes import Classes
-from batchcredal.steps.context import JobContext, JobFile
-from batchcredal.steps.diagnose import RunFacts, RunRows, diagnose
-from batchcredal.steps.label_changes import due_for_evaluation
+from batchcredal.steps.context import JobContext, claim_job
+from batchcredal.steps.diagnose import Diagnoser, RunFacts
+from batchcredal.steps.executor import Executor
+from batchcredal.steps.job_file import JobFile
+from batchcredal.steps.run_rows import PublishedRows
 from batchcredal.steps.unreported_alerts import UnreportedAlerts
 from batchcredal.store.base import Diagnosis, Store
 from batchcredal.store.ledger import RECENT_RUNS
 from batchcredal.store.records import Alert, Attempt, Evaluation
-from batchcredal.store.staging import Parts, Stage
 
 
 @dataclass(frozen=True)
@@ -34,21 +35,24 @@ class Evaluated(Evaluation):
 def evaluate_job(path: str | os.PathLike[str], partitions: Sequence[str] | None = None) -> list[Evaluated]:
     """Update `coverage` and `alerts` wherever labels have arrived or changed, in these partitions or in all."""
     unreported = UnreportedAlerts()
-    with closing(JobFile(path).choose_engine()) as file:
+    file = JobFile(path)
+    with closing(choose_executor(file)) as executor:
         evaluated = evaluate_partitions(
-            file, [partitions] if isinstance(partitions, str) else partitions or [], unreported
+            file, executor, [partitions] if isinstance(partitions, str) else partitions or [], unreported
         )
     unreported.mark_reported(*(partition.partition_id for partition in evaluated))
     return evaluated
 
 
-def evaluate_partitions(file: JobFile, partitions: Sequence[str], unreported: UnreportedAlerts) -> list[Evaluated]:
+def evaluate_partitions(
+    file: JobFile, executor: Executor, partitions: Sequence[str], unreported: UnreportedAlerts
+) -> list[Evaluated]:
     """Those whose labels have changed, and those with alerts that an earlier command did not live to report."""
     if file.job.labels is None:
         raise UsageError(f"{file.path} has no [labels] section. Add one that locates the true classes.")
-    with file.claimed(None) as (context, _):
+    with claim_job(file, None) as (context, _):
         unreported.collect(context.store)
-        diagnosed = evaluate_runs(context, context.store.current_runs(partitions), unreported.by_partition)
+        diagnosed = evaluate_runs(context, executor, context.store.current_runs(partitions), unreported.by_partition)
         unreported.collect(context.store)
     alerts = unreported.by_partition
     return [
@@ -66,20 +70,21 @@ def evaluate_partitions(file: JobFile, partitions: Sequence[str], unreported: Un
 
 
 def evaluate_runs(
-    context: JobContext, runs: Sequence[Attempt], also_due: Collection[str] = ()
+    context: JobContext, executor: Executor, runs: Sequence[Attempt], also_due: Collection[str] = ()
 ) -> list[tuple[Attempt, Diagnosis]]:
     """Those that are due, in one commit. One partition's bad labels do not hold up the others."""
-    store, stage = context.store, Stage(context.engine.scratch / "coverage", is_final=True)
+    store = context.store
+    labels = context.labels(executor)
+    diagnoser = Diagnoser(context.job, context.db, executor, labels, store.part_format)
     with store.ledger() as ledger:
         done = ledger.evaluated_with() if ledger else {}
     # An evaluation under other settings is always made again, unless its labels are gone.
     done |= {run.run_id: done[run.run_id]._replace(settings_id="") for run in runs if run.partition_id in also_due}
-    due = due_for_evaluation(context, runs, done)
+    due = labels.due_for_evaluation(runs, done)
     diagnoses, refusals = [], {}
-    for facts in _facts(context, due) if due else []:
+    for facts in _facts(store, context.job.source.key, due) if due else []:
         try:
-            rows = RunRows(partial(_published_rows, context, facts.run), partial(_published_parts, context, facts.run))
-            diagnoses.append((facts.run, diagnose(context, facts, rows, stage)))
+            diagnoses.append((facts.run, diagnoser.diagnose(facts, PublishedRows(store, facts.run))))
         except DataError as error:
             if len(due) == 1 or stop_requested.is_set():
                 raise
@@ -107,13 +112,12 @@ def _commit(store: Store, diagnoses: Sequence[tuple[Attempt, Diagnosis]]) -> lis
     return committed
 
 
-def _facts(context: JobContext, runs: Sequence[Attempt]) -> list[RunFacts]:
-    layout = context.store.layout()
-    with context.store.ledger() as ledger:
+def _facts(store: Store, job_key: list[str], runs: Sequence[Attempt]) -> list[RunFacts]:
+    layout = store.layout()
+    with store.ledger() as ledger:
         assert layout is not None and ledger is not None
-        layout.check_key_is(context.job.source.key, context.store.name)
-        types = {name.casefold(): kind for name, kind in layout.key.items()}
-        key = {name: types[name.casefold()] for name in context.job.source.key} or layout.key
+        layout.check_key_is(job_key, store.name)
+        key = {name: ByColumn(layout.key)[name] for name in job_key} or layout.key
         classes = {model_id: Classes(ledger.classes(model_id)) for model_id in {run.model_id for run in runs}}
         calibrations = {name: ledger.calibration(name) for name in {run.calibration_id for run in runs}}
         return [
@@ -126,13 +130,3 @@ def _facts(context: JobContext, runs: Sequence[Attempt]) -> list[RunFacts]:
             )
             for run in runs
         ]
-
-
-def _published_parts(context: JobContext, run: Attempt) -> Parts:
-    return context.directory.parts_of(run)
-
-
-@contextmanager
-def _published_rows(context: JobContext, run: Attempt) -> Iterator[tuple[Connection, Relation, Relation]]:
-    with context.store.reading() as opened:
-        yield opened.connection, opened.rows_of("prediction_history", run), opened.rows_of("calibration_rows", run)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from batchcredal.errors import UsageError, did_you_mean
-from batchcredal.steps.context import JobFile
+from batchcredal.steps.context import claim_job, open_job
+from batchcredal.steps.job_file import JobFile
+from batchcredal.store.base import Store
 from batchcredal.store.ledger import Ledger
 from batchcredal.store.records import utc_now
 from batchcredal.store.staging import SCORED_TABLES
@@ -32,18 +33,18 @@ class Removal:
 def prune_job(path: str | os.PathLike[str], retention: Retention, *, dry_run: bool) -> list[Removal]:
     """In one commit."""
     file = JobFile(path)
-    with file.opened() as context, context.store.ledger() as ledger:
+    with open_job(file) as context, context.store.ledger() as ledger:
         if ledger is None:
             raise context.store.no_results()
-        removals = _plan(ledger, retention)
+        removals = _plan(context.store, ledger, retention)
     if dry_run:
         return removals
-    with file.claimed(None) as (context, _):
+    with claim_job(file, None) as (context, _):
         if not removals and context.store.missing_file() is None:
             context.store.tidy()
             return []
         with context.store.writing() as store:
-            removals = _plan(store.ledger, retention)  # a run may have come in between
+            removals = _plan(context.store, store.ledger, retention)  # a run may have come in between
             whole = [removal.run_id for removal in removals if removal.removes == "rows"]
             store.ledger.mark_pruned([removal.run_id for removal in removals], only_vertices=True)
             store.ledger.mark_pruned(whole, only_vertices=False)
@@ -54,13 +55,11 @@ def prune_job(path: str | os.PathLike[str], retention: Retention, *, dry_run: bo
     return removals
 
 
-def _plan(ledger: Ledger, retention: Retention) -> list[Removal]:
+def _plan(store: Store, ledger: Ledger, retention: Retention) -> list[Removal]:
     """The newest partition is never old, so a job that has stalled keeps its last results."""
     latest, now = ledger.latest_finished(), utc_now()
     failed = {attempt.partition_id: attempt for attempt in ledger.unfinished() if attempt.status != "running"}
-    for name in retention.given_up:
-        if name not in latest and name not in failed:
-            raise UsageError(f'There is no partition "{name}" to prune.{did_you_mean(name, latest)}')
+    store.check_has(retention.given_up, latest | failed)
     kept = [run for name, run in latest.items() if run.pruned_at is None and name not in retention.given_up]
     removals = [Removal(failed[name].run_id, name, "rows", "named", 0) for name in failed if name in retention.given_up]
     for run in ledger.finished():

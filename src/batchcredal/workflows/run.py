@@ -1,5 +1,6 @@
 """`run_job`: unless nothing has changed, calibrate if need be, score, check, and publish."""
 
+import logging
 import os
 import time
 from contextlib import closing
@@ -7,22 +8,31 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
 from batchcredal.errors import DataError, UsageError, stop_requested
+from batchcredal.executors.choose import choose_executor
 from batchcredal.partition_names import check_partition
-from batchcredal.sources.open import stamp_files
-from batchcredal.steps.calibration import identify_calibration
-from batchcredal.steps.context import JobContext, JobFile
-from batchcredal.steps.record_attempt import recording_failure, skip
-from batchcredal.steps.score_stream import Progress
+from batchcredal.scorer.inference import default_chunk_rows
+from batchcredal.steps.calibration import calibrate_for_run
+from batchcredal.steps.context import JobContext, claim_job
+from batchcredal.steps.diagnose import Diagnoser, RunFacts
+from batchcredal.steps.executor import Executor, Progress, ScoringPlan
+from batchcredal.steps.job_file import JobFile
+from batchcredal.steps.record_attempt import begin, recording_failure, skip
+from batchcredal.steps.run_rows import StagedRows
 from batchcredal.steps.unreported_alerts import UnreportedAlerts
 from batchcredal.steps.up_to_date import When, is_up_to_date, recipe_id
 from batchcredal.storage.locks import this_process
 from batchcredal.storage.paths import AnyPath, path_of
-from batchcredal.store.records import Alert, Attempt
+from batchcredal.store.base import Publication
+from batchcredal.store.records import Alert, Attempt, StoredCalibration
 from batchcredal.store.schema.layout import check_names
 from batchcredal.store.workspace import Workspace
 from batchcredal.workflows.evaluate import evaluate_runs
-from batchcredal.workflows.prepare import prepare
+
+log = logging.getLogger(__name__)
 
 _VERSIONS = {name: version(name) for name in ("batchcredal", "duckdb", "numpy", "onnxruntime", "pyarrow")}
 
@@ -55,22 +65,29 @@ def run_job(
     and the total or None.
     """
     unreported = UnreportedAlerts()
-    with closing(JobFile(path).choose_engine()) as file:
-        result = run_partition(file, partition, "always" if force else "changed", progress, unreported)
+    file = JobFile(path)
+    with closing(choose_executor(file)) as executor:
+        result = run_partition(file, executor, partition, "always" if force else "changed", progress, unreported)
     unreported.mark_reported(result.partition_id)
     return result
 
 
 def run_partition(
-    file: JobFile, partition: str | None, when: When, progress: Progress | None, unreported: UnreportedAlerts
+    file: JobFile,
+    executor: Executor,
+    partition: str | None,
+    when: When,
+    progress: Progress | None,
+    unreported: UnreportedAlerts,
 ) -> RunResult:
-    started, job = time.perf_counter(), file.job
+    started = time.perf_counter()
+    job = file.job
     check_partition(partition)
     check_names(job.source.key, job.source.kept, job.source.segments)
     attempt = Attempt(partition or "", file.model.model_id, job.recorded(), _VERSIONS, this_process())
-    with file.claimed(attempt.partition_id) as (context, workspace):
-        with recording_failure(context, workspace, attempt):
-            run = _run(context, workspace, attempt, when, progress)
+    with claim_job(file, attempt.partition_id) as (context, workspace):
+        with recording_failure(context.store, workspace, attempt, context.source.guessed_layout()):
+            run = _run(context, executor, workspace, attempt, when, progress)
         workspace.drop_checkpoint()
         unreported.collect(context.store)
     assert run.rows_scored is not None and run.discard is not None
@@ -91,25 +108,91 @@ def run_partition(
     )
 
 
-def _run(context: JobContext, workspace: Workspace, attempt: Attempt, when: When, progress: Progress | None) -> Attempt:
-    """One DuckDB file is open at a time, since the store may be the source's own."""
-    stamp = stamp_files(context.job.source, context.folder, context.partition)
-    attempt.calibration_id = identify_calibration(context)
-    attempt.recipe_id = recipe_id(context, attempt)
-    with context.store.ledger() as ledger:
+def _run(
+    context: JobContext,
+    executor: Executor,
+    workspace: Workspace,
+    attempt: Attempt,
+    when: When,
+    progress: Progress | None,
+) -> Attempt:
+    """Returns the partition's current run: `attempt`, or an earlier one that is still up to date.
+
+    Only one DuckDB file is open at a time, since the store may be in the source's own.
+    """
+    store = context.store
+    stamp = context.source.stamp()
+    attempt.calibration_id = context.calibration_id
+    attempt.recipe_id = recipe_id(context.job, attempt)
+    with store.ledger() as ledger:
         earlier = ledger and ledger.latest_finished(attempt.partition_id).get(attempt.partition_id)
-        unfinished, stored = (ledger.unfinished(), ledger.calibration(attempt.calibration_id)) if ledger else ([], None)
-    if earlier and is_up_to_date(context, earlier, attempt, stamp, when):
-        skip(context, workspace, attempt, unfinished)
-        evaluate_runs(context, [] if earlier.pruned_at else [earlier])
+        unfinished = ledger.unfinished() if ledger else []
+        stored = ledger.calibration(attempt.calibration_id) if ledger else None
+    if earlier and is_up_to_date(context.source, store, executor, earlier, attempt, stamp, when):
+        skip(store, workspace, attempt, unfinished)
+        evaluate_runs(context, executor, [] if earlier.pruned_at else [earlier])
         return earlier
     try:
-        publication = prepare(context, workspace, attempt, stored, progress)
+        publication = _score_and_diagnose(context, executor, workspace, attempt, stored, progress)
     except (DataError, UsageError):  # a file that is being replaced may look damaged, or be gone
         if not stop_requested.is_set():
             stamp.check_is_unchanged()
         raise
     stamp.check_is_unchanged()
     attempt.input_stamp = stamp.value
-    context.store.publish(publication)
+    store.publish(publication)
     return attempt
+
+
+def _score_and_diagnose(
+    context: JobContext,
+    executor: Executor,
+    workspace: Workspace,
+    attempt: Attempt,
+    stored: StoredCalibration | None,
+    progress: Progress | None,
+) -> Publication:
+    """The work of a run, from the record of its attempt to everything that it will publish."""
+    job = context.job
+    model = context.file.model
+    store = context.store
+    labels = context.labels(executor)
+    if job.labels is not None and not labels.have_arrived(context.partition):
+        log.info("There are no labels yet. Once they arrive, `batchcredal evaluate` measures coverage.")
+    with context.source.held_open():
+        with context.source.open() as source:
+            executor.check_can_read(source.table, "source")
+            executor.expect(model, source.table.row_count)
+        volumes, stored_layout = begin(store, workspace, attempt, source.layout)
+        if stored_layout is not None:
+            context.source.check_fits(store, stored_layout, source.layout)
+        calibration_rows = context.calibration_rows
+        scorer, calibration = calibrate_for_run(job, model, calibration_rows, stored, context.db)
+        attempt.discard = scorer.discard
+        signatures = None if calibration_rows is None else calibration_rows.signatures(model, source.layout.key)
+        with context.source.open() as source:
+            plan = ScoringPlan(attempt, scorer, source, signatures, store, workspace, progress)
+            scored, parts = executor.score(context.db, plan)
+    attempt.rows_read = scored.rows_read
+    attempt.rows_rejected = scored.rows_rejected
+    attempt.rows_scored = scored.rows_read - scored.rows_rejected
+    attempt.rows_resumed = scored.rows_resumed
+    attempt.input_fingerprint = scored.fingerprint
+    attempt.input_features = source.columns.features
+    attempt.trees = scored.trees
+    attempt.versions = {**attempt.versions, **scored.versions}
+    if job.source.key and not scored.key_is_unique:
+        executor.check_key(context.db, parts, source.table.name)
+
+    facts = RunFacts(attempt, source.layout.key, model.classes, calibration, volumes)
+    diagnoser = Diagnoser(job, context.db, executor, labels, store.part_format)
+    return Publication(
+        attempt=attempt,
+        layout=source.layout,
+        parts=parts,
+        classes=pa.table({"position": np.arange(1, len(model.classes) + 1), "class": model.classes.array}),
+        distributions=store.part_format.distributions(model),
+        calibration=calibration,
+        diagnosis=diagnoser.diagnose(facts, StagedRows(context.db, parts)),
+        chunk_rows=default_chunk_rows(model),
+    )

@@ -42,7 +42,7 @@ def job_status(path: str | os.PathLike[str], max_age: timedelta | None) -> Statu
     with open_job(path) as context, context.store.ledger() as ledger:
         if error := context.store.missing_file():
             raise error
-        status, work = Status(context.job.name, context.store.place), work_area(context.job, context.folder)
+        status, work = Status(context.job.name, context.store.path), work_area(context.job, context.file.folder)
         current = ledger.current() if ledger else []
         if ledger and current:
             newest = current[-1]
@@ -51,9 +51,8 @@ def job_status(path: str | os.PathLike[str], max_age: timedelta | None) -> Statu
             status.age_seconds = (utc_now() - newest.finished_at).total_seconds()
             status.alerts, status.partitions_with_alerts = ledger.alerts(newest.run_id), ledger.alerted_partitions()
         for attempt in ledger.unfinished() if ledger else []:
-            workspace = work.of(attempt.partition_id)
-            if attempt.status == "running" and not workspace.lock.is_held():
-                attempt.status, attempt.message = workspace.ending_of(attempt.run_id)
+            if ending := work.ending_if_dead(attempt):
+                attempt.status, attempt.message = ending
             (status.running if attempt.status == "running" else status.failing).append(_summary(attempt))
     if max_age is not None:
         status.is_stale = status.age_seconds is None or status.age_seconds > max_age.total_seconds()

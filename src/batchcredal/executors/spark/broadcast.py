@@ -8,7 +8,7 @@ from batchcredal.job.settings import Job
 from batchcredal.model.directory import Model, ModelFiles
 from batchcredal.scorer.calibration import Calibration
 from batchcredal.scorer.scoring import ChunkScorer
-from batchcredal.steps.context import job_model
+from batchcredal.steps.job_file import job_model
 
 _loaded: dict[tuple[str, str], Model] = {}  # a worker outlives its tasks, and keeps the last model
 

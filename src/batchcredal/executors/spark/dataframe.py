@@ -15,8 +15,6 @@ from batchcredal.executors.spark.flow import map_in_arrow
 from batchcredal.executors.spark.tasks import for_task
 from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.scorer.output_columns import prediction_schema
-from batchcredal.scorer.rows import row_for_row
-from batchcredal.steps.calibration import job_scorer
 from batchcredal.steps.context import open_job
 from batchcredal.steps.threads import map_in_order
 
@@ -27,7 +25,7 @@ def score_frame(
     frame: DataFrame, path: str | os.PathLike[str], keep: Sequence[str] | None, partition: str | None
 ) -> DataFrame:
     with open_job(path, partition) as context:
-        source, model = context.job.source, context.model
+        source, model = context.job.source, context.file.model
         wanted = [*source.key, *source.kept] if keep is None else [keep] if isinstance(keep, str) else keep
         kept = find_columns(wanted, frame.columns, _FRAME, "keep")
         results = prediction_schema(model.classes.array)
@@ -36,7 +34,7 @@ def score_frame(
         needed = frame.select([f"`{name.replace('`', '``')}`" for name in dict.fromkeys([*kept, *features])])
         model.binder.columns(to_arrow_schema(StructType([needed.schema[name] for name in features])), _FRAME)
         files = frame.sparkSession.sparkContext.broadcast(context.file.read_model_again())
-        shipped = ShippedScorer(context.job, model.model_id, files, job_scorer(context).calibration)
+        shipped = ShippedScorer(context.job, model.model_id, files, context.scorer().calibration)
     names, fields = [*kept, *results.names], [*(needed.schema[name] for name in kept), *from_arrow_schema(results)]
     # Spark takes a dot in a name for a field, so columns pass through by number.
     numbered = StructType(list(map(StructField, _numbers(fields), (field.dataType for field in fields))))
@@ -55,7 +53,7 @@ def _score_batches(
 
     def score(batch: pa.RecordBatch) -> pa.Table:
         rows = pa.table(batch).rename_columns(names)
-        results = row_for_row(scorer, rows, _FRAME, allows_rejects=job.checks.max_rejected > 0)
+        results = scorer.score_in_query(rows, _FRAME, allows_rejects=job.checks.max_rejected > 0)
         return pa.table(columns := [*(rows[name] for name in kept), *results.columns], names=_numbers(columns))
 
     chunks = joined_batches(batches, job.runtime.chunk_rows or default_chunk_rows(scorer.model))

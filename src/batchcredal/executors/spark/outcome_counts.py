@@ -6,18 +6,17 @@ from functools import partial
 
 import pyarrow as pa
 
-from batchcredal.db.instance import Connection
+from batchcredal.db.instance import Connection, DuckDb
 from batchcredal.db.sql_text import quoted
 from batchcredal.executors.spark.flow import Flow
 from batchcredal.executors.spark.shuffle import deal, gather
-from batchcredal.executors.spark.tasks import buckets_for, pieces_of, pieces_of_parts, task_engine
+from batchcredal.executors.spark.tasks import Cluster, buckets_for, pieces_of, pieces_of_parts, task_duckdb
 from batchcredal.job.settings import Labels, Runtime, Source
 from batchcredal.monitoring.label_table import LabelTable, set_aside
 from batchcredal.monitoring.outcome_counts import SLICE_COLUMNS, OutcomeCounter, Tally
-from batchcredal.sources.open import open_piece
+from batchcredal.sources.open_parquet import open_piece
 from batchcredal.sources.parquet import Piece
 from batchcredal.sources.table import SourceTable
-from batchcredal.steps.context import JobContext
 from batchcredal.store.staging import Parts
 
 Dealt = tuple[str, pa.Table]  # some rows, with the name of their table
@@ -35,46 +34,47 @@ class _Plan:
 
 
 def tally_on_spark(
-    context: JobContext,
+    cluster: Cluster,
+    db: DuckDb,
     counter: OutcomeCounter,
     parts: Parts,
     labels: SourceTable | None,
     partition_id: str,
     key: Mapping[str, str],
 ) -> Tally:
-    session, runtime = context.file.spark.session, context.job.runtime
-    pieces = [("predictions", piece) for piece in pieces_of_parts(context, parts, "predictions")]
+    session, runtime = cluster.session, cluster.job.runtime
+    pieces = [("predictions", piece) for piece in pieces_of_parts(cluster, db, parts, "predictions")]
     tasks = len(pieces)
     plan = _Plan(
         runtime,
         replace(counter, of_pieces=True),
         key,
         partition_id,
-        context.job.source,
-        context.job.labels,
+        cluster.job.source,
+        cluster.job.labels,
         buckets_for(tasks),
     )
     if labels is None:
         counted = Flow.over(session, pieces).then(partial(_count_pieces, plan))
     else:
-        pieces += [("calibration_rows", piece) for piece in pieces_of_parts(context, parts, "calibration_rows")]
-        pieces += [("labels", piece) for piece in pieces_of(context, labels)]
+        pieces += [("calibration_rows", piece) for piece in pieces_of_parts(cluster, db, parts, "calibration_rows")]
+        pieces += [("labels", piece) for piece in pieces_of(cluster, labels)]
         counted = Flow.over(session, pieces).then(partial(_deal, plan)).regrouped(tasks).then(partial(_join, plan))
     summed = counted.regrouped(min(tasks, session.sparkContext.defaultParallelism)).then(partial(_sum, plan))
-    with context.engine.connect() as connection:
+    with db.connect() as connection:
         return counter.summed(connection, summed.collect())
 
 
 def _count_pieces(plan: _Plan, pieces: Iterator[tuple[str, Piece]]) -> Iterator[tuple[int, Tally]]:
     for _, piece in pieces:
-        with task_engine(plan.runtime) as engine, open_piece(piece, engine) as table, table.reading():
+        with task_duckdb(plan.runtime) as db, open_piece(piece, db) as table, table.reading():
             yield from _by_slice(plan, table.connection, plan.counter.without_labels(table.connection, table.relation))
 
 
 def _deal(plan: _Plan, pieces: Iterator[tuple[str, Piece]]) -> Iterator[tuple[int, Dealt]]:
     key = [f"{quoted(name)}::{kind}" for name, kind in plan.key.items()]
     for name, piece in pieces:
-        with task_engine(plan.runtime) as engine, open_piece(piece, engine) as table, table.reading():
+        with task_duckdb(plan.runtime) as db, open_piece(piece, db) as table, table.reading():
             if name == "labels":
                 assert plan.labels is not None
                 rows = LabelTable(table, plan.labels, plan.source).picked(plan.partition_id, plan.key)
@@ -84,13 +84,13 @@ def _deal(plan: _Plan, pieces: Iterator[tuple[str, Piece]]) -> Iterator[tuple[in
 
 
 def _join(plan: _Plan, dealt: Iterator[Dealt]) -> Iterator[tuple[int, Tally]]:
-    with task_engine(plan.runtime) as engine, engine.connect() as connection:
+    with task_duckdb(plan.runtime) as db, db.connect() as connection:
         tables = gather(connection, dealt)
         if (rows := tables.get("predictions")) is None:
             return
         if "labels" in tables:
-            set_aside(connection, tables["labels"], plan.key)
-            tally = plan.counter.with_labels(connection, rows, plan.key, tables.get("calibration_rows"))
+            copied = set_aside(connection, tables["labels"], plan.key)
+            tally = plan.counter.with_labels(connection, rows, copied, plan.key, tables.get("calibration_rows"))
         else:
             tally = plan.counter.without_labels(connection, rows)
         yield from _by_slice(plan, connection, tally)
@@ -103,6 +103,6 @@ def _by_slice(plan: _Plan, connection: Connection, tally: Tally) -> Iterator[tup
 
 
 def _sum(plan: _Plan, tallies: Iterator[Tally]) -> Iterator[tuple[int, Tally]]:
-    with task_engine(plan.runtime) as engine, engine.connect() as connection:
+    with task_duckdb(plan.runtime) as db, db.connect() as connection:
         if own := list(tallies):
             yield 0, plan.counter.summed(connection, own)

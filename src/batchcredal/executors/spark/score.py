@@ -4,38 +4,39 @@ import logging
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pyarrow.parquet as pq
+from pyspark import Broadcast
 
 from batchcredal.db.instance import DuckDb
 from batchcredal.errors import UsageError
 from batchcredal.executors.spark.broadcast import ShippedScorer
 from batchcredal.executors.spark.flow import Flow
-from batchcredal.executors.spark.tasks import for_task, pieces_of, task_engine
+from batchcredal.executors.spark.tasks import Cluster, for_task, pieces_of, task_duckdb
+from batchcredal.model.directory import ModelFiles
 from batchcredal.scorer.calibration_overlap import CalibrationSignatures
 from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.scorer.rejects import RejectCount
-from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.sources.fingerprints import Fingerprint
 from batchcredal.sources.keys import RisingKey
-from batchcredal.sources.open import open_piece
+from batchcredal.sources.open_parquet import open_piece
 from batchcredal.sources.parquet import Piece
-from batchcredal.steps.bind_source import BoundSource, SourceColumns
-from batchcredal.steps.context import JobContext
-from batchcredal.steps.score_stream import Progress, Scored, conclude, score_chunks, watched
+from batchcredal.steps.bind_source import SourceColumns
+from batchcredal.steps.executor import Scored, ScoringPlan
+from batchcredal.steps.score_stream import check_counts, score_chunks, watched
 from batchcredal.steps.threads import chunk_rows
 from batchcredal.steps.write_parts import PartWriter
 from batchcredal.storage.locks import this_process
 from batchcredal.storage.paths import arrow_source
 from batchcredal.storage.store_names import RowTable
-from batchcredal.store.records import Attempt
+from batchcredal.store.directory.store import as_directory
+from batchcredal.store.part_formats import PartFormat
 from batchcredal.store.run_folder import RunFolder
-from batchcredal.store.staging import SCORED_TABLES, Parts, PieceStage, part_writer
-from batchcredal.store.workspace import Workspace
+from batchcredal.store.staging import SCORED_TABLES, Parts, PieceStage
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class _Plan:
     columns: SourceColumns
     signatures: CalibrationSignatures | None
     folder: RunFolder
+    part_format: PartFormat
     shared_scratch: Path | None  # on the disk of a store that is not on S3
     row_count: int
 
@@ -64,39 +66,34 @@ class _Done:
 
 
 def score_on_spark(
-    context: JobContext,
-    scorer: ChunkScorer,
-    source: BoundSource,
-    signatures: CalibrationSignatures | None,
-    attempt: Attempt,
-    workspace: Workspace,
-    progress: Progress | None,
+    cluster: Cluster, db: DuckDb, run: ScoringPlan, model_files: Broadcast[ModelFiles | None]
 ) -> tuple[Scored, Parts]:
-    session, table, row_count = context.file.spark.session, source.table, source.table.row_count or 0
-    pieces = pieces_of(context, table, most_rows=_MOST_CHUNKS * default_chunk_rows(scorer.model))
-    folder = context.directory.reserve(attempt)
-    scratch = workspace.scratch if isinstance(folder.root, Path) else None
-    files = context.file.spark.sent_once(context.file.read_model_again)
-    shipped = ShippedScorer(context.job, scorer.model.model_id, files, scorer.calibration)
-    plan = _Plan(shipped, source.columns, signatures, folder, scratch, row_count)
+    session = cluster.session
+    scorer = run.scorer
+    table = run.source.table
+    row_count = table.row_count or 0
+    pieces = pieces_of(cluster, table, most_rows=_MOST_CHUNKS * default_chunk_rows(scorer.model))
+    folder = as_directory(run.store).reserve(run.attempt)
+    scratch = run.workspace.scratch if isinstance(folder.root, Path) else None
+    shipped = ShippedScorer(cluster.job, scorer.model.model_id, model_files, scorer.calibration)
+    plan = _Plan(shipped, run.source.columns, run.calibration_rows, folder, run.store.part_format, scratch, row_count)
 
     def show(numbers: set[int]) -> None:
-        if progress is not None and numbers:
-            progress(sum(pieces[number].row_count for number in numbers), row_count)
+        if run.progress is not None and numbers:
+            run.progress(sum(pieces[number].row_count for number in numbers), row_count)
 
     done: list[_Done] = Flow.over(session, list(enumerate(pieces))).then(partial(_score_pieces, plan)).collect(show)
     show(set(range(len(pieces))))
     workers, loads = len({own.worker for own in done}), sum(own.has_loaded for own in done)
     log.info("Spark's tasks: %d. Python workers: %d. Loads of the model: %d.", len(pieces), workers, loads)
     count = RejectCount.joined([own.count for own in done])
-    fingerprint, key = (
-        Fingerprint.joined([own.fingerprint for own in done]),
-        RisingKey.joined([own.key for own in done]),
-    )
+    fingerprint = Fingerprint.joined([own.fingerprint for own in done])
+    key = RisingKey.joined([own.key for own in done])
     table.check_has(fingerprint.rows)
-    scored = conclude(context, table, count, 0, fingerprint, key)
+    check_counts(count, cluster.job.checks, table.name)
     trees = min((own.trees for own in done if own.trees), default=None)
-    return replace(scored, trees=trees), _completed(folder, [own.tables for own in done], context.engine)
+    scored = Scored(count.read, count.rejected, 0, str(fingerprint), key.has_risen, trees, {"spark": session.version})
+    return scored, _completed(folder, [own.tables for own in done], plan.part_format, db)
 
 
 def _score_pieces(plan: _Plan, pieces: Iterator[tuple[int, Piece]]) -> Iterator[tuple[int, _Done]]:
@@ -104,21 +101,21 @@ def _score_pieces(plan: _Plan, pieces: Iterator[tuple[int, Piece]]) -> Iterator[
         raise UsageError(f"{socket.gethostname()} cannot see {plan.folder.root}. Use S3, or a disk that all share.")
     for number, piece in pieces:
         with (
-            task_engine(plan.scorer.job.runtime) as engine,
-            TemporaryDirectory(dir=plan.shared_scratch or engine.scratch) as aside,
+            task_duckdb(plan.scorer.job.runtime) as db,
+            TemporaryDirectory(dir=plan.shared_scratch or db.scratch) as aside,
         ):
-            with closing(PieceStage(Path(aside))) as stage:
-                done = _score_piece(plan, piece, stage, engine)
+            with closing(PieceStage(Path(aside), plan.part_format)) as stage:
+                done = _score_piece(plan, piece, stage, db)
             plan.folder.place({(table, number): file for table, file in stage.files.items()})
         yield number, done
 
 
-def _score_piece(plan: _Plan, piece: Piece, stage: PieceStage, engine: DuckDb) -> _Done:
+def _score_piece(plan: _Plan, piece: Piece, stage: PieceStage, db: DuckDb) -> _Done:
     job, has_loaded, scorer = plan.scorer.job, not plan.scorer.is_loaded, plan.scorer.scorer()
     runtime, model = for_task(job.runtime), scorer.model
     model.expect(piece.row_count)
     count = RejectCount(job.checks.max_rejected, piece.table_name, plan.row_count, piece.first_row)
-    with open_piece(piece, engine) as table:
+    with open_piece(piece, db) as table:
         source, key = plan.columns.bind(table), RisingKey(is_from_the_start=True)
         writer = PartWriter(scorer, source, stage, plan.folder.partition_id, job.output.vertices, plan.signatures)
         fingerprint = source.empty_fingerprint()
@@ -128,13 +125,13 @@ def _score_piece(plan: _Plan, piece: Piece, stage: PieceStage, engine: DuckDb) -
     return _Done(count, fingerprint, key, set(stage.files), model.tree_engine, this_process(), has_loaded)
 
 
-def _completed(folder: RunFolder, written: Sequence[set[RowTable]], engine: DuckDb) -> Parts:
+def _completed(folder: RunFolder, written: Sequence[set[RowTable]], part_format: PartFormat, db: DuckDb) -> Parts:
     """A manifest counts a table's files from 0, so a piece with no rows for it gets an empty one."""
     tables = [table for table in SCORED_TABLES if any(table in own for own in written)]
     for table in tables:
         if gaps := [number for number, own in enumerate(written) if table not in own]:
             example = next(number for number, own in enumerate(written) if table in own)
-            empty = engine.scratch / f"empty-{table}.parquet"
-            part_writer(empty, pq.read_schema(arrow_source(folder.file(table, example))), is_final=True).close()
+            empty = db.scratch / f"empty-{table}.parquet"
+            part_format.writer(empty, pq.read_schema(arrow_source(folder.file(table, example)))).close()
             folder.place(dict.fromkeys(((table, number) for number in gaps), empty))
     return Parts({table: [folder.file(table, number) for number in range(len(written))] for table in tables}, folder)

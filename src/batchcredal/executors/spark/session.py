@@ -92,6 +92,10 @@ def without_pandas_warning() -> Iterator[None]:
         yield
 
 
+def not_parquet(section: str) -> str:
+    return f"[{section}] must be Parquet files, which the executors can read"
+
+
 def java_cause(error: str) -> str:
     """The line of py4j's message that quotes Java's exception, or else all of it."""
     return next((line for line in error.split("\n") if line.startswith(": ")), error).lstrip(": ")

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from batchcredal.columns import column_names
 from batchcredal.db.instance import Relation
 from batchcredal.db.sql_text import literal, quoted
 from batchcredal.job.settings import Csv
@@ -30,8 +31,8 @@ class CsvText:
     @cached_property
     def columns(self) -> list[str]:
         """Those of the files. Any other comes from the names of folders, and has its type already."""
-        names = {name.casefold() for file in self.files for name in file.header.fields}
-        return [column for column in self.relation.columns if column.casefold() in names]
+        names = column_names(name for file in self.files for name in file.header.fields)
+        return [column for column in self.relation.columns if column in names]
 
     def exact(self, column: str) -> str:
         """The text as it is written, or NULL for one of the job's `null_values`."""

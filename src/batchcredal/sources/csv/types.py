@@ -5,6 +5,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 
+from batchcredal.columns import ByColumn
 from batchcredal.db.instance import Relation
 from batchcredal.db.sql_text import literal, quoted
 from batchcredal.errors import DataError
@@ -44,8 +45,8 @@ class CsvValues:
             (uses.key, self._key),
             ([uses.label], self._with_zero_decimals_pointed),
         ]
-        reader_of = {name.casefold(): reader for names, reader in readers for name in names if name}
-        self._carried = {column: reader_of.get(column.casefold(), text.exact)(column) for column in text.columns}
+        reader_of = ByColumn((name, reader) for names, reader in readers for name in names if name)
+        self._carried = {column: reader_of.get(column, text.exact)(column) for column in text.columns}
 
     def carried(self, column: str) -> str:
         """The column as a key, a kept column or a label."""

@@ -10,12 +10,11 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple, cast, get_args
 
-import duckdb
 from platformdirs import user_cache_path
 
-from batchcredal.db.errors import first_line, raise_if_storage_failed
+from batchcredal.db.errors import first_line, translating
 from batchcredal.db.instance import Connection, DuckDb, literal_paths, one_value
-from batchcredal.errors import TryLaterError, UsageError, did_you_mean, listed
+from batchcredal.errors import TryLaterError, UsageError, listed
 from batchcredal.hashing import short_hash
 from batchcredal.job.settings import Job
 from batchcredal.storage.atomic import replace_text, replace_with_read_only, unique_name
@@ -25,6 +24,7 @@ from batchcredal.store.base import OpenStore, Store
 from batchcredal.store.directory.manifests import Commit, Commits, Snapshot
 from batchcredal.store.directory.views import FileRows, check_none_is_missing
 from batchcredal.store.outbox import Outbox
+from batchcredal.store.part_formats import PublicParts
 from batchcredal.store.records import Attempt
 from batchcredal.store.run_folder import RunFolder
 from batchcredal.store.schema.ddl import views_checksum
@@ -45,16 +45,23 @@ class CurrentFile(NamedTuple):
     path: AnyPath
 
 
-def check_is_free(place: AnyPath) -> None:
-    if place.is_file():
-        raise UsageError(f"{place} is a file. Give a folder as the directory under [output].")
-    is_ours = (place / PRIVATE_FOLDER / "manifests").exists
-    taken = [] if is_ours() else [name for name in (CATALOG_FILE, *FILE_TABLES) if (place / name).exists()]
+def check_is_free(path: AnyPath) -> None:
+    if path.is_file():
+        raise UsageError(f"{path} is a file. Give a folder as the directory under [output].")
+    is_ours = (path / PRIVATE_FOLDER / "manifests").exists
+    taken = [] if is_ours() else [name for name in (CATALOG_FILE, *FILE_TABLES) if (path / name).exists()]
     if taken and not is_ours():  # a first run may have just begun
         raise UsageError(
-            f"{place} already has {listed(taken)}, which batchcredal did not create and will not touch. "
+            f"{path} already has {listed(taken)}, which batchcredal did not create and will not touch. "
             "Give this job a directory of its own under [output]."
         )
+
+
+def as_directory(store: Store) -> "DirectoryStore":
+    """The same store, for a command that needs its files. Refuses a DuckDB file."""
+    if not isinstance(store, DirectoryStore):
+        raise UsageError(f"{store.path} is a DuckDB file. Only a directory under [output] has files of its own.")
+    return store
 
 
 def directory_work_area(root: AnyPath, job: Job) -> WorkArea:
@@ -65,15 +72,15 @@ def directory_work_area(root: AnyPath, job: Job) -> WorkArea:
 
 
 class DirectoryStore(Store):
-    holds_parts = True
+    part_format = PublicParts()
 
-    def __init__(self, place: AnyPath, job: Job, engine: DuckDb) -> None:
-        super().__init__(place, job, engine)
-        self.name, self._root = str(place), place.resolve()
+    def __init__(self, path: AnyPath, job: Job, db: DuckDb) -> None:
+        super().__init__(path, job, db)
+        self.name, self._root = str(path), path.resolve()
         self._manifests, self._work = Commits(self._root), directory_work_area(self._root, job)
         self._catalog_note = self._root / PRIVATE_FOLDER / "catalog.txt"
         self.outbox = Outbox(self._root / PRIVATE_FOLDER / "unreported")
-        engine.reach(self._root)
+        db.reach(self._root)
 
     def reserve(self, attempt: Attempt) -> RunFolder:
         """Where a running attempt may put its files. Unless it publishes them, they are removed once it has ended."""
@@ -93,12 +100,11 @@ class DirectoryStore(Store):
         """From one manifest, of these partitions or of all."""
         if (manifest := self._manifests.latest()) is None:
             raise self.no_results()
-        with self._engine.connect_in_memory("catalog") as connection:
+        with self._db.connect_in_memory("catalog") as connection:
             _, rows = self._restore(connection, manifest)
             runs = [files for table in get_args(RowTable) for files in rows.current(table)]
         known = {files.partition_id for files in runs}
-        for name in set(partitions) - known:
-            raise UsageError(f'{self.name} has no partition "{name}".{did_you_mean(name, known)}')
+        self.check_has(partitions, known)
         runs = [files for files in runs if not partitions or files.partition_id in partitions]
         check_none_is_missing(self._root, runs)
         found = [CurrentFile(f.table, f.partition_id, f.run_id, self._root / path) for f in runs for path in f.paths]
@@ -141,14 +147,14 @@ class DirectoryStore(Store):
 
     @contextmanager
     def _read(self) -> Iterator[OpenStore]:
-        with self._engine.connect_in_memory("catalog") as connection:
+        with self._db.connect_in_memory("catalog") as connection:
             yield self._open(connection, *self._restore(connection, self._manifests.latest()))
 
     @contextmanager
     def _transact(self, chunk_rows: int) -> Iterator[OpenStore]:
         with self._locked() as scratch:
             before, catalog = self._manifests.latest(), scratch / CATALOG_FILE
-            with self._engine.connect(catalog, write=True) as connection:
+            with self._db.connect(catalog, write=True) as connection:
                 connection.begin()
                 schema, rows = self._restore(connection, before)
                 store = self._open(connection, schema, rows)
@@ -169,7 +175,7 @@ class DirectoryStore(Store):
         """Against other writers, with a local folder, which is on the store's disk if that is."""
         scratch = self._work.folder.with_name("commit")
         scratch.parent.mkdir(parents=True, exist_ok=True)
-        with self._work.lock(scratch.with_suffix(".lock"), self.name).held(self._engine.lock_wait):
+        with self._work.lock(scratch.with_suffix(".lock"), self.name).held(self._db.lock_wait):
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
             try:
@@ -190,12 +196,9 @@ class DirectoryStore(Store):
         return schema, FileRows(connection, schema, self._root, manifest.rows if manifest else [])
 
     def _load(self, connection: Connection, table: str, file: AnyPath) -> None:
-        try:
+        with translating(lambda error: UsageError(f"{self.name} is damaged: {first_line(error)} Restore that file.")):
             query = f"INSERT INTO {table} BY NAME FROM read_parquet(?, hive_partitioning = false)"
             connection.execute(query, literal_paths([file]))
-        except duckdb.Error as error:
-            raise_if_storage_failed(error)
-            raise UsageError(f"{self.name} is damaged: {first_line(error)} Restore that file.") from error
 
     def _next_manifest(
         self, connection: Connection, schema: ResultsSchema, rows: FileRows, before: Commit | None, scratch: Path

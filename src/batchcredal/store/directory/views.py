@@ -9,9 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-import duckdb
-
-from batchcredal.db.errors import first_line, raise_if_storage_failed
+from batchcredal.columns import ByColumn, column_names
+from batchcredal.db.errors import first_line, translating
 from batchcredal.db.instance import Connection
 from batchcredal.db.sql_text import literal, quoted, script
 from batchcredal.db.types import converted
@@ -51,6 +50,13 @@ def _is_missing(root: AnyPath, files: RunFiles) -> bool:
     if isinstance(root, Path):
         return not os.path.exists(f"{root}/{first}")  # noqa: PTH110 (a year has thousands, and Path is slow)
     return not (root / first).is_file()
+
+
+def _damaged(folder: AnyPath, error: Exception) -> UsageError:
+    return UsageError(
+        f"A file in {folder} is damaged: {first_line(error)} Restore it, or delete its folder "
+        "and run `batchcredal prune JOB`."
+    )
 
 
 class FileRows:
@@ -96,22 +102,14 @@ class FileRows:
             columns = dict(zip(shape.columns, map(str, shape.types), strict=True))
             nothing = ", ".join(f"NULL::{kind} AS {quoted(name)}" for name, kind in columns.items())
             selects = [self._select(group, columns) for group in groups.values()] or [f"SELECT {nothing} WHERE false"]
-            try:
+            with translating(partial(_damaged, self._root / table)):
                 self._connection.execute(f"CREATE OR REPLACE VIEW {view} AS {' UNION ALL '.join(selects)}")
-            except (duckdb.OutOfMemoryException, duckdb.InterruptException):
-                raise
-            except duckdb.Error as error:
-                raise_if_storage_failed(error)
-                raise UsageError(
-                    f"A file in {self._root / table} is damaged: {first_line(error)} Restore it, or delete its folder "
-                    "and run `batchcredal prune JOB`."
-                ) from error
 
     def check_root(self) -> None:
         if folders := [part for part in self._root.parts if "=" in part]:
             views = (self._connection.sql(f"FROM {view}") for view in _VIEWS.values())
-            names = {name.casefold() for view in views for name in [*view.columns, "partition_key"]}
-            if hiding := [part for part in folders if part.split("=")[0].casefold() in names]:
+            names = column_names(name for view in views for name in [*view.columns, "partition_key"])
+            if hiding := [part for part in folders if part.split("=")[0] in names]:
                 raise UsageError(
                     f"Readers would take the folder {listed(hiding)} above the results for a column of theirs. "
                     "Give another directory under [output]."
@@ -120,12 +118,12 @@ class FileRows:
     def _select(self, group: list[RunFiles], columns: dict[str, str]) -> str:
         """Folders give the run and the partition, so that a filter on either opens no other file."""
         assert self._schema.layout is not None
-        own_types = {name.casefold(): kind for name, kind in group[0].carried.items()}
+        own_types = ByColumn(group[0].carried)
         kept = self._schema.layout.kept if group[0].table == "predictions" else {}
-        values = {name: "NULL" for name in kept if name.casefold() not in own_types}
+        values = {name: "NULL" for name in kept if name not in own_types}
         for name, kind in columns.items():
-            if name.casefold() in own_types:
-                values[name] = converted(quoted("_files", name), own_types[name.casefold()], kind)
+            if name in own_types:
+                values[name] = converted(quoted("_files", name), own_types[name], kind)
         values["partition_id"] = "partition_key" if group[0].partition_id else "''"
         return script(
             "views/files.sql",

@@ -4,11 +4,13 @@ import re
 
 from batchcredal.db.sql_text import migration_paths, quoted, scored_columns, script, sql_file
 from batchcredal.hashing import short_hash
+from batchcredal.scorer.output_columns import RESULT_COLUMNS
 from batchcredal.store.schema.layout import Layout
 from batchcredal.store.schema.public_tables import public_tables
 
 _VIEW_PATHS = ("views/runs.sql", "views/database.sql", "views/current.sql")
 _ANALYSIS_PATH = "views/analysis.sql"
+_RESULTS = ", ".join(f"{column.unpacked_by or column.name} AS {column.name}" for column in RESULT_COLUMNS)
 
 
 def migrations(layout: Layout) -> dict[int, str]:
@@ -20,7 +22,7 @@ def migrations(layout: Layout) -> dict[int, str]:
 
 def result_views(layout: Layout) -> str:
     columns = {"key_columns": scored_columns(layout.key), "carried_columns": scored_columns(layout.carried)}
-    return "".join(script(path, **columns) for path in _VIEW_PATHS)
+    return "".join(script(path, result_columns=_RESULTS, **columns) for path in _VIEW_PATHS)
 
 
 def analysis_views(layout: Layout) -> str:
@@ -34,7 +36,10 @@ def analysis_views(layout: Layout) -> str:
 
 
 def views_checksum(layout: Layout) -> str:
-    return short_hash(layout.carried, layout.class_type, *map(sql_file, [*_VIEW_PATHS, _ANALYSIS_PATH, "tables.toml"]))
+    """A hash of all that the views and their comments are made from."""
+    files = map(sql_file, [*_VIEW_PATHS, _ANALYSIS_PATH, "tables.toml"])
+    descriptions = [column.description for column in RESULT_COLUMNS]
+    return short_hash(layout.carried, layout.class_type, _RESULTS, descriptions, *files)
 
 
 def names_made_by(statements: str) -> set[str]:

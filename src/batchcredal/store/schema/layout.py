@@ -5,40 +5,24 @@ from dataclasses import dataclass, field
 
 from batchcredal.columns import check_are_not_results
 from batchcredal.errors import UsageError, listed
+from batchcredal.scorer.output_columns import RESULT_NAMES
 
 ROW_NUMBER = "row_number"
 CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "string": "VARCHAR"}
 
-RESULT_COLUMNS = {"run_id", "partition_id", "model_id", "prediction", "credal_set", "conformal_set", "reference"}
-RESULT_COLUMNS |= {
-    "partition_key",
-    "conformal_was_empty",
-    "probabilities",
-    "lower_probabilities",
-    "upper_probabilities",
-}
-RESULT_COLUMNS |= {"_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices", "_vertex_values"}
+# No kept column can have one of these names: the public columns beside it, and those that hold the packed results.
+RESERVED_NAMES = {"run_id", "partition_id", "partition_key", "model_id", *RESULT_NAMES}
+RESERVED_NAMES |= {"_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices", "_vertex_values"}
 # A key also stands beside the columns of `vertices`, of `rejects` and of the label join.
-_NOT_FOR_KEYS = RESULT_COLUMNS | {
-    "vertex",
-    "members",
-    "column_name",
-    "value",
-    "reason",
-    "_label",
-    "_class",
-    "_position",
-    "_fault",
-    "_in_calibration",
-    "_latest",
-}
+_NOT_FOR_KEYS = RESERVED_NAMES | {"vertex", "members", "column_name", "value", "reason"}
+_NOT_FOR_KEYS |= {"_label", "_class", "_position", "_fault", "_in_calibration", "_latest"}
 
 _ELSEWHERE = "Write to another schema, database or directory under [output]."
 
 
 def check_names(key: Sequence[str], keep: Sequence[str] = (), segments: Sequence[str] = ()) -> None:
     check_are_not_results(key, _NOT_FOR_KEYS)
-    check_are_not_results(keep, RESULT_COLUMNS if key else RESULT_COLUMNS | {ROW_NUMBER})
+    check_are_not_results(keep, RESERVED_NAMES if key else RESERVED_NAMES | {ROW_NUMBER})
     check_are_not_results(segments, {"set_size"})
 
 

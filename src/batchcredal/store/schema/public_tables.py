@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from batchcredal.db.sql_text import literal, quoted, sql_file
+from batchcredal.scorer.output_columns import RESULT_COLUMNS, RESULT_NAMES
 from batchcredal.store.schema.layout import ROW_NUMBER, Layout
 
 
@@ -48,14 +49,16 @@ def macros() -> dict[str, str]:
 
 @cache
 def public_tables() -> dict[str, Table]:
-    described, tables = _described(), {}
+    described = _described()
+    known = described["columns"] | {column.name: (column.sql_type, column.description) for column in RESULT_COLUMNS}
+    tables = {}
     for name, own in described["tables"].items():
         like = described["tables"].get(own.get("like"), {})
         entry = like | own | {"columns": like.get("columns", []) + own.get("columns", [])}
         columns = [
             Column(column, kind, entry.get("meanings", {}).get(column, meaning))
-            for column in entry["columns"]
-            for kind, meaning in [described["columns"][column]]
+            for column in entry["columns"] + (RESULT_NAMES if entry.get("has_results") else [])
+            for kind, meaning in [known[column]]
         ]
         carries = [word in entry.get("carries", "") for word in ("key", "kept", "renamed")]
         tables[name] = Table(own["about"], carries[0], carries[1], carries[2], columns)

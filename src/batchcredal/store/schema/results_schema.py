@@ -11,7 +11,7 @@ from batchcredal.db.sql_text import migration_paths, quoted, script
 from batchcredal.db.types import converted
 from batchcredal.errors import UsageError, listed
 from batchcredal.store.schema.ddl import analysis_views, migrations, names_made_by, result_views, views_checksum
-from batchcredal.store.schema.layout import RESULT_COLUMNS, Layout
+from batchcredal.store.schema.layout import RESERVED_NAMES, Layout
 from batchcredal.store.schema.public_tables import comments, macros, public_tables
 from batchcredal.store.schema.widening import OpenColumn, history_of, widened
 
@@ -171,7 +171,7 @@ class ResultsSchema:
         self._views_checksum = marker["views_checksum"]
         scored, key = self._connection.sql("FROM _scored"), marker["key_columns"]
         types = dict(zip(scored.columns, map(str, scored.types), strict=True))
-        kept = {name: kind for name, kind in types.items() if name not in key and name not in RESULT_COLUMNS}
+        kept = {name: kind for name, kind in types.items() if name not in key and name not in RESERVED_NAMES}
         self.layout = Layout({name: types[name] for name in key}, kept, types["prediction"])
 
     def _objects(self) -> dict[str, str]:

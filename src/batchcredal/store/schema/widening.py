@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import duckdb
 
+from batchcredal.columns import column_names
 from batchcredal.db.instance import Connection, Relation
 from batchcredal.db.sql_text import quoted
 from batchcredal.db.types import common_type, has_any, has_value_unlike, is_changed_by, is_integer_beside_float
@@ -52,9 +53,9 @@ def widened(stored: Layout, stored_rows: OpenColumn, run: Layout, run_rows: Open
     """Refuses a run that no layout holds exactly. `store` is a name for messages."""
     stored.check_takes(run, store)
     types = stored.carried
-    stored_names = {name.casefold(): name for name in types}
+    stored_names = column_names(types)
     for name, kind in run.carried.items():
-        stored_name = stored_names.get(name.casefold(), name)
+        stored_name = stored_names.get(name, name)
         if types.setdefault(stored_name, kind) != kind:
             earlier, tonight = _Values(stored_name, types[stored_name], stored_rows), _Values(name, kind, run_rows)
             types[stored_name] = _type_for_both(earlier, tonight, run, store)

@@ -1,0 +1,64 @@
+"""Running the steps that go through every row as Spark's tasks."""
+
+from collections.abc import Callable, Mapping
+
+from batchcredal.db.instance import DuckDb
+from batchcredal.errors import UsageError
+from batchcredal.executors.spark.key_check import check_key_on_spark
+from batchcredal.executors.spark.outcome_counts import tally_on_spark
+from batchcredal.executors.spark.score import score_on_spark
+from batchcredal.executors.spark.session import LazySession, not_parquet
+from batchcredal.executors.spark.tasks import Cluster, over_pieces
+from batchcredal.model.directory import Model
+from batchcredal.monitoring.outcome_counts import OutcomeCounter
+from batchcredal.sources.table import SourceTable
+from batchcredal.steps.executor import Counted, OpenLabels, Result, RunRows, Scored, ScoringPlan
+from batchcredal.steps.job_file import JobFile
+from batchcredal.store.staging import Parts
+
+
+class SparkExecutor:
+    """The `Executor` for a Spark cluster. Its session is found or started when a step first needs it."""
+
+    def __init__(self, file: JobFile) -> None:
+        self._file = file
+        self._spark = LazySession(file.job.runtime.spark_master, file.job.name)
+
+    def check_can_read(self, table: SourceTable, section: str) -> None:
+        if table.csv is not None:  # a folder's name does not tell which kind of files it holds
+            raise UsageError(f"On Spark, {not_parquet(section)}, and {table.name} is CSV.")
+
+    def expect(self, model: Model, row_count: int | None) -> None:
+        """Nothing to do: each task tells its own copy of the model."""
+
+    def map_pieces(self, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
+        return over_pieces(self._cluster, table, work)
+
+    def score(self, db: DuckDb, plan: ScoringPlan) -> tuple[Scored, Parts]:
+        return score_on_spark(self._cluster, db, plan, self._spark.sent_once(self._file.read_model_again))
+
+    def check_key(self, db: DuckDb, parts: Parts, where: str) -> None:
+        check_key_on_spark(self._cluster, db, parts, where)
+
+    def count_outcomes(
+        self,
+        db: DuckDb,
+        counter: OutcomeCounter,
+        rows: RunRows,
+        labels: OpenLabels,
+        partition_id: str,
+        key: Mapping[str, str],
+    ) -> Counted:
+        with labels as (table, inputs):
+            if "predictions" not in (parts := rows.parts()).files:
+                return Counted(None, 0, inputs)
+            label_rows = None if table is None else table.table
+            tally = tally_on_spark(self._cluster, db, counter, parts, label_rows, partition_id, key)
+        return Counted(tally, parts.row_count("calibration_rows"), inputs)
+
+    def close(self) -> None:
+        self._spark.close()
+
+    @property
+    def _cluster(self) -> Cluster:
+        return Cluster(self._spark.session, self._file.job)

@@ -1,0 +1,51 @@
+"""What the rest of the product asks of a place that a job reads a table from."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from batchcredal.db.instance import DuckDb
+from batchcredal.errors import TryLaterError
+from batchcredal.sources.column_uses import NO_USES, ColumnUses
+from batchcredal.sources.fingerprints import FileStamp
+from batchcredal.sources.table import SourceTable
+from batchcredal.storage.paths import AnyPath
+
+
+class InputMissingError(TryLaterError):
+    def __init__(self, path: AnyPath) -> None:
+        super().__init__(f"There is no file at {path}. Check the path, or run again when its data has arrived.")
+        self.path = path
+
+
+class SourceReader(Protocol):
+    """Reads the table of one `[source]`, `[calibration]` or `[labels]` section. Making one opens nothing."""
+
+    @property
+    def can_split(self) -> bool:
+        """Whether other machines can each read a piece of the table, as far as is known without opening it."""
+
+    @property
+    def can_stay_open(self) -> bool:
+        """Whether the store can be written while this table is open."""
+
+    @property
+    def picks_partition(self) -> bool:
+        """Whether the partition decides which rows are read."""
+
+    @property
+    def can_list_partitions(self) -> bool:
+        """Whether the location says how to find its partitions, if it has any."""
+
+    def open(
+        self, db: DuckDb, partition: str | None, uses: ColumnUses = NO_USES
+    ) -> AbstractContextManager[SourceTable]:
+        """Raises InputMissingError where the table has not arrived. A table without types is read by its `uses`."""
+
+    def partitions(self, db: DuckDb) -> list[str]:
+        """The partitions that have arrived, in any order."""
+
+    def spelling_of(self, partition: str) -> str:
+        """The name that a partition of the job's source has in this location."""
+
+    def stamp(self, partition: str | None) -> FileStamp:
+        """Something that changes whenever the table does, and is quicker to take than reading it."""
