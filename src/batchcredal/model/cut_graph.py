@@ -9,7 +9,8 @@ from onnx.utils import Extractor
 
 from batchcredal.decide.grid import Floats
 from batchcredal.model.graph import Graph, Matrix, Session
-from batchcredal.model.tree_tables import TREE_OPERATOR, TreeTables, read_trees
+from batchcredal.model.operators import TREE_OPERATOR
+from batchcredal.model.tree_tables import TreeTables, read_trees
 from batchcredal.model.walk import walk
 
 # Every tree's value for a block of rows is held at once.

@@ -3,11 +3,13 @@
 import re
 import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from pydantic_core import from_json
 
 from batchcredal.errors import ModelError, UsageError
 from batchcredal.model.classes import Classes
@@ -15,6 +17,7 @@ from batchcredal.model.ensemble import Ensemble, OnnxEnsemble, digests
 from batchcredal.model.features import Binder
 from batchcredal.model.manifest import GRAPH_NAME, MANIFEST_FILE, Feature, Manifest, checksum, damaged, read_manifest
 from batchcredal.model.trees import check_is_installed
+from batchcredal.storage.atomic import flush, written_aside
 from batchcredal.storage.paths import AnyPath, for_each
 from batchcredal.storage.s3.path import S3Path
 from batchcredal.vocabulary import TreeEngine
@@ -99,14 +102,29 @@ def check_destination(directory: AnyPath) -> None:
     if directory.exists() and not directory.is_dir():
         raise UsageError(f"{directory} is a file. Give a folder for the model.")
     manifest = directory / MANIFEST_FILE
-    earlier = manifest.read_bytes() if manifest.exists() else b""
-    foreign = [file for file in _graph_files(directory) if f'"{file.name}"'.encode() not in earlier]
-    if earlier and b'"model_id"' not in earlier:
-        foreign = [manifest]
+    exported = _exported_graphs(manifest)
+    foreign = [manifest] if exported is None else [f for f in _graph_files(directory) if f.name not in exported]
     if foreign:
         raise UsageError(
             f"{directory} holds a {foreign[0].name} that is not from an earlier export. Give another folder."
         )
+
+
+def _exported_graphs(manifest: Path) -> set[str] | None:
+    """Return the names of the graphs that an earlier export's manifest lists, or None if it is another program's file.
+
+    This asks less than `read_manifest` does, since exporting again is the remedy for an edited or truncated manifest.
+    """
+    if not manifest.exists() or manifest.stat().st_size == 0:
+        return set()
+    try:
+        fields = from_json(manifest.read_text(encoding="utf-8-sig"), allow_partial=True)
+    except ValueError:
+        return None
+    match fields:
+        case {"format_version": _, "model_id": _, "checksums": dict(checksums)}:
+            return set(checksums)
+    return None
 
 
 def save_model(directory: AnyPath, manifest: Manifest, graphs: Mapping[str, bytes]) -> None:
@@ -118,13 +136,14 @@ def save_model(directory: AnyPath, manifest: Manifest, graphs: Mapping[str, byte
                 raise UsageError(f"Another export is writing to {directory}. Give each model a new folder.")
         return
     directory.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=directory, prefix=".export-") as aside:
-        for name, content in files.items():
-            Path(aside, name).write_bytes(content)
+    with tempfile.TemporaryDirectory(dir=directory, prefix=".export-") as aside, ExitStack() as renames:
+        # The stack unwinds in reverse order, so the manifest is the last file to be renamed.
+        for name, content in reversed(files.items()):
+            renames.enter_context(written_aside(directory / name, Path(aside, name))).write_bytes(content)
+        # A full disk may show only in a flush, so every draft is flushed before the earlier model is touched.
+        flush(*Path(aside).iterdir())
         for file in _graph_files(directory):
             file.unlink()
-        for name in files:
-            Path(aside, name).replace(directory / name)
 
 
 def _graph_files(directory: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """The members' answers for a matrix of features."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
@@ -9,7 +10,8 @@ import numpy as np
 from batchcredal.decide.grid import Floats
 from batchcredal.decide.members import Distributions, Ids
 from batchcredal.model.graph import Graph, Matrix
-from batchcredal.model.trees import Answer, Trees, count_trees
+from batchcredal.model.operators import TREE_OPERATOR, count_operators
+from batchcredal.model.trees import Answer, Trees
 from batchcredal.vocabulary import TreeEngine
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ class OnnxEnsemble:
     def __init__(self, preprocessing: bytes | None, graphs: Sequence[bytes], trees: TreeEngine = "onnxruntime") -> None:
         self._preprocessing = None if preprocessing is None else Graph(preprocessing)
         loaded = [Graph(content) for content in graphs]
+        operators = sum(map(count_operators, graphs), Counter[str]())
         first_to_run = [self._preprocessing] if self._preprocessing else loaded
         self.input_type: type[np.floating] = np.result_type(np.float32, *{g.input_type for g in first_to_run}).type
         self.column_count = int(loaded[0].input_shape[1])
@@ -48,10 +51,11 @@ class OnnxEnsemble:
             self._stock: Answer = partial(loaded[0].run, ANSWERS_OUTPUT)
             load_walk = partial(_walk_forest, graphs[0], self.column_count, len(self.distributions.probabilities))
         else:
-            # A network's layers stay in cache for a few rows. Boosted trees gain from many.
-            step = _ALL_ROWS if any(b"TreeEnsemble" in graph for graph in graphs) else _NETWORK_ROWS
+            # A user's own file may have the older operators, TreeEnsembleClassifier and TreeEnsembleRegressor.
+            step = _ALL_ROWS if any(name.startswith(TREE_OPERATOR) for name in operators) else _NETWORK_ROWS
             self._stock, load_walk = partial(_probabilities, loaded, step), partial(_walk_members, loaded, graphs)
-        self.trees = Trees(graphs, self._stock, load_walk, trees) if count_trees(graphs) else None
+        tree_count = operators[TREE_OPERATOR]  # an export gives each tree a node of its own
+        self.trees = Trees(tree_count, sum(map(len, graphs)), self._stock, load_walk, trees) if tree_count else None
 
     def answers(self, features: Matrix) -> Ids | Floats:
         columns = self._preprocessing.run(COLUMNS_OUTPUT, features) if self._preprocessing else features

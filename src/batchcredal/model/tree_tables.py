@@ -11,8 +11,7 @@ from onnx import numpy_helper
 
 from batchcredal.decide.grid import Mask
 from batchcredal.errors import ModelError
-
-TREE_OPERATOR = "TreeEnsemble"
+from batchcredal.model.operators import TREE_OPERATOR
 
 _BRANCH_LEQ = 0
 _UNSUPPORTED = {"aggregate_function", "post_transform"}

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
@@ -25,21 +25,21 @@ def check_is_installed(engine: TreeEngine) -> None:
         raise UsageError('trees = "compiled" needs the `fast` extra. Install it, or take the setting out.')
 
 
-def count_trees(graphs: Sequence[bytes]) -> int:
-    """Without parsing them. An export gives each tree a node, which names this attribute once."""
-    return sum(graph.count(b"nodes_splits") for graph in graphs)
-
-
 class Trees:
     """Threads may share one. `load_walk` gives what `stock` does, but compiled, or None if it cannot."""
 
     def __init__(
-        self, graphs: Sequence[bytes], stock: Answer, load_walk: Callable[[], Answer | None], engine: TreeEngine
+        self,
+        tree_count: int,
+        byte_count: int,
+        stock: Answer,
+        load_walk: Callable[[], Answer | None],
+        engine: TreeEngine,
     ) -> None:
         self.in_use: TreeEngine = "onnxruntime"
         self._answer, self._is_forced = stock, engine == "compiled"
         self._load_walk = load_walk if engine != "onnxruntime" and find_spec("numba") else None
-        self._tree_count, self._byte_count = count_trees(graphs), sum(map(len, graphs))
+        self._tree_count, self._byte_count = tree_count, byte_count
         self._rows_seen, self._rows_expected, self._lock = 0, 0, threading.Lock()
 
     def expect(self, rows: int) -> None:

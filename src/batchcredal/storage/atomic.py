@@ -3,8 +3,8 @@
 import os
 import secrets
 import stat
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from batchcredal.storage.paths import AnyPath, for_each
@@ -26,18 +26,33 @@ def flush(*paths: Path) -> None:
                 os.close(descriptor)
 
 
+@contextmanager
+def written_aside(file: Path, draft: Path | None = None) -> Iterator[Path]:
+    """Yield the path of a draft to write. When the block ends, flush the draft and rename it to `file`.
+
+    So `file` is never seen half written, even after a kill or a power cut. If the block raises, the draft is removed
+    and `file` stays as it was. A draft that a killed process left behind is removed first.
+
+    The draft is `<file>.part` by default. Another must be on the same file system as `file`, and writers that share no
+    lock each need their own.
+    """
+    draft = draft or file.with_name(f"{file.name}.part")
+    draft.unlink(missing_ok=True)
+    try:
+        yield draft
+        flush(draft)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def replace_text(file: AnyPath, text: str, draft_name: str | None = None) -> None:
     """Writers that share no lock each need a `draft_name` of their own."""
     if isinstance(file, S3Path):
         file.bucket.replace(file.key, text.encode())
         return
-    draft = file.with_name(draft_name or f"{file.name}.part")
-    try:
+    with written_aside(file, file.with_name(draft_name) if draft_name else None) as draft:
         draft.write_text(text, encoding="utf-8")
-        flush(draft)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def replace_with_read_only(target: AnyPath, file: Path) -> None:
