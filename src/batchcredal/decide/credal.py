@@ -1,4 +1,8 @@
-"""From members to the credal set of each row."""
+"""Computes each row's credal set from its members.
+
+A class's *gain* under a distribution is the expected credit for predicting it (see `credits_for`). The rules compare
+gains, so the class with the highest gain is the one with the lowest expected cost.
+"""
 
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -14,22 +18,27 @@ from batchcredal.vocabulary import Rule
 
 @dataclass(frozen=True)
 class CredalDecisions:
+    """The credal sets of some rows, with the kept members and the probabilities behind them."""
+
     kept: Members
     sets: Mask  # [rows, classes]
     prediction: Indices  # [rows]
-    reference: Ticks  # [rows, classes], as are the bounds
-    lower: Ticks
-    upper: Ticks
+    reference: Ticks  # [rows, classes]
+    lower: Ticks  # [rows, classes], the least probability of each class at any vertex
+    upper: Ticks  # [rows, classes], the greatest
 
 
 def credits_for(costs: Floats) -> Floats:
-    """What each prediction earns for each true class: 1 if it is free, 0 at the largest cost. [true, predicted]"""
+    """Convert costs to credits, both [true, predicted]. A free prediction earns 1, and the costliest earns 0."""
     return np.asarray(1 - costs / costs.max())
 
 
 @dataclass(frozen=True)
 class CredalMethod:
-    """Everything but the discard. Without `credits` the costs are 0/1, and a class's gain is its probability."""
+    """The settings that turn members into credal sets, apart from the discard, which tuning varies.
+
+    Without `credits` the costs are 0/1, and a class's gain is its probability.
+    """
 
     distance: str
     rule: Rule
@@ -41,8 +50,9 @@ class CredalMethod:
         return rank_members(members, self.distance)
 
     def decide(self, ranking: Ranking, keep: int) -> CredalDecisions:
-        """Apply the rule to the hull of the `keep` nearest members (7)."""
-        kept, reference = ranking.keep(keep), to_ticks(ranking.reference)
+        """Apply the rule to the convex hull of each row's `keep` nearest members (equation 7)."""
+        kept = ranking.keep(keep)
+        reference = to_ticks(ranking.reference)
         reference_gains = reference if self.credits is None else to_ticks(ranking.reference @ self.credits)
         sets = np.empty(reference.shape, dtype=bool)
         lower, upper = np.empty_like(reference), np.empty_like(reference)
@@ -53,11 +63,13 @@ class CredalMethod:
                 gains = self._at_vertices(self._gains_of(kept.distributions, self.credits), ids, reference_gains, rows)
             sets[rows] = RULES[self.rule](gains)
             lower[rows], upper[rows] = vertices.min(axis=0), vertices.max(axis=0)
-        # Doubling leaves room for membership of the set to settle a tie, and nothing else.
+        # Among the classes with the highest gain, prefer one in the set. The gains are doubled, so that adding 1 for
+        # being in the set can break a tie but never overturn a lead.
         prediction = (2 * reference_gains + sets).argmax(axis=1)
         return CredalDecisions(kept, sets, prediction, reference, lower, upper)
 
     def _at_vertices(self, table: Ticks, ids: Ticks, at_reference: Ticks, rows: Indices) -> Ticks:
+        """Look up the probabilities or gains at a block's vertices, as [vertices, rows, classes]."""
         at_members = table.take(ids, axis=0)
         return (
             np.concatenate([at_members, at_reference.take(rows, axis=0)[None]])
@@ -66,7 +78,7 @@ class CredalMethod:
         )
 
     def _gains_of(self, distributions: Distributions, credits: Floats) -> Ticks:
-        """A forest's leaves are the same in every chunk."""
+        """Return the gains under each distribution. They are cached, as a forest's leaves serve every chunk."""
         if distributions not in self._gains:
             self._gains[distributions] = to_ticks(distributions.probabilities @ credits)
         return self._gains[distributions]

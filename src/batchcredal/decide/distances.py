@@ -1,4 +1,7 @@
-"""The distances other than sqeuclidean: how far a member is from a point, and which point is nearest to all of them."""
+"""Reference points, and the members' distances from them, under every distance but sqeuclidean.
+
+Under sqeuclidean the reference point is the mean, and ranking.py has a quicker way to the distances.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,12 +20,13 @@ Centre = Callable[[Floats, Floats], Floats]
 
 
 def locate(members: Members, distance: str) -> tuple[Floats, Ticks]:
-    """Each row's reference point, and each entry's distance from it."""
+    """Return each row's reference point, [rows, classes], and each entry's distance from it, [entries]."""
     centre, between = _functions(distance, members.member_count)
     reference = np.empty((members.row_count, members.distributions.class_count))
     distances = np.empty(len(members.ids), dtype=np.int32)
     for rows, entries in members.blocks():
         points = members.distributions.probabilities.take(members.ids[entries], axis=0)
+        # The repeated entries that pad a short row must get no weight.
         is_own = np.arange(len(entries))[:, None] < members.lengths[rows]
         reference[rows] = point = centre(points, members.counts[entries] * is_own / members.member_count)
         distances[entries] = to_ticks(between(point, points))
@@ -30,6 +34,7 @@ def locate(members: Members, distance: str) -> tuple[Floats, Ticks]:
 
 
 def _functions(distance: str, member_count: int) -> tuple[Centre, Callable[[Floats, Floats], Floats]]:
+    """Return a distance's two functions: one finds reference points, and one measures from them to the members."""
     if distance == "kl":
         return geometric_mean, _kl
     if distance == "jensen_shannon":
@@ -47,11 +52,16 @@ def _functions(distance: str, member_count: int) -> tuple[Centre, Callable[[Floa
 
 
 def _screened(points: Floats, weights: Floats, solve: Centre, power: float) -> Floats:
-    """Most rows of a forest need no solver."""
-    # Under any norm, a distribution that most members share is the reference point.
+    """Find the reference points under a norm, and call `solve` only for the rows that have no closed form.
+
+    Most rows of a forest have one.
+    """
+    # Under any norm, a distribution that more than half of the members share is the reference point.
     centre = points[weights.argmax(axis=0), np.arange(points.shape[1])]
     is_open = weights.max(axis=0) <= 0.5
-    if power in (1, np.inf):  # a corner's distance is then linear in the point, as under the inner product
+    # Under these two norms, the distance to a corner (a distribution that is certain of one class) is linear in the
+    # point. So a row that has only corners has the same reference point as under the inner product.
+    if power in (1, np.inf):
         all_corners = is_open & (points.max(axis=2) == 1).all(axis=0)
         centre[all_corners] = top_classes(points[:, all_corners], weights[:, all_corners])
         is_open &= ~all_corners
@@ -67,13 +77,13 @@ def _norm(differences: Floats, power: float) -> Floats:
 
 
 def _kl(point: Floats, points: Floats) -> Floats:
-    """Equation 14. The floor can make it fall short of 0 by a hair."""
+    """Return the Kullback-Leibler divergence (equation 14), clipped at 0 since KL_FLOOR can take it just below."""
     cross_entropy = -np.vecdot(np.log(np.maximum(points, KL_FLOOR)), point)
     return np.asarray(np.maximum(cross_entropy + _negative_entropy(point), 0))
 
 
 def _jensen_shannon(point: Floats, points: Floats) -> Floats:
-    """The divergence, in nats."""
+    """Return the Jensen-Shannon divergence, in nats."""
     return (_negative_entropy(point) + _negative_entropy(points)) / 2 - _negative_entropy((point + points) / 2)
 
 

@@ -1,4 +1,8 @@
-"""The one grid on which values are compared, and exact arithmetic on shares."""
+"""The grid to which values are rounded before they are compared, and exact arithmetic on shares.
+
+A *tick* is one step of the grid, 1e-7. Probabilities, distances and gains are rounded once to whole ticks, and are then
+compared exactly. Comparing floats within a tolerance could make dominance a cycle, which would empty a set.
+"""
 
 from fractions import Fraction
 
@@ -12,8 +16,9 @@ Mask = NDArray[np.bool_]
 
 TICKS_IN_ONE = 10**7
 _SUM_TOLERANCE = 0.01 + 1e-6  # enough for probabilities that were saved with three decimals
-_SUM_NOISE = 1e-6
-# Round decimals often lie exactly on a half, where float noise would part two equal values.
+_SUM_NOISE = 1e-6  # a sum that is this near to 1 is off by floating-point error alone
+# Short decimals often lie exactly halfway between two ticks. If rounding turned there, floating-point error could send
+# two equal values to different ticks.
 _JUST_OVER_HALF = 0.500001
 
 
@@ -25,12 +30,15 @@ def to_ticks(values: Floats) -> Ticks:
 
 
 def from_ticks(ticks: Ticks) -> NDArray[np.float32]:
-    """Each tick up to 1 has a float32 of its own, so stored values compare as the ticks did."""
+    """Convert ticks to float32. Each tick up to 1 has a float32 of its own, so they compare as the ticks did."""
     return np.divide(ticks, TICKS_IN_ONE, dtype=np.float32)
 
 
 def are_distributions(values: Floats) -> Mask:
-    """Along the last axis. A value may be below 0 by a tick or so, as float32 leaves it."""
+    """Return whether the values along the last axis are non-negative and sum to 1, within a tolerance.
+
+    A value may be below 0 by a tick or so, as arithmetic in float32 can leave it.
+    """
     is_valid = np.abs(np.einsum("...k->...", values) - 1) <= _SUM_TOLERANCE
     if not values.min(initial=0) >= 0:
         is_valid &= (values > -2 / TICKS_IN_ONE).all(axis=-1)
@@ -38,7 +46,10 @@ def are_distributions(values: Floats) -> Mask:
 
 
 def normalised(distributions: Floats) -> Floats:
-    """Those that sum to 1 but for float noise are left as they are, so that no tie between them is parted."""
+    """Clip distributions at 0, and scale each to sum to 1.
+
+    Those that are off by floating-point error alone are not scaled, since that could break a tie between them.
+    """
     if distributions.min(initial=0) < 0:
         distributions = np.maximum(distributions, 0)
     sums = np.einsum("...k->...", distributions)[..., None]
@@ -47,5 +58,5 @@ def normalised(distributions: Floats) -> Floats:
 
 
 def exact(share: float) -> Fraction:
-    """The fraction that a user meant: in floats, 0.29 * 100 is below 29."""
+    """Return the fraction that a user meant by a decimal share. In floats, 0.29 * 100 is below 29."""
     return Fraction(float(share)).limit_denominator(10**9)

@@ -1,4 +1,4 @@
-"""What the members say about each row, with members that agree counted once."""
+"""The members' distributions for each row, stored so that members that agree are held once, with a count."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ BLOCK_VALUES = 2**18
 
 
 class Distributions:
-    """Every distribution that a member can give, such as a forest's distinct leaves."""
+    """A table of every distribution that a member can give, such as a forest's distinct leaves."""
 
     def __init__(self, probabilities: Floats) -> None:
         self.probabilities = probabilities  # [distributions, classes]
@@ -36,14 +36,14 @@ class Distributions:
 
     @cached_property
     def corner_class(self) -> Indices:
-        """The class of each corner, and 0 for any other distribution."""
+        """The class that each corner is certain of, and 0 for a distribution that is not a corner."""
         classes = np.zeros(len(self.probabilities), dtype=np.intp)
         classes[self.is_corner] = self.probabilities[self.is_corner].argmax(axis=1)
         return classes
 
     @cached_property
     def is_corner(self) -> Mask:
-        """Whether a distribution gives everything to one class, as a pure leaf does."""
+        """Whether each distribution is a corner of the simplex: certain of one class, as a pure leaf is."""
         is_corner = self.squared_norms == 1
         is_corner[is_corner] = np.count_nonzero(self.probabilities[is_corner], axis=1) == 1
         return np.asarray(is_corner)
@@ -51,7 +51,11 @@ class Distributions:
 
 @dataclass(frozen=True)
 class Members:
-    """Row r holds the entries `offsets[r]:offsets[r + 1]`: each a distribution, and how many members gave it."""
+    """The members of some rows, laid out like a sparse matrix in CSR form.
+
+    An *entry* is one distinct distribution of a row, with the number of members that gave it. Row r has the entries
+    `offsets[r]:offsets[r + 1]`.
+    """
 
     distributions: Distributions
     offsets: Indices  # [rows + 1]
@@ -60,14 +64,17 @@ class Members:
 
     @classmethod
     def from_ids(cls, distributions: Distributions, ids: Ids) -> "Members":
-        """From each member's distribution, [rows, members]."""
+        """Group the members by `ids`, [rows, members], which says which of the distributions each one gave."""
         ordered = ids.astype(np.int32, order="C")  # narrower types sort slowly
         ordered.sort(axis=1)
         return cls._from_runs(distributions, ordered.ravel(), ordered.ravel(), ids.shape[1])
 
     @classmethod
     def from_probabilities(cls, probabilities: Floats) -> "Members":
-        """From [rows, members, classes]. Members are sorted by a fingerprint, so their order is forgotten."""
+        """Group the members by their probabilities, [rows, members, classes].
+
+        Equal distributions are brought together by sorting on a random projection, so the members' order is lost.
+        """
         row_count, member_count, class_count = probabilities.shape
         table = probabilities.reshape(-1, class_count)
         fingerprints = np.vecdot(probabilities, np.random.default_rng(0).random(class_count))
@@ -78,7 +85,10 @@ class Members:
     def _from_runs(
         cls, distributions: Distributions, keys: NDArray[np.number], ids: NDArray[np.int32], member_count: int
     ) -> "Members":
-        """From every member in a flat array, where those of a row that agree are adjacent and have equal keys."""
+        """Make one entry of each run of equal keys within a row.
+
+        `keys` and `ids` are flat, with `member_count` values for each row. Members that agree must be adjacent.
+        """
         is_first = np.empty(len(keys) + 1, dtype=bool)
         np.not_equal(keys[1:], keys[:-1], out=is_first[1:-1])
         is_first[::member_count] = True
@@ -92,11 +102,12 @@ class Members:
 
     @cached_property
     def member_count(self) -> int:
-        """The members of one row. Before any is discarded, every row has as many."""
+        """The number of members in the first row. Until some are discarded, every row has that many."""
         return int(self.counts[: self.offsets[1]].sum())
 
     @cached_property
     def lengths(self) -> Indices:
+        """The number of entries in each row."""
         return np.diff(self.offsets)
 
     @cached_property
@@ -106,33 +117,39 @@ class Members:
 
     @cached_property
     def mean(self) -> Floats:
-        """[rows, classes]"""
+        """The mean of each row's members, [rows, classes]."""
         table = self.distributions.probabilities
         shares = self.counts / self.member_count
         weights = csr_array((shares, self.ids, self.offsets.astype(np.int32)), (self.row_count, len(table)))
         return np.asarray(weights @ table)
 
     def reordered(self, order: Indices) -> "Members":
-        """The entries in another order, each still within its row."""
+        """Return the same members with their entries in `order`, which must keep each within its row."""
         return Members(self.distributions, self.offsets, self.ids.take(order), self.counts.take(order))
 
     def where(self, keep: Mask) -> "Members":
+        """Return only the entries for which `keep`, [entries], is true."""
         entries = np.flatnonzero(keep)
         offsets = np.zeros_like(self.offsets)
         np.cumsum(np.bincount(self.rows[entries], minlength=self.row_count), out=offsets[1:])
         return Members(self.distributions, offsets, self.ids[entries], self.counts[entries])
 
     def merged_on_grid(self) -> "Members":
-        """Entries of a row that round to the same distribution become the first of them."""
+        """Merge the entries of a row that round to the same ticks into the first of them, adding their counts."""
         salts = np.random.default_rng(0).integers(2**62, size=self.distributions.class_count + 1)
-        keys = np.vecdot(self.distributions.ticks[self.ids], salts[1:]) + self.rows * salts[0]  # a hash, by overflow
+        # This hashes each entry's row and ticks. The integers overflow on purpose.
+        keys = np.vecdot(self.distributions.ticks[self.ids], salts[1:]) + self.rows * salts[0]
         _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
         counts = np.bincount(first[groups], self.counts, minlength=len(keys)).astype(np.int32)
         return Members(self.distributions, self.offsets, self.ids, counts).where(counts > 0)
 
     def blocks(self) -> Iterator[tuple[Indices, Indices]]:
-        """Rows of similar length, and their entries as [slots, rows]. A short row repeats its last entry."""
-        size_classes = np.frexp((self.lengths - 1) ** 2)[1]  # lengths within a factor of 1.4
+        """Yield dense blocks of rows of similar length: the rows' indices, and their entries' as [slots, rows].
+
+        A *slot* is the position of an entry within its row. A row with fewer entries than the block has slots is padded
+        by repeating its last entry.
+        """
+        size_classes = np.frexp((self.lengths - 1) ** 2)[1]  # a size class spans a factor of about 1.4 in length
         for size_class in np.flatnonzero(np.bincount(size_classes)):
             alike = np.flatnonzero(size_classes == size_class)
             slots = np.arange(self.lengths[alike].max())[:, None]

@@ -1,8 +1,8 @@
-"""Every measure of a set-valued prediction, as a function of one small tally.
+"""The quality measures of set-valued predictions, all computed from one small table of counts, the tally.
 
-A tally has the columns `class` (the true class's position from 0, null without a label), `size` (of the set),
-`covered` (the set holds the true class), `credit` (the most that a class of the set earns, which is `covered` under
-0/1 costs), `point_right` and `rows`.
+A tally counts `rows` for each combination of these columns: `class` (the true class's position from 0, or null without
+a label), `size` (of the set), `covered` (whether the set holds the true class), `credit` (the most that a class of the
+set earns, which equals `covered` under 0/1 costs) and `point_right` (whether the point prediction is the true class).
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import polars as pl
 
 from batchcredal.decide.grid import Floats, Indices, Mask
 
-_Z_95 = 1.959963984540054
+_Z_95 = 1.959963984540054  # the normal quantile for a two-sided 95% interval
 # Utilities are summed as integers, so that their last bits do not depend on the order of the tally.
 _UTILITY_STEPS = 10**15
 
@@ -30,10 +30,18 @@ def tally_sets(sets: Mask, prediction: Indices, labels: Indices, credits: Floats
 
 
 def measure(tally: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """Table 1's measures for each group. Sizes count every row, and the rest only labelled rows."""
-    size, covered, point_right = pl.col("size"), pl.col("covered"), pl.col("point_right")
-    every_row, labelled, imprecise = size >= 0, pl.col("class").is_not_null(), size > 1
-    coverage, labelled_rows = _mean(covered, labelled), _rows(labelled)
+    """Compute the measures of the paper's Table 1 for each group of a tally.
+
+    Measures of set size count every row. The others count only labelled rows.
+    """
+    size = pl.col("size")
+    covered = pl.col("covered")
+    point_right = pl.col("point_right")
+    every_row = size >= 0
+    labelled = pl.col("class").is_not_null()
+    imprecise = size > 1
+    coverage = _mean(covered, labelled)
+    labelled_rows = _rows(labelled)
     measures = tally.group_by(by).agg(
         scored=_rows(every_row),
         labelled=labelled_rows,
@@ -61,11 +69,16 @@ def _mean(value: pl.Expr, among: pl.Expr) -> pl.Expr:
 
 
 def _utility(weight: float) -> pl.Expr:
-    """Zaffalon's discounted accuracy: 1 for a right single class, and 0.65 or 0.80 for a right pair."""
+    """Return Zaffalon's utility-discounted accuracy, in units of 1 / _UTILITY_STEPS.
+
+    A single right class scores 1. A pair that holds the true class scores 0.65 with the weight 1.6 (u65), and 0.80 with
+    the weight 2.2 (u80).
+    """
     share = 1 / pl.col("size").clip(lower_bound=1)
     return ((weight * share - (weight - 1) * share**2) * pl.col("credit") * _UTILITY_STEPS).round().cast(pl.Int128)
 
 
 def _wilson_bound(share: pl.Expr, rows: pl.Expr, z: float) -> pl.Expr:
+    """Return a bound of Wilson's score interval for a share: the lower if `z` is negative, else the upper."""
     spread = (rows * share * (1 - share) + z**2 / 4).sqrt()
     return ((rows * share + z**2 / 2 + z * spread) / (rows + z**2)).clip(0, 1)

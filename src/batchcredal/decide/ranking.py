@@ -1,4 +1,4 @@
-"""Ordering members by their distance to the reference point (6), and keeping the nearest."""
+"""Orders each row's members by their distance from the reference point, and keeps the nearest (equation 6)."""
 
 import math
 from dataclasses import dataclass
@@ -20,11 +20,12 @@ class Ranking:
     reference: Floats  # [rows, classes]
 
     def keep(self, count: int) -> Members:
-        """The nearest `count` members, and all that tie with the last of them."""
+        """Return each row's nearest `count` members, and all that tie with the last of them."""
         return self.members.where(self.nearer < count)
 
     def of_rows(self, rows: Indices) -> "Ranking":
-        members, lengths = self.members, self.members.lengths[rows]
+        members = self.members
+        lengths = self.members.lengths[rows]
         offsets = np.concatenate([[0], np.cumsum(lengths)])
         entries = np.arange(offsets[-1]) + np.repeat(members.offsets[rows] - offsets[:-1], lengths)
         chosen = Members(members.distributions, offsets, members.ids[entries], members.counts[entries])
@@ -47,11 +48,16 @@ def rank_members(members: Members, distance: str) -> Ranking:
 
 
 def _rank(members: Members, distances: Ticks | NDArray[np.int64]) -> tuple[Indices, NDArray[np.int64]]:
-    """The order of the entries by row and distance, and the members strictly nearer than each."""
+    """Return the order that sorts the entries by row and distance, and a count for each entry in that order.
+
+    The count is the number of members of the entry's row that are strictly nearer.
+    """
     slot_bits = int(members.lengths.max() - 1).bit_length()
     if (members.row_count * (int(distances.max()) + 1)) << slot_bits >= 2**63:
+        # The keys below would overflow, so the distances are replaced by their ranks.
         distances = np.unique(distances, return_inverse=True)[1]
-    # Sorting values is several times quicker than argsort, so each carries its entry's place in the row.
+    # Sorting values is several times quicker than argsort. So each key packs an entry's row, its distance and, in the
+    # lowest bits, its position in the row, from which the order is read back.
     starts = np.repeat(members.offsets[:-1], members.lengths)
     keys = members.rows * (int(distances.max()) + 1)
     keys += distances
@@ -65,15 +71,21 @@ def _rank(members: Members, distances: Ticks | NDArray[np.int64]) -> tuple[Indic
     counts = members.counts.take(order)
     before = np.cumsum(counts, dtype=np.int64)
     before -= counts
-    before[1:] *= keys[1:] != keys[:-1]  # ties take the place of the first among them
+    before[1:] *= keys[1:] != keys[:-1]  # with the next line, gives tied entries the count of the first of them
     np.maximum.accumulate(before, out=before)
     before -= members.rows * members.member_count
     return order, before
 
 
 def _squared_distances_to_mean(members: Members) -> Ticks:
-    """Equation 13, expanded so that a corner costs one look-up in place of a sum over the classes."""
-    table, ids, rows, mean = members.distributions, members.ids, members.rows, members.mean
+    """Return each entry's squared Euclidean distance from its row's mean (equation 13).
+
+    It is expanded as |p|² - 2 p·m + |m|², so that a corner costs one look-up rather than a sum over the classes.
+    """
+    table = members.distributions
+    ids = members.ids
+    rows = members.rows
+    mean = members.mean
     products = mean.take(rows * table.class_count + table.corner_class.take(ids))
     mixed = np.flatnonzero(~table.is_corner.take(ids))
     step = max(1, BLOCK_VALUES // (4 * table.class_count))

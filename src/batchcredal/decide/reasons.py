@@ -1,4 +1,4 @@
-"""Why a class is in a row's credal set, or out of it."""
+"""Explains why a class is in a row's credal set, or out of it."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ from batchcredal.vocabulary import Rule
 
 @dataclass(frozen=True)
 class Reason:
-    """`vertex` and `rival` are places, from 0."""
+    """Why one class is in or out of a set. `vertex` and `rival` are the positions of a vertex and a class, from 0."""
 
     kind: Literal["best_at_vertex", "best_between", "undominated", "overlaps", "dominated", "below", "never_best"]
     vertex: int | None = None
@@ -19,7 +19,10 @@ class Reason:
 
 
 def credal_reason(gains: Ticks, in_set: Mask, own: int, rule: Rule) -> Reason:
-    """`gains` is [vertices, classes]. The set is taken as given, so a reason never contradicts it."""
+    """Find the reason for the class at position `own`, from one row's `gains`, [vertices, classes].
+
+    The set is taken from `in_set` and is not decided again, so a reason never contradicts it.
+    """
     if in_set[own]:
         if len(wins := np.flatnonzero(gains[:, own] == gains.max(axis=1))):
             return Reason("best_at_vertex", vertex=int(wins[0]))
@@ -30,7 +33,7 @@ def credal_reason(gains: Ticks, in_set: Mask, own: int, rule: Rule) -> Reason:
     rivals = np.flatnonzero((leads >= 0).all(axis=0) & (leads > 0).any(axis=0))
     if rule == "e_admissibility" and not len(rivals):
         return Reason("never_best")
-    if not len(rivals):  # under costs, gains from the stored vertices can be a step off those that decided
+    if not len(rivals):  # with costs, gains from the stored vertices can be a tick off those that decided the set
         rivals = np.array([np.where(in_set, leads.min(axis=0), np.iinfo(np.int32).min).argmax()])
     return Reason("dominated", rival=int(max(rivals, key=lambda rival: (in_set[rival], leads[:, rival].sum()))))
 

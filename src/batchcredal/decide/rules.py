@@ -1,4 +1,8 @@
-"""Decision rules. Each takes the classes' gains at the vertices, [vertices, rows, classes], higher being better."""
+"""The decision rules, which turn the vertices of each row's hull into a set of classes.
+
+Each takes the classes' gains at the vertices, [vertices, rows, classes], where higher is better. It returns whether
+each class is in the set, [rows, classes].
+"""
 
 from collections.abc import Callable
 
@@ -11,17 +15,17 @@ from batchcredal.vocabulary import Rule
 
 
 def maximality(gains: Ticks) -> Mask:
-    """The classes that no other matches at every vertex and beats at one.
+    """Keep the classes that are not dominated: no other class is as good at every vertex and better at one.
 
-    A dominated class has a smaller total than its dominator. So the class with the largest total is maximal, and
-    most others fall to it.
+    A dominated class has a smaller total gain than the class that dominates it. So the leader, the class with the
+    largest total, is maximal. It dominates most of the others, and only the survivors are compared with each other.
     """
     every_row = np.arange(gains.shape[1])
     totals = gains.sum(axis=0, dtype=np.int64)
     leader = totals.argmax(axis=1)
     maximal = np.asarray((gains > gains[:, every_row, leader][:, :, None]).any(axis=0))
     maximal |= totals == totals[every_row, leader][:, None]
-    # Whatever dominates a survivor survives too, so two survivors are both maximal.
+    # A class that dominates a survivor is a survivor too. So where only two survive, both are maximal.
     is_crowded = np.einsum("rk->r", maximal, dtype=np.int32) > 2
     if is_crowded.any():
         doubtful = np.flatnonzero(maximal & is_crowded[:, None])
@@ -33,9 +37,13 @@ def maximality(gains: Ticks) -> Mask:
 
 
 def _dominated(gains: Ticks, totals: Indices, cells: Indices) -> Indices:
-    """Those of the cells of [rows, classes] that are dominated. Few rivals match a class where it does best."""
+    """Return those of the `cells` that are dominated. A cell is a flat index into [rows, classes].
+
+    Few rivals match a class at the vertex where it does best, so only those are compared with it at every vertex.
+    """
     vertex_count, row_count, class_count = gains.shape
-    by_cell, rows = gains.reshape(vertex_count, -1), cells // class_count
+    by_cell = gains.reshape(vertex_count, -1)
+    rows = cells // class_count
     own = by_cell.take(cells, axis=1)
     at_own_best = gains.reshape(-1, class_count).take(own.argmax(axis=0) * row_count + rows, axis=0)
     is_rival = (at_own_best >= own.max(axis=0)[:, None]) & (totals.take(rows, axis=0) > totals.take(cells)[:, None])
@@ -45,12 +53,13 @@ def _dominated(gains: Ticks, totals: Indices, cells: Indices) -> Indices:
 
 
 def e_admissibility(gains: Ticks) -> Mask:
-    """The maximal classes that are best, ties included, at some point of the vertices' hull (28 to 30)."""
+    """Keep the maximal classes that are best, ties included, at some point of the hull (equations 28 to 30)."""
     admissible = maximality(gains)
     sizes = np.einsum("rk->r", admissible, dtype=np.int32)
     crowded = np.flatnonzero(sizes > 2)  # of two maximal classes, each is best at some vertex
     if len(crowded):
-        gains, maximal = gains[:, crowded], admissible[crowded]
+        gains = gains[:, crowded]
+        maximal = admissible[crowded]
         rows, classes = np.nonzero(maximal & ~(gains == gains.max(axis=2, keepdims=True)).any(axis=0))
         rivals = np.argsort(~maximal, axis=1, kind="stable")[:, : sizes.max()]
         step = max(1, BLOCK_VALUES // (len(gains) * rivals.shape[1]))
@@ -63,9 +72,13 @@ def e_admissibility(gains: Ticks) -> Mask:
 
 
 def interval_dominance(gains: Ticks) -> Mask:
-    """The classes whose best is not matched by another's worst, unless both are the same single number."""
+    """Keep each class unless another's worst gain is at least its best gain.
+
+    Two classes whose gains are the same single number do not drop each other.
+    """
     worst, best = gains.min(axis=0), gains.max(axis=0)
-    # If any class drops another, so does the one with the highest worst, and among those the highest best.
+    # One rival is enough to compare with: the class with the highest worst gain, and on a tie the highest best gain.
+    # It drops every class that any other would.
     highest_worst = worst.max(axis=1, keepdims=True)
     its_best = np.where(worst == highest_worst, best, -1).max(axis=1, keepdims=True)
     return np.asarray((best > highest_worst) | (worst == its_best))

@@ -1,1 +1,1 @@
-"""The job file: TOML in, frozen settings out."""
+"""Reads a TOML job file into validated, immutable settings."""

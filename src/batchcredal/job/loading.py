@@ -14,7 +14,7 @@ from batchcredal.job.settings import Csv, Job, Location, Section
 
 
 def load_job(path: str | os.PathLike[str]) -> tuple[Job, Path]:
-    """The job, and the folder to which its paths are relative."""
+    """Read and validate a job file. Return the job, and the folder to which its paths are relative."""
     file = Path(path)
     try:
         settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
@@ -31,46 +31,52 @@ SectionT = TypeVar("SectionT", bound=Section)
 
 
 def validated(section: type[SectionT], settings: Mapping[str, Any], where: str) -> SectionT:
+    """Build a section from its settings, or raise one UsageError that lists every mistake. `where` names them."""
     try:
         return section.model_validate(settings)
     except pydantic.ValidationError as error:
-        # A union reports once for each of its branches.
+        # pydantic reports a bad value once for each branch of a union, so repeated explanations are dropped.
         problems = dict.fromkeys(_explain(section, problem) for problem in error.errors())
         raise UsageError("\n  ".join([f"Cannot use {where}:", *problems])) from None
 
 
 def _explain(root: type[Section], problem: ErrorDetails) -> str:
-    section, titles, location = root, list[str](), list(problem["loc"])
+    """Reword one of pydantic's errors in the job file's terms: the section, the setting and the remedy."""
+    section = root
+    titles = list[str]()
+    location = list(problem["loc"])
     while location and (inner := _subsections(section).get(str(location[0]))):
         section, titles = inner, [*titles, str(location.pop(0))]
-    place = f"[{'.'.join(titles)}] " if titles else ""
+    heading = f"[{'.'.join(titles)}] " if titles else ""
     if not location:
         if problem["type"] == "value_error":
-            return f"{place or ('The job ' if root is Job else 'It ')}{problem['ctx']['error']}"
-        return f"{place}is missing." if problem["type"] == "missing" else f"{place}must be a section."
-    name, fields = str(location[0]), _fields(section)
+            return f"{heading or ('The job ' if root is Job else 'It ')}{problem['ctx']['error']}"
+        return f"{heading}is missing." if problem["type"] == "missing" else f"{heading}must be a section."
+    name = str(location[0])
+    fields = _fields(section)
     if problem["type"] == "extra_forbidden":
         homes = [title for title, other in _subsections(root).items() if name in _fields(other)]
         if issubclass(section, Location) and name in Csv.model_fields:
             homes = [f"{titles[0]}.csv"]
         advice = f" It belongs under [{homes[0]}]." if homes else did_you_mean(name, fields)
-        return f'{place}"{name}" is not a setting.{advice or f" The settings are {listed(fields)}."}'
+        return f'{heading}"{name}" is not a setting.{advice or f" The settings are {listed(fields)}."}'
     field = fields[name]
     if problem["type"] == "missing":
-        return f'{place}"{name}" is missing. {field.description}'
+        return f'{heading}"{name}" is missing. {field.description}'
     setting = ".".join(map(str, location)) if get_origin(field.annotation) is dict else name
-    seen = f"{place}{setting} = {listed([problem['input']])} is not valid."
+    seen = f"{heading}{setting} = {listed([problem['input']])} is not valid."
     choices = get_args(field.annotation)
     if choices and all(isinstance(choice, str) for choice in choices):
         return f"{seen} Use one of {listed(choices)}.{did_you_mean(str(problem['input']), choices)}"
     if problem["type"] == "value_error":
         return f"{seen} {problem['ctx']['error']}"
-    # The library's own words mislead for one branch of a union, and for a regular expression.
+    # pydantic's message misleads for one branch of a union or a regular expression, so those show the description.
     is_plain = len(location) == 1 and problem["type"] not in ("string_pattern_mismatch", "dict_type")
     return f"{seen} {problem['msg']}." if is_plain else f"{seen} {field.description}"
 
 
 def _fields(section: type[Section]) -> dict[str, pydantic.fields.FieldInfo]:
+    """Return a section's fields by the names that they have in a job file."""
     return {field.alias or name: field for name, field in section.model_fields.items()}
 
 

@@ -1,4 +1,8 @@
-"""The settings of a job. schemas/job.schema.json is generated from them."""
+"""The settings of a job.
+
+The docstrings of the sections and their fields are shown to users. schemas/job.schema.json is generated from them, and
+error messages quote those of the fields.
+"""
 
 import os
 import re
@@ -61,6 +65,7 @@ class Location(Section):
 
 
 def _checked_time_format(time_format: str) -> str:
+    """Check that a strptime format names a year, repeats no code, and uses %G and %V only together."""
     codes = re.findall("%(.?)", time_format.replace("%%", ""))
     is_readable = len(set(codes)) == len(codes) and set(codes) <= set("YyGmbBdjVWUuwaAHIpMSfz")
     if not (is_readable and set(codes) & set("YyG")) or ("V" in codes) != ("G" in codes):
@@ -84,7 +89,7 @@ class Source(Location):
 
     @property
     def kept(self) -> list[str]:
-        """`keep`, and the segments that are not yet carried."""
+        """The columns to carry into the results beside the key: `keep`, and then any other `segments`."""
         carried = {name.casefold() for name in self.key + self.keep}
         return self.keep + list({n.casefold(): n for n in self.segments if n.casefold() not in carried}.values())
 
@@ -149,7 +154,7 @@ class Conformal(Section):
     """What becomes of an empty set."""
 
     @model_validator(mode="after")
-    def _classes_are_apart(self) -> Self:
+    def _class_coverage_is_per_class(self) -> Self:
         if self.class_coverage and not self.per_class:
             raise ValueError('has "class_coverage", which needs per_class = true.')
         return self
@@ -169,10 +174,11 @@ class Output(Section):
 
     @property
     def place(self) -> str:
+        """The path or URL of the store, as the job file gives it."""
         return self.directory or self.database
 
     @model_validator(mode="after")
-    def _is_one_ordinary_place(self) -> Self:
+    def _names_one_usable_store(self) -> Self:
         check_url(self.place, takes_s3=self.directory is not None)
         if self.directory is not None and "database" in self.model_fields_set:
             raise ValueError('has both "database" and "directory". Keep one.')
@@ -266,7 +272,7 @@ class Job(Section):
     runtime: Runtime = Field(default_factory=lambda: Runtime.model_validate({}))
 
     def recorded(self) -> dict[str, Any]:
-        """As `runs` holds it: with its defaults."""
+        """Return the settings as the `runs` table records them, with the defaults filled in."""
         unused = {"output": {"database"}} if self.output.directory else None
         return self.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=unused)
 

@@ -1,1 +1,1 @@
-"""The model directory, feature binding and member inference. The only user of onnxruntime."""
+"""Loads a model directory, binds a table's columns to it, and runs its members. The only user of onnxruntime."""

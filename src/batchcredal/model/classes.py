@@ -20,6 +20,8 @@ _TYPES: dict[type, tuple[ClassType, pa.DataType]] = {
 
 
 class Classes(Matcher):
+    """A model's classes in the order of its probabilities, with the means to find the class that a label names."""
+
     def __init__(self, values: Sequence[ClassValue]) -> None:
         kinds = {type(value) for value in values}
         if len(kinds) != 1 or not kinds <= _TYPES.keys() or len(set(values)) < len(values):
@@ -32,18 +34,22 @@ class Classes(Matcher):
         self.type, arrow_type = _TYPES[kinds.pop()]
         self.array = pa.array(self.values, type=arrow_type)
         self._by_plain_text = {_plain(value): n for n, value in enumerate(values) if isinstance(value, str)}
-        if len(self._by_plain_text) < len(values):  # two classes differ only in that way, so it tells them apart
+        # If two classes differ only in white space or in Unicode form, a label must match one of them exactly.
+        if len(self._by_plain_text) < len(values):
             self._by_plain_text = {}
 
     def position(self, value: object) -> int | None:
-        """A label also names the class from which it differs only in its padding or the encoding of its accents."""
+        """Return the position of the class that a label names, or None.
+
+        White space around the label and the Unicode form of its accents are ignored.
+        """
         position = super().position(value)
         if position is not None or not isinstance(value, str):
             return position
         return self._by_plain_text.get(_plain(value)) if self.type == "string" else super().position(_plain(value))
 
     def named(self, names: Collection[str], setting: str) -> list[int]:
-        """The positions of the classes that a job file's setting names."""
+        """Return the positions of the classes that a setting names. Refuse an unknown or a repeated class."""
         positions: dict[int, str] = {}
         for name in names:
             position = self.position(name)
@@ -54,7 +60,7 @@ class Classes(Matcher):
         return list(positions)
 
     def positions(self, labels: pa.Array | pa.ChunkedArray, where: str) -> Indices:
-        """The position of each label, from 0. Refuses a label that is missing or is no class."""
+        """Return the position of each label's class, from 0. Refuse a label that is missing or unknown."""
         if pa.types.is_nested(labels.type):
             raise DataError(f"{where} has the type {labels.type}. A label must be text, a number or a boolean.")
         positions = self.codes(whole(labels))

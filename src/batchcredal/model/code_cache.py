@@ -15,7 +15,7 @@ from numba.core.serialize import dumps
 
 
 def compiled(function: Any) -> Any:
-    """Like `numba.njit(nogil=True, cache=True)`."""
+    """Compile a function as `numba.njit(nogil=True, cache=True)` would, but with a cache that cannot fail."""
     dispatcher = numba.njit(nogil=True)(function)
     with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
         # This is all that `enable_caching` does, but numba has no public way to name the cache's class.
@@ -24,7 +24,10 @@ def compiled(function: Any) -> Any:
 
 
 class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    """Takes every failure for a miss. Unpickling a damaged file can raise any exception, so all are caught."""
+    """A numba cache that treats every failure as a miss.
+
+    Unpickling a damaged file can raise any exception, so all are caught.
+    """
 
     def __init__(self, function: Any) -> None:
         super().__init__(function)
@@ -60,7 +63,7 @@ class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
         return pickle.loads(pickled) if checksum == self._checksum(key, pickled) else None
 
     def _checksum(self, key: Any, pickled: bytes) -> bytes:
-        """Covers what the code was compiled for, as well as its bytes.
+        """Hash the machine code together with what it was compiled for.
 
         numba writes the index first, and reuses the names of data files. So after a kill or a full disk, the index can
         name a sound file that holds the code for other argument types, or for an earlier version of the source.

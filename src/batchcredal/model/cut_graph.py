@@ -1,4 +1,7 @@
-"""A member's graph, such as a booster's, cut at its trees. The walk runs those, and onnxruntime all around them."""
+"""Runs the trees inside a member's graph, such as a booster's, with the compiled walk.
+
+The graph is cut at its tree nodes. onnxruntime runs the parts before and after them.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,16 +16,21 @@ from batchcredal.model.operators import TREE_OPERATOR
 from batchcredal.model.tree_tables import TreeTables, read_trees
 from batchcredal.model.walk import walk
 
-# Every tree's value for a block of rows is held at once.
-_BLOCK_VALUES, _LEAST_ROWS = 2**22, 1024
+# Every tree's value for a block of rows is in memory at once. So a block has about this many values (rows times trees),
+# unless that would leave it fewer than the least number of rows.
+_BLOCK_VALUES = 2**22
+_LEAST_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class CutGraph:
+    """A graph in three stages: the nodes before its trees, the trees, and the nodes after. It runs like a `Graph`."""
+
     whole: Graph
     before: Session
     after: Session
-    trees: dict[str, tuple[TreeTables, list[str]]]  # by the columns that they read, with the names of their values
+    # For each tensor that trees read, by its name: those trees, and the names of their output tensors.
+    trees: dict[str, tuple[TreeTables, list[str]]]
 
     def run(self, output: str, values: Matrix) -> Floats:
         step = max(_LEAST_ROWS, _BLOCK_VALUES // sum(len(names) for _, names in self.trees.values()))
@@ -37,15 +45,20 @@ class CutGraph:
 
 
 def cut_at_trees(whole: Graph, content: bytes) -> CutGraph | None:
-    """None without trees that the walk knows. A user's own ONNX file may have others."""
-    model, by_columns = onnx.load_model_from_string(content), defaultdict(list)
+    """Cut a graph at its trees, or return None if it has none, or any that the compiled walk cannot run.
+
+    A user's own ONNX file may have such trees. A graph with subgraphs is not cut either.
+    """
+    model = onnx.load_model_from_string(content)
+    by_columns = defaultdict(list)
     graph = model.graph
     for node in graph.node:
         if node.op_type == TREE_OPERATOR:
             by_columns[node.input[0]].append(node)
     if not by_columns or any(item.HasField("g") for node in graph.node for item in node.attribute):
         return None
-    features, values = whole.input_name, {name: [node.output[0] for node in own] for name, own in by_columns.items()}
+    features = whole.input_name
+    values = {name: [node.output[0] for node in own] for name, own in by_columns.items()}
     try:
         for name, nodes in by_columns.items():
             kind = {item.name: item for item in nodes[0].attribute}["nodes_splits"].t.data_type

@@ -1,4 +1,4 @@
-"""The model directory: ONNX graphs and their manifest."""
+"""Reads and writes a model directory, which holds ONNX graphs and their manifest."""
 
 import re
 import tempfile
@@ -22,7 +22,8 @@ from batchcredal.storage.paths import AnyPath, for_each
 from batchcredal.storage.s3.path import S3Path
 from batchcredal.vocabulary import TreeEngine
 
-# Networks in float32 differ in their last digits from one processor to another.
+# How far a probe's digest may be from the stored one. Networks in float32 differ in their last digits from one
+# processor to another.
 _PROBE_TOLERANCE = 1e-4
 
 ONE_MEMBER = "The model has one member, so its credal set is a point, and shows no doubt. Use the conformal sets."
@@ -30,12 +31,14 @@ ONE_MEMBER = "The model has one member, so its credal set is a point, and shows 
 
 @dataclass(frozen=True)
 class Model:
+    """A model that is loaded and ready to score."""
+
     model_id: str
     features: list[Feature]
     classes: Classes
     member_count: int
     ensemble: Ensemble
-    column_count: int = 0  # that preprocessing makes of the features
+    column_count: int = 0  # how many columns the members see, after preprocessing
 
     @cached_property
     def binder(self) -> Binder:
@@ -43,10 +46,11 @@ class Model:
 
     @property
     def tree_engine(self) -> str | None:
+        """The engine that is running the model's trees now, or None if it has no trees."""
         return None if self.ensemble.trees is None else self.ensemble.trees.in_use
 
     def expect(self, rows: int | None) -> None:
-        """Say how many rows are coming, so that an engine can judge whether its start-up will pay."""
+        """Say how many rows are coming, so that the model can judge whether to load the compiled walk."""
         if self.ensemble.trees is not None and rows is not None:
             self.ensemble.trees.expect(rows)
 
@@ -61,6 +65,7 @@ class ModelFiles:
 
 
 def read_model(directory: AnyPath) -> ModelFiles:
+    """Read a model's files into memory, and verify their checksums."""
     manifest = read_manifest(directory)
 
     def read(name: str) -> tuple[str, bytes]:
@@ -80,8 +85,11 @@ def load_model(directory: AnyPath, trees: TreeEngine = "auto") -> Model:
 
 
 def start_model(stored: ModelFiles, trees: TreeEngine) -> Model:
+    """Load a model's graphs into onnxruntime, and check that they give the answers recorded at export."""
     check_is_installed(trees)
-    directory, manifest, files = stored.directory, stored.manifest, stored.graphs
+    directory = stored.directory
+    manifest = stored.manifest
+    files = stored.graphs
     ensemble = OnnxEnsemble(files.get(manifest.preprocessing or ""), [files[name] for name in manifest.graphs], trees)
     rows = np.array([probe.features for probe in manifest.probes], dtype=np.float64)
     if not np.allclose(digests(ensemble, rows), [probe.digests for probe in manifest.probes], 0, _PROBE_TOLERANCE):
@@ -94,7 +102,10 @@ def start_model(stored: ModelFiles, trees: TreeEngine) -> Model:
 
 
 def check_destination(directory: AnyPath) -> None:
-    """An export may replace an earlier one, and nothing else. On S3 a failed upload would leave neither."""
+    """Refuse a folder in which an export would overwrite anything but an earlier export.
+
+    On S3 even an earlier export is refused, because a failed upload would leave neither model whole.
+    """
     if isinstance(directory, S3Path):
         if (directory / MANIFEST_FILE).exists() or directory.glob("*.onnx"):
             raise UsageError(f"{directory} already holds a model, or a part of one. Give each model a new folder.")
@@ -128,7 +139,7 @@ def _exported_graphs(manifest: Path) -> set[str] | None:
 
 
 def save_model(directory: AnyPath, manifest: Manifest, graphs: Mapping[str, bytes]) -> None:
-    """Every file is written aside first, so a failed write leaves an earlier model whole."""
+    """Write a model directory. All local files are written aside first, so a failed write spoils no earlier model."""
     files = {**graphs, MANIFEST_FILE: manifest.model_dump_json().encode()}
     if isinstance(directory, S3Path):
         for name, content in files.items():

@@ -1,4 +1,7 @@
-"""The members' answers for a matrix of features."""
+"""Runs a model's members on a matrix of features.
+
+A member's *answer* for a row is its probabilities or, in a forest, an index into a table of the leaves' distributions.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,26 +20,36 @@ from batchcredal.vocabulary import TreeEngine
 if TYPE_CHECKING:
     from batchcredal.model.cut_graph import CutGraph
 
+# The names of the inputs and outputs of exported graphs.
 FEATURES_INPUT = "features"  # [rows, features]
 COLUMNS_OUTPUT = "columns"  # of the preprocessing, [rows, columns]
 PROBABILITIES_OUTPUT = "probabilities"  # float64 [rows, members, classes]
-ANSWERS_OUTPUT = "answers"  # of a forest: integers [rows, members], rows of the next
+ANSWERS_OUTPUT = "answers"  # of a forest: integers [rows, members], which index the rows of "distributions"
 DISTRIBUTIONS_OUTPUT = "distributions"  # float64 [distributions, classes]
 
-_NETWORK_ROWS, _ALL_ROWS = 1024, 2**62
+# How many rows a graph is given at once. A network's layers stay in the processor's cache only for a few rows, whereas
+# boosted trees are quicker with as many as there are.
+_NETWORK_ROWS = 1024
+_ALL_ROWS = 2**62
 
 
 class Ensemble(Protocol):
+    """A source of the members' answers: ONNX graphs, or probabilities that are already in the table."""
+
     input_type: type[np.floating]
-    distributions: Distributions | None  # where the members have a fixed repertoire, as trees do
+    distributions: Distributions | None  # all that the members can give, if that is a fixed list, as in a forest
     trees: Trees | None
 
     def answers(self, features: Matrix) -> Ids | Floats:
-        """Rows of `distributions`, [rows, members], or without them probabilities, [rows, members, classes]."""
+        """Return every member's answer for each row.
+
+        With `distributions`, these are indices into it, [rows, members]. Otherwise they are probabilities,
+        [rows, members, classes].
+        """
 
 
 class OnnxEnsemble:
-    """The preprocessing runs once, and each graph gives one or more members."""
+    """An ensemble of ONNX graphs, each of which gives one or more members. They share one preprocessing graph."""
 
     def __init__(self, preprocessing: bytes | None, graphs: Sequence[bytes], trees: TreeEngine = "onnxruntime") -> None:
         self._preprocessing = None if preprocessing is None else Graph(preprocessing)
@@ -53,7 +66,8 @@ class OnnxEnsemble:
         else:
             # A user's own file may have the older operators, TreeEnsembleClassifier and TreeEnsembleRegressor.
             step = _ALL_ROWS if any(name.startswith(TREE_OPERATOR) for name in operators) else _NETWORK_ROWS
-            self._stock, load_walk = partial(_probabilities, loaded, step), partial(_walk_members, loaded, graphs)
+            self._stock = partial(_probabilities, loaded, step)
+            load_walk = partial(_walk_members, loaded, graphs)
         tree_count = operators[TREE_OPERATOR]  # an export gives each tree a node of its own
         self.trees = Trees(tree_count, sum(map(len, graphs)), self._stock, load_walk, trees) if tree_count else None
 
@@ -63,9 +77,10 @@ class OnnxEnsemble:
 
 
 def _probabilities(graphs: Sequence["Graph | CutGraph"], rows_at_once: int, columns: Matrix) -> Floats:
+    """Run every graph on a few rows at a time, and join their members as [rows, members, classes]."""
     answers = None
     for start in range(0, len(columns), rows_at_once):
-        rows = np.ascontiguousarray(columns[start : start + rows_at_once])  # once for all the graphs
+        rows = np.ascontiguousarray(columns[start : start + rows_at_once])  # so that each graph need not copy it
         parts = [graph.run(PROBABILITIES_OUTPUT, rows) for graph in graphs]
         if answers is None:
             answers = np.empty((len(columns), sum(part.shape[1] for part in parts), parts[0].shape[2]))
@@ -75,6 +90,7 @@ def _probabilities(graphs: Sequence["Graph | CutGraph"], rows_at_once: int, colu
 
 
 def _walk_forest(content: bytes, width: int, answer_count: int) -> Answer | None:
+    """Load the compiled walk for a forest. The imports are slow and need numba, so they wait until now."""
     from batchcredal.model.tree_tables import read_forest
     from batchcredal.model.walk import walk
 
@@ -82,6 +98,7 @@ def _walk_forest(content: bytes, width: int, answer_count: int) -> Answer | None
 
 
 def _walk_members(graphs: Sequence[Graph], contents: Sequence[bytes]) -> Answer | None:
+    """Load the compiled walk for the trees inside members' graphs, or return None if it can run none of them."""
     from batchcredal.model.cut_graph import cut_at_trees
 
     cut = [cut_at_trees(graph, content) or graph for graph, content in zip(graphs, contents, strict=True)]
@@ -89,7 +106,7 @@ def _walk_members(graphs: Sequence[Graph], contents: Sequence[bytes]) -> Answer 
 
 
 class GivenProbabilities:
-    """No model at all: the features are the members' probabilities, one member after another."""
+    """An ensemble without a model, whose features are the members' probabilities, one member after another."""
 
     def __init__(self, class_count: int) -> None:
         self._class_count = class_count
@@ -102,13 +119,13 @@ class GivenProbabilities:
 
 
 def member_probabilities(ensemble: Ensemble, features: Matrix) -> Floats:
-    """[rows, members, classes]"""
+    """Return every member's probabilities, [rows, members, classes], whatever form its answers take."""
     answers = ensemble.answers(features)
     table = ensemble.distributions
     return np.asarray(answers if table is None else table.probabilities[answers.astype(np.intp)], dtype=np.float64)
 
 
 def digests(ensemble: Ensemble, features: Matrix) -> Floats:
-    """One number for each row and member, which moves when any of its probabilities does."""
+    """Summarise each member's probabilities for each row as one number, which changes when any of them does."""
     probabilities = member_probabilities(ensemble, features)
     return np.asarray(np.vecdot(probabilities, np.cos(np.arange(probabilities.shape[2]))))

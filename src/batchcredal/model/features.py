@@ -17,29 +17,34 @@ from batchcredal.model.matching import Matcher
 
 REJECT_SCHEMA = pa.schema({"row": pa.int64(), "column_name": pa.string(), "value": pa.string(), "reason": pa.string()})
 
-_LARGEST = np.finfo(np.float32).max
-_SHOWN_CHARACTERS = 200
+_LARGEST = np.finfo(np.float32).max  # a row with a number beyond this is rejected
+_SHOWN_CHARACTERS = 200  # how much of a rejected value is recorded
 
-Faults = dict[str, Mask]  # the rows at fault, by reason
+Faults = dict[str, Mask]  # for each reason to reject a row, the rows to which it applies
 
 
 @dataclass(frozen=True)
 class BoundRows:
-    matrix: Matrix  # of the accepted rows, laid out by feature
-    accepted: Indices
+    """A chunk, split into the model's input and the rows that the model cannot score."""
+
+    matrix: Matrix  # the features of the accepted rows, in column-major order
+    accepted: Indices  # the positions of those rows in the chunk
     rejects: pa.Table  # the first fault of each other row
 
 
 class Binder:
+    """Converts a table's columns to the matrix of numbers that a model takes."""
+
     def __init__(self, features: Sequence[Feature], input_type: type[np.floating]) -> None:
-        self._features, self._input_type = features, input_type
+        self._features = features
+        self._input_type = input_type
         self._matchers = {
             feature.name: Matcher(feature.categories) for feature in features if feature.type == "category"
         }
         self._starts = np.cumsum([0, *(feature.size for feature in features)])
 
     def columns(self, schema: pa.Schema, where: str) -> list[str]:
-        """The table's column for each feature, once its type is seen to fit."""
+        """Return the name of the table's column for each feature. Refuse one that is missing or of the wrong type."""
         names = find_columns([feature.name for feature in self._features], schema.names, where, "the model")
         for feature, name in zip(self._features, names, strict=True):
             kind = schema.field(name).type
@@ -55,7 +60,8 @@ class Binder:
 
     def bind(self, chunk: pa.RecordBatch | pa.Table, where: str) -> BoundRows:
         by_feature = np.empty((self._starts[-1], chunk.num_rows), dtype=self._input_type)
-        is_accepted, rejects = np.ones(chunk.num_rows, dtype=bool), [REJECT_SCHEMA.empty_table()]
+        is_accepted = np.ones(chunk.num_rows, dtype=bool)
+        rejects = [REJECT_SCHEMA.empty_table()]
         for feature, name, start in zip(self._features, self.columns(chunk.schema, where), self._starts, strict=False):
             column = whole(chunk.column(name))
             values, faults = self._convert(feature, column)
@@ -79,20 +85,22 @@ class Binder:
         if feature.float32:
             numbers, faults = _numbers(column, nullable=True)
             column = pa.array(np.where(faults.get("not a number", False), np.inf, numbers).astype(np.float32))
-        codes, count = self._matchers[feature.name].codes(column), len(feature.categories)
+        codes = self._matchers[feature.name].codes(column)
+        count = len(feature.categories)
         faults = {} if feature.nullable else {"missing value": codes == count}
         return codes, faults | ({} if feature.takes_unknown else {"unknown category": codes > count})
 
 
 def rejected(rows: Indices, column: str | None, values: Sequence[object], reason: str) -> pa.Table:
+    """Build a table of rejected rows that share a column and a reason."""
     shown = [None if value is None else str(value)[:_SHOWN_CHARACTERS] for value in values]
     return pa.table([rows, [column] * len(rows), shown, [reason] * len(rows)], schema=REJECT_SCHEMA)
 
 
 def _numbers(column: pa.Array, nullable: bool) -> tuple[Floats, Faults]:
-    """With NaN for NULL."""
+    """Convert a column to floats, with NaN for NULL, and find the rows that must be rejected."""
     faults = {}
-    if is_text(column.type) or pa.types.is_decimal(column.type):  # by way of text, a decimal rounds correctly
+    if is_text(column.type) or pa.types.is_decimal(column.type):  # a decimal rounds correctly if cast to text first
         text = pl.Series(column).cast(pl.String)
         parsed = text.cast(pl.Float64, strict=False)
         if parsed.null_count() > text.null_count():
@@ -106,28 +114,36 @@ def _numbers(column: pa.Array, nullable: bool) -> tuple[Floats, Faults]:
     else:
         is_ready = pa.types.is_floating(column.type) and column.type != pa.float16()
         values = (column if is_ready else column.cast(pa.float64(), safe=False)).to_numpy(zero_copy_only=False)
-    if not -_LARGEST <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST:  # as also where one is NaN
+    if not -_LARGEST <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST:  # a NaN fails this test too
         faults["infinite or too large"] = np.abs(values) > _LARGEST
         faults |= {} if nullable else {"missing value": np.isnan(values)}
     return values, faults
 
 
 def _nesting(shape: Sequence[int], kind: pa.DataType) -> Sequence[int]:
-    """The length due at each depth. Axes of 1 may be left out, and a flat list needs only the right total."""
+    """Return the length that a nested list must have at each depth.
+
+    A column may leave out the axes of length 1. A flat list gets no lengths, since it needs only the right total.
+    """
     _, depth = innermost(kind)
     return shape if depth == len(shape) else [axis for axis in shape if axis > 1] if depth > 1 else []
 
 
 def _arrays(column: pa.Array, feature: Feature) -> tuple[Floats, Faults]:
-    """[size, rows]. Nested lists, such as an image's, are flattened in order."""
-    elements, rows = column, np.arange(len(column))
+    """Convert a list column to floats, [size, rows], and find the rows that must be rejected.
+
+    Nested lists, such as an image's, are flattened in order.
+    """
+    elements = column
+    rows = np.arange(len(column))
     is_misshapen = np.zeros(len(column), dtype=bool)
     axes = iter(_nesting(feature.shape, column.type))
     while is_list(elements.type):
         lengths = pc.list_value_length(elements).fill_null(0).to_numpy()
         is_misshapen[rows[lengths != next(axes, lengths)]] = True
         is_misshapen[rows[1:][(rows[1:] == rows[:-1]) & (lengths[1:] != lengths[:-1])]] = True  # ragged
-        elements, rows = elements.flatten(), np.repeat(rows, lengths)
+        elements = elements.flatten()
+        rows = np.repeat(rows, lengths)
     is_misshapen |= np.bincount(rows, minlength=len(column)) != feature.size
     flat, flat_faults = _numbers(elements, feature.nullable)
     faults = {"missing value": column.is_null().to_numpy(zero_copy_only=False)}

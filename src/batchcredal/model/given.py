@@ -10,8 +10,13 @@ from batchcredal.model.manifest import ClassValue, Feature, check_size, checksum
 
 
 def model_of_columns(columns: Sequence[str | Sequence[str]], values: Sequence[ClassValue], per_column: int) -> Model:
-    """Each entry is a list column that holds `per_column` members, or one member's column for each class."""
-    classes, features = Classes(values), []
+    """Build the model that the [members] section of a job describes. `values` are its classes.
+
+    Each item of `columns` names a list column that holds `per_column` members, or lists one member's columns, one for
+    each class.
+    """
+    classes = Classes(values)
+    features = []
     for entry in columns:
         if isinstance(entry, str):
             features.append(

@@ -21,7 +21,7 @@ _INPUT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "ten
 
 
 class Session:
-    """It is safe to share between threads."""
+    """An onnxruntime session that runs on one thread and raises ModelError. Threads may share one."""
 
     def __init__(self, content: bytes) -> None:
         options = onnxruntime.SessionOptions()
@@ -45,18 +45,21 @@ class Session:
 
 
 class Graph:
-    """A session with one input of floats."""
+    """An ONNX graph that takes exactly one input, of floats."""
 
     def __init__(self, content: bytes) -> None:
         self._session = Session(content)
-        inputs, self.outputs = self._session.inputs, self._session.outputs
+        inputs = self._session.inputs
+        self.outputs = self._session.outputs
         if len(inputs) != 1 or inputs[0].type not in _INPUT_TYPES:
             seen = ", ".join(f"{given.name}: {given.type}" for given in inputs)
             raise ModelError(f"The graph must have one input of floats, but it has ({seen}). Export it with one.")
-        self.input_name, self.input_shape = inputs[0].name, inputs[0].shape
+        self.input_name = inputs[0].name
+        self.input_shape = inputs[0].shape
         self.input_type = _INPUT_TYPES[inputs[0].type]
 
     def given(self, values: Matrix) -> dict[str, Matrix]:
+        """Return the values as a session takes them: under the input's name, contiguous, and of its type."""
         return {self.input_name: np.ascontiguousarray(values, self.input_type)}
 
     def run(self, output: str, values: Matrix) -> Any:

@@ -79,6 +79,7 @@ class Manifest(_Record):
         return self
 
     def content_id(self) -> str:
+        """Compute what `model_id` must be, from all the other fields."""
         # Fields at their defaults are left out, so that a field added later keeps every id as it is.
         fields = self.model_dump(exclude={"model_id"}, exclude_defaults=True)
         return checksum(json.dumps(fields, sort_keys=True).encode())[:16]
@@ -101,6 +102,7 @@ def damaged(directory: AnyPath, cause: str) -> ModelError:
 
 
 def read_manifest(directory: AnyPath) -> Manifest:
+    """Read a model's manifest. Refuse one that is missing, damaged, edited or of a newer format."""
     if not (directory / MANIFEST_FILE).is_file():
         raise ModelError(
             f"{directory} is not a model directory: there is no {MANIFEST_FILE} in it. "
@@ -120,8 +122,8 @@ def read_manifest(directory: AnyPath) -> Manifest:
         manifest = Manifest.model_validate(fields)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
-        raise damaged(directory, f'{MANIFEST_FILE} is wrong at "{place}" ({problem["msg"]})') from None
+        field = ".".join(map(str, problem["loc"]))
+        raise damaged(directory, f'{MANIFEST_FILE} is wrong at "{field}" ({problem["msg"]})') from None
     if manifest.model_id != manifest.content_id():
         raise damaged(directory, f"{MANIFEST_FILE} was changed after the export")
     return manifest

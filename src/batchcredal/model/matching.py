@@ -13,6 +13,8 @@ from batchcredal.model.manifest import ClassValue
 
 
 class Matcher:
+    """Finds the position of a value in a list of known ones, even if a table holds it in another type."""
+
     def __init__(self, values: Sequence[ClassValue]) -> None:
         self.values = list(values)
         self._exact: dict[object, int] = {value: position for position, value in enumerate(values)}
@@ -24,7 +26,10 @@ class Matcher:
         return len(self.values)
 
     def position(self, value: object) -> int | None:
-        """1, 1.0 and "1" are one value. Two texts match only when they are the same, letter case included."""
+        """Return the position of a value, or None if it is unknown.
+
+        1, 1.0 and "1" are one value. Two texts match only when they are the same, letter case included.
+        """
         if isinstance(value, ClassValue) and value in self._exact:
             return self._exact[value]
         number = _as_number(value)
@@ -33,7 +38,7 @@ class Matcher:
         return None if are_texts else position
 
     def codes(self, column: pa.Array) -> Indices:
-        """Each value's position; for a missing value one more than the last, and for an unknown one two more."""
+        """Return each value's position, with `len(self)` for a missing one and `len(self) + 1` for an unknown one."""
         encoded = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
         codes = [self._code(value) for value in [*encoded.dictionary.to_pylist(), None]]
         indices = encoded.indices.cast(pa.int64()).fill_null(len(codes) - 1)

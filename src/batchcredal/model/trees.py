@@ -1,4 +1,7 @@
-"""Which engine runs a model's trees. The two give the same leaves, so it may change between chunks."""
+"""Chooses the engine that runs a model's trees: onnxruntime, or the compiled walk of the `fast` extra.
+
+The two give the same leaves, so the engine may change between chunks.
+"""
 
 import sys
 import threading
@@ -15,9 +18,12 @@ from batchcredal.vocabulary import TreeEngine
 
 Answer = Callable[[Matrix], NDArray[Any]]
 
-# What the compiled walk saves and costs, roughly, in seconds.
-_SAVED_A_ROW_AND_TREE, _TO_IMPORT, _TO_READ_A_BYTE = 1.2e-8, 0.6, 5e-9
-_COMPARED_ROWS = 64
+# Rough times in seconds, which decide whether the compiled walk is worth loading.
+_SAVED_A_ROW_AND_TREE = 1.2e-8  # what it saves on one row in one tree
+_TO_IMPORT = 0.6  # what importing it costs
+_TO_READ_A_BYTE = 5e-9  # what reading the trees costs, for each byte of the graphs
+
+_COMPARED_ROWS = 64  # the two engines must agree on this many rows before the walk takes over
 
 
 def check_is_installed(engine: TreeEngine) -> None:
@@ -26,7 +32,11 @@ def check_is_installed(engine: TreeEngine) -> None:
 
 
 class Trees:
-    """Threads may share one. `load_walk` gives what `stock` does, but compiled, or None if it cannot."""
+    """Runs a model's trees in onnxruntime, and changes to the compiled walk once that is asked for or will pay.
+
+    `stock` gives the answers through onnxruntime. `load_walk` returns a compiled function that gives the same answers,
+    or None if the walk cannot run these trees. `byte_count` is the size of the graphs. Threads may share one instance.
+    """
 
     def __init__(
         self,
@@ -37,13 +47,17 @@ class Trees:
         engine: TreeEngine,
     ) -> None:
         self.in_use: TreeEngine = "onnxruntime"
-        self._answer, self._is_forced = stock, engine == "compiled"
+        self._answer = stock
+        self._is_forced = engine == "compiled"
         self._load_walk = load_walk if engine != "onnxruntime" and find_spec("numba") else None
-        self._tree_count, self._byte_count = tree_count, byte_count
-        self._rows_seen, self._rows_expected, self._lock = 0, 0, threading.Lock()
+        self._tree_count = tree_count
+        self._byte_count = byte_count
+        self._rows_seen = 0
+        self._rows_expected = 0
+        self._lock = threading.Lock()
 
     def expect(self, rows: int) -> None:
-        """A table of unknown length changes over once it has proved long enough."""
+        """Note how many more rows are coming. Without this, the engine changes only after enough rows have passed."""
         self._rows_expected = self._rows_seen + rows
 
     def answers(self, columns: Matrix) -> NDArray[Any]:
@@ -63,4 +77,5 @@ class Trees:
         if compiled is not None:
             if not np.array_equal(compiled(sample), self._answer(sample), equal_nan=True):
                 raise ModelError("The model's graph does more than its trees. Export it again.")
-            self._answer, self.in_use = compiled, "compiled"
+            self._answer = compiled
+            self.in_use = "compiled"

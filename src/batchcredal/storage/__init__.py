@@ -1,1 +1,1 @@
-"""Where files lie: on this machine, or on S3."""
+"""Paths, atomic writes and locks, for files on this machine and on S3."""

@@ -1,4 +1,4 @@
-"""Writes that survive a kill or a power cut: whole, or not at all."""
+"""Atomic writes, which leave a file whole or unchanged even after a kill or a power cut."""
 
 import os
 import secrets
@@ -16,7 +16,7 @@ def unique_name() -> str:
 
 
 def flush(*paths: Path) -> None:
-    """Of files, and of folders, whose entries need it too. Windows cannot open a folder."""
+    """Force files, and the entries of folders, onto the disk. Windows cannot open a folder, so it skips those."""
     for path in paths:
         if os.name == "posix" or path.is_file():
             descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
@@ -47,7 +47,7 @@ def written_aside(file: Path, draft: Path | None = None) -> Iterator[Path]:
 
 
 def replace_text(file: AnyPath, text: str, draft_name: str | None = None) -> None:
-    """Writers that share no lock each need a `draft_name` of their own."""
+    """Write a text file atomically, over any that is there. Writers that share no lock each need a `draft_name`."""
     if isinstance(file, S3Path):
         file.bucket.replace(file.key, text.encode())
         return
@@ -56,7 +56,10 @@ def replace_text(file: AnyPath, text: str, draft_name: str | None = None) -> Non
 
 
 def replace_with_read_only(target: AnyPath, file: Path) -> None:
-    """`file` is on the target's disk, if that is local, and may be gone afterwards."""
+    """Replace `target` atomically with the local `file`, which may be gone afterwards.
+
+    A local target becomes read-only, and must be on the same file system as `file`.
+    """
     if isinstance(target, S3Path):
         target.bucket.replace(target.key, file)
         return
@@ -73,7 +76,10 @@ def replace_with_read_only(target: AnyPath, file: Path) -> None:
 
 
 def create_file(target: AnyPath, file: Path) -> bool:
-    """Only if there is none, so that of two writers one wins. `file` is small, and on a local target's disk."""
+    """Create `target` from the local `file` unless it exists, and return whether it was created.
+
+    Of two concurrent writers, only one succeeds. `file` must be small, and on the same file system as a local target.
+    """
     if isinstance(target, S3Path):
         return target.bucket.put(target.key, file.read_bytes(), over=None) is not None
     flush(file)
@@ -86,7 +92,10 @@ def create_file(target: AnyPath, file: Path) -> bool:
 
 
 def place_files(root: AnyPath, files: Mapping[str, Path]) -> None:
-    """By their paths under `root`, which are unique to their content, so one may be there already."""
+    """Link or upload local files to their paths under `root`, which are the keys of `files`.
+
+    Such a path never stands for two different contents, so it is no error if a file is there already.
+    """
     if isinstance(root, S3Path):
         for_each(lambda path: root.bucket.add((root / path).key, files[path]), list(files), root)
         return
@@ -94,12 +103,12 @@ def place_files(root: AnyPath, files: Mapping[str, Path]) -> None:
     for path, file in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
-            os.link(file, root / path)  # a staged part stays, as a checkpoint
+            os.link(file, root / path)  # unlike a rename, this keeps the staged file for a resumed run
     flush(*{root / folder for path in files for folder in Path(path).parents})
 
 
 def remove_files(root: AnyPath, paths: Sequence[str]) -> None:
-    """With the folders that they leave empty, but for those directly under `root`."""
+    """Remove files under `root`, and the folders that this empties, except those directly under `root`."""
     if isinstance(root, S3Path):
         root.bucket.delete([(root / path).key for path in paths])
         return

@@ -19,13 +19,19 @@ def this_process() -> str:
 
 
 class Lock:
-    """Its empty file stays for good: removing it would let two processes lock two files of one name."""
+    """An exclusive lock between processes, held on a local file. `what` names the locked thing in messages.
+
+    The empty lock file is never removed, since two processes could then lock two different files of the same name.
+    """
 
     def __init__(self, file: Path, what: str = "") -> None:
-        self._file, self._holder_file, self._what = file, file.with_suffix(".holder"), what
+        self._file = file
+        self._holder_file = file.with_suffix(".holder")
+        self._what = what
 
     @contextmanager
     def held(self, wait: float) -> Iterator[None]:
+        """Hold the lock during the block. Raise TryLaterError if it is not free within `wait` seconds."""
         lock = FileLock(self._file)
         if not _acquired(lock, 0):
             self._announce_wait(self._holder(), wait)
@@ -40,6 +46,7 @@ class Lock:
 
     @contextmanager
     def held_if_free(self) -> Iterator[bool]:
+        """Hold the lock during the block if it is free now, and yield whether it was."""
         lock = FileLock(self._file)
         try:
             yield _acquired(lock, 0)

@@ -6,4 +6,4 @@ from typing import Literal, get_args
 RowTable = Literal["predictions", "vertices", "rejects", "calibration_rows", "coverage"]
 SMALL_TABLES = ("runs", "classes", "calibration", "tuning", "evaluations", "alerts")
 FILE_TABLES: tuple[str, ...] = (*get_args(RowTable), *SMALL_TABLES)
-PRIVATE_FOLDER = "_batchcredal"  # of a directory store, for everything but those tables
+PRIVATE_FOLDER = "_batchcredal"  # holds everything in a directory store other than those tables

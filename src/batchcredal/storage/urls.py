@@ -1,4 +1,4 @@
-"""Which URLs a job may name, and what S3's errors mean. Neither may give credentials away."""
+"""Checks the URLs that a job names, and words the errors of S3, without ever showing credentials in a message."""
 
 import os
 import re
@@ -24,7 +24,10 @@ def has_credentials(url: str) -> bool:
 
 
 def check_url(path: str, *, takes_s3: bool = True) -> None:
-    """The message continues a sentence about whatever has this path."""
+    """Refuse a URL that has credentials, or that is not s3://BUCKET/KEY. Without `takes_s3`, refuse every URL.
+
+    The message lacks a subject ("has the URL ..."), so that the caller can put the owner of the path before it.
+    """
     if has_credentials(path):
         raise UsageError("has a URL with credentials or options in it. Give those in the environment.")
     if not is_url(path):
@@ -36,14 +39,19 @@ def check_url(path: str, *, takes_s3: bool = True) -> None:
 
 
 def without_secrets(text: str) -> str:
+    """Replace any of the environment's AWS credentials in a text with the name of its variable."""
     for name in _SECRETS:
-        for secret in re.findall(r"\S{8,}", os.environ.get(name, "")):  # a message may escape a stray line break
+        # A value may hold a stray line break, which a message would escape. So its pieces are looked for separately.
+        for secret in re.findall(r"\S{8,}", os.environ.get(name, "")):
             text = text.replace(secret, f"<{name}>")
     return text
 
 
 def s3_failure(text: str, *, is_passing: bool, remedy: str = "") -> BatchcredalError:
-    """`remedy` replaces the usual advice on a refusal."""
+    """Build the error for a failed request: TryLaterError if the fault is transient, and otherwise UsageError.
+
+    `remedy` replaces the usual advice in a UsageError.
+    """
     text = without_secrets(text).strip().split("\n")[0].rstrip(".")
     if is_passing:
         return TryLaterError(f"S3 did not answer. {text}. Check the network and the endpoint, and run again.")

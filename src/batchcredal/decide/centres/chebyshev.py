@@ -1,6 +1,10 @@
-"""The Chebyshev point: a linear program for each row, solved together by Mehrotra's interior-point method.
+"""The reference point under the Chebyshev distance, by Mehrotra's predictor-corrector interior-point method.
 
-Minimise the weighted sum of radii, where each member's radius is at least |point - member| in every class.
+Each row is a linear program, and all are solved together. It minimises the weighted sum of radii, where each member's
+radius is at least |point - member| in every class.
+
+The coordinates are those of `newton.norm_centre`. A class's *floor* is where its probability is 0, and a *price* is a
+dual variable.
 """
 
 from dataclasses import dataclass
@@ -10,19 +14,20 @@ import numpy as np
 from batchcredal.decide.centres.newton import RELATIVE_GAP, BalancedSystem
 from batchcredal.decide.grid import Floats, Mask
 
-_FIRST_CLASSES = 6
+_FIRST_CLASSES = 6  # how many classes may leave their floors in the first attempt
 _MOST_STEPS = 200
-_TO_BOUNDARY = 0.95
+_TO_BOUNDARY = 0.95  # a step goes at most this share of the way to where a variable would reach 0
 
 
 @dataclass
 class _Variables:
-    """A value or a change of every slack and price. A member's prices are per unit of its weight."""
+    """The primal and dual variables, or a step in them. A member's prices are per unit of its weight."""
 
-    # [rows, slots, 2 * classes + 1]: the radius less point - member, less member - point, and less its least value
+    # [rows, slots, 2 * classes + 1]: by how much a member's radius exceeds each of its lower bounds. Those are
+    # point - member in each class, member - point in each class, and the least radius that the held classes allow.
     slack: Floats
     price: Floats
-    room: Floats  # [rows, classes]: the point above its floor
+    room: Floats  # [rows, classes]: how far the point is above each class's floor
     floor_price: Floats
 
     def gap(self, weights: Floats) -> Floats:
@@ -34,7 +39,7 @@ class _Variables:
         return _Variables(self.slack[rows], self.price[rows], self.room[rows], self.floor_price[rows])
 
     def moved(self, change: "_Variables") -> "_Variables":
-        """As far along the change as keeps everything positive, and at most all the way."""
+        """Step along `change` as far as keeps every variable positive, and at most the whole way."""
         primal = _step_length(change.slack / self.slack, change.room / self.room)
         dual = _step_length(change.price / self.price, change.floor_price / self.floor_price)
         return _Variables(
@@ -46,8 +51,11 @@ class _Variables:
 
 
 def solve_chebyshev(members: Floats, weights: Floats, depth: Floats, free_count: int = _FIRST_CLASSES) -> Floats:
-    """The optimum seldom uses many classes. So all but the likeliest are held at their floors at first, and rows
-    whose prices show that another class would help are solved again with twice as many."""
+    """Find the Chebyshev point of each row, with the arguments and result of a `newton.Solver`.
+
+    The optimum seldom uses many classes. So only the `free_count` likeliest are free, and the others are held at their
+    floors. Rows whose prices show that a held class would help are solved again, with twice as many free classes.
+    """
     rows = np.arange(len(depth))[:, None]
     free = np.argsort(-depth.round(9), axis=1, kind="stable")[:, :free_count]
     heights = members + depth[:, None, :]  # above the floors
@@ -59,7 +67,7 @@ def solve_chebyshev(members: Floats, weights: Floats, depth: Floats, free_count:
     result = -depth
     result[rows, free] += solved.room
 
-    # What a unit of probability would save in each held class, and what it saves in the free ones.
+    # Compare what a unit of probability would save in each held class (`worth`) with what it saves in the free ones.
     worth = np.zeros_like(depth)
     np.add.at(worth, (rows, farthest), weights * solved.price[:, :, -1] * np.sign(farthest_height[:, :, 0]))
     going_rate = solved.floor_price[:, :1] - _pull(solved.price, weights)[:, :1]
@@ -72,7 +80,11 @@ def solve_chebyshev(members: Floats, weights: Floats, depth: Floats, free_count:
 
 
 def _solve(heights: Floats, least_radii: Floats, weights: Floats, depth: Floats) -> _Variables:
-    """The iterates stay feasible, and end in the middle of the optimal face."""
+    """Solve the linear programs over the free classes.
+
+    The iterates start strictly inside the feasible region and stay feasible. They end in the middle of the optimal
+    face.
+    """
     room = np.maximum(np.vecmat(weights, heights), 0) + 0.05
     room *= depth.sum(axis=1, keepdims=True) / room.sum(axis=1, keepdims=True)
     differences = room[:, None, :] - heights
@@ -80,7 +92,8 @@ def _solve(heights: Floats, least_radii: Floats, weights: Floats, depth: Floats)
     slack = bounds.max(axis=2, keepdims=True) + 0.3 - bounds
     price = np.full_like(slack, 1 / slack.shape[2])
     now = _Variables(slack, price, room, np.full_like(room, 2 / slack.shape[2]))
-    result, rows = now.of_rows(np.ones(len(room), dtype=bool)), np.arange(len(room))
+    result = now.of_rows(np.ones(len(room), dtype=bool))
+    rows = np.arange(len(room))
     for _ in range(_MOST_STEPS):
         now = _step(now, weights)
         result.price[rows], result.room[rows], result.floor_price[rows] = now.price, now.room, now.floor_price
@@ -93,22 +106,25 @@ def _solve(heights: Floats, least_radii: Floats, weights: Floats, depth: Floats)
 
 
 def _step(now: _Variables, weights: Floats) -> _Variables:
+    """Take one predictor-corrector step. A constraint's stiffness is its price divided by its slack."""
     count = now.room.shape[1]
-    stiffness, floor_stiffness = now.price / now.slack, now.floor_price / now.room
+    stiffness = now.price / now.slack
+    floor_stiffness = now.floor_price / now.room
     radius_stiffness = np.einsum("rsk->rs", stiffness)
     coupling = stiffness[:, :, :count] - stiffness[:, :, count:-1]
     diagonal = np.vecmat(weights, stiffness)[:, :-1].reshape(-1, 2, count).sum(axis=1) + floor_stiffness
     system = BalancedSystem(diagonal, coupling, weights / radius_stiffness)
 
     def direction(drift: Floats, floor_drift: Floats) -> _Variables:
-        """Each price changes by its drift, less its stiffness times the change of its slack."""
+        """Solve for a Newton direction: each price changes by its drift, less stiffness times its slack's change."""
         radius_drift = np.einsum("rsk->rs", drift) / radius_stiffness
         point = system.solve(floor_drift - _pull(drift, weights) + np.vecmat(weights * radius_drift, coupling))
         radii = radius_drift + np.matvec(coupling, point) / radius_stiffness
         slack = radii[:, :, None] + np.concatenate([-point, point, 0 * point[:, :1]], axis=1)[:, None, :]
         return _Variables(slack, drift - stiffness * slack, point, floor_drift - floor_stiffness * point)
 
-    trial, gap = direction(-now.price, -now.floor_price), now.gap(weights)
+    trial = direction(-now.price, -now.floor_price)
+    gap = now.gap(weights)
     target = (now.moved(trial).gap(weights) / gap) ** 3 * gap / (3 * count + 1)
     drift = (target[:, :, None] - trial.slack * trial.price) / now.slack - now.price
     return now.moved(direction(drift, (target - trial.room * trial.floor_price) / now.room - now.floor_price))
@@ -121,5 +137,6 @@ def _pull(prices: Floats, weights: Floats) -> Floats:
 
 
 def _step_length(member_rates: Floats, floor_rates: Floats) -> Floats:
+    """Return the length of each row's step, from the relative rates at which its variables change."""
     fastest_fall = -np.minimum(member_rates.min(axis=(1, 2)), floor_rates.min(axis=1))
     return np.asarray(_TO_BOUNDARY / np.maximum(fastest_fall, _TO_BOUNDARY))[:, None]

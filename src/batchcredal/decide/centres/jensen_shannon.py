@@ -1,4 +1,4 @@
-"""The Jensen-Shannon point, by Newton's method on log probabilities."""
+"""The reference point under the Jensen-Shannon divergence, by Newton's method on log probabilities."""
 
 import numpy as np
 
@@ -6,12 +6,15 @@ from batchcredal.decide.centres.closed_forms import mean
 from batchcredal.decide.grid import Floats
 
 _MOST_STEPS = 100
-_SETTLED = 1e-6  # the error after such a step is about its square
-_FLOOR = 1e-200
+_SETTLED = 1e-6  # a row stops after a step this small, since the error that remains is about its square
+_FLOOR = 1e-200  # keeps the divisions finite for a class to which no member gives any probability
 
 
 def jensen_shannon_centre(points: Floats, weights: Floats) -> Floats:
-    """At the optimum, the mean of log(1 + member / point) is the same for every class that some member allows."""
+    """Find the Jensen-Shannon point of each row, starting from the mean.
+
+    At the optimum, the mean of log(1 + member / point) is the same for every class that some member allows.
+    """
     result = mean(points, weights)
     rows = np.arange(len(result))
     for _ in range(_MOST_STEPS):

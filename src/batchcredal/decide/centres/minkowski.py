@@ -1,6 +1,7 @@
-"""The Minkowski point, the Euclidean one included, by a damped Newton's method on a smoothed norm.
+"""The reference point under a Minkowski distance, the Euclidean included, by a damped Newton's method.
 
-The norm has a kink at every member. So each |d| becomes sqrt(d² + blur), and the blur shrinks as a row settles.
+The norm has a kink at every member, so it is smoothed: each |d| becomes sqrt(d² + blur), and the blur shrinks as a row
+converges. The coordinates are those of `newton.norm_centre`. A class's *floor* is where its probability is 0.
 """
 
 from dataclasses import dataclass, fields
@@ -12,20 +13,24 @@ from batchcredal.decide.centres.newton import RELATIVE_GAP, BalancedSystem
 from batchcredal.decide.grid import Floats, Indices, Mask
 
 _MOST_STEPS = 1000
-_FIRST_BLUR, _BLUR_FACTOR = 1e-3, 0.02
-_FIRST_DAMPING, _DAMPING_FACTOR = 0.05, 8
-_PINNED = 1e30  # a curvature that holds a class still
+_FIRST_BLUR = 1e-3
+_BLUR_FACTOR = 0.02  # multiplies the blur whenever it is the blur that limits progress
+_FIRST_DAMPING = 0.05
+_DAMPING_FACTOR = 8  # divides the damping after a step that helped, and multiplies it after one that did not
+_PINNED = 1e30  # a curvature so large that a Newton step does not move the class
 
 
 @dataclass
 class _ByRow:
+    """A dataclass whose fields are all arrays with the rows as their first axis."""
+
     def of_rows(self, rows: Mask) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
 @dataclass
 class _Search(_ByRow):
-    """The rows that are not yet settled. Single values are [rows, 1]."""
+    """The state of the search in the rows that have not converged. A single value for each row is [rows, 1]."""
 
     rows: Indices
     members: Floats
@@ -40,19 +45,24 @@ class _Search(_ByRow):
 
 @dataclass
 class _Surface(_ByRow):
-    """The smoothed sum around a point. Its Hessian is diag(diagonal) - slopes' diag(bends) slopes."""
+    """The smoothed sum of distances at the current point, with its derivatives.
+
+    Its Hessian is diag(diagonal) - slopes.T @ diag(bends) @ slopes.
+    """
 
     value: Floats
     gradient: Floats
     diagonal: Floats
     slopes: Floats
     bends: Floats
-    blur_error: Floats  # the most by which the blur misleads
-    level: Floats  # the gradient that every class would have at the optimum, as far as the diagonal tells
+    blur_error: Floats  # a bound on the error that the smoothing causes
+    level: Floats  # the gradient that all classes would share at the optimum, estimated from the diagonal alone
 
 
 def solve_minkowski(members: Floats, weights: Floats, depth: Floats, power: float) -> Floats:
-    result, ones = np.zeros_like(depth), np.ones((len(depth), 1))
+    """Find the Minkowski point of each row, with the arguments and result of a `newton.Solver`."""
+    result = np.zeros_like(depth)
+    ones = np.ones((len(depth), 1))
     search = _Search(
         rows=np.arange(len(depth)),
         members=members,
@@ -77,16 +87,19 @@ def solve_minkowski(members: Floats, weights: Floats, depth: Floats, power: floa
 
 
 def _survey(search: _Search, power: float) -> _Surface:
+    """Evaluate the smoothed sum of distances and its derivatives at each row's current point."""
     differences = search.point[:, None, :] - search.members
     squares = np.square(differences)
     squares += search.blur[:, :, None]
     if power == 2:  # every class then counts alike, which saves most of the work
-        slopes, sums = differences, np.einsum("rsk->rs", squares)
+        slopes = differences
+        sums = np.einsum("rsk->rs", squares)
         shares = search.weights / np.sqrt(sums)
         stiffness = diagonal = np.broadcast_to(shares.sum(axis=1, keepdims=True), search.point.shape)
     else:
         emphasis = squares ** (power / 2 - 1)
-        slopes, sums = emphasis * differences, np.einsum("rsk,rsk->rs", emphasis, squares)
+        slopes = emphasis * differences
+        sums = np.einsum("rsk,rsk->rs", emphasis, squares)
         shares = search.weights * sums ** (1 / power - 1)
         stiffness = np.vecmat(shares, emphasis)
         emphasis /= squares
@@ -105,7 +118,10 @@ def _survey(search: _Search, power: float) -> _Surface:
 
 
 def _level(gradient: Floats, diagonal: Floats, room: Floats) -> Floats:
-    """The multiplier of the step that ignores how the classes interact, but lets none fall through its floor."""
+    """Return the Lagrange multiplier that keeps the sum of the probabilities at 1 in a simplified Newton step.
+
+    That step uses only the Hessian's diagonal, and lets no class fall below its floor.
+    """
     is_pinned = np.zeros(room.shape, dtype=bool)
     while True:
         mobility = ~is_pinned / diagonal
@@ -119,14 +135,17 @@ def _level(gradient: Floats, diagonal: Floats, room: Floats) -> Floats:
 
 
 def _proven_gap(search: _Search, surface: _Surface) -> Floats:
-    """The sum is convex, so it lies above its tangent throughout the box that holds the optimum."""
+    """Return an upper bound on how far each row's sum of distances is above the optimum.
+
+    The sum is convex, so it lies above its tangent plane throughout the box that holds the optimum.
+    """
     excess = surface.gradient - surface.level
     reach = search.point - np.where(excess > 0, -np.minimum(search.depth, 1), 1)
     return np.asarray(np.vecdot(excess, reach) + surface.blur_error[:, 0])
 
 
 def _advance(search: _Search, surface: _Surface) -> None:
-    """Step on from a point that is the best so far, and back from any other."""
+    """Take a Newton step if the point is the best so far, or else backtrack. Adjust the damping and the blur."""
     step = _newton_step(surface, search.point + search.depth)
     is_best = surface.value <= search.best_value + 1e-13
     search.best_point = np.where(is_best, search.point, search.best_point)
@@ -140,7 +159,7 @@ def _advance(search: _Search, surface: _Surface) -> None:
 
 
 def _newton_step(surface: _Surface, room: Floats) -> Floats:
-    """Classes that are headed for their floors go there, and the others make up for them."""
+    """Return a Newton step in which classes that would cross their floors stop there, and the rest make up."""
     is_pinned = surface.gradient - surface.level >= room * surface.diagonal
     fall = -room * is_pinned
     push = np.vecmat(surface.bends * np.matvec(surface.slopes, fall), surface.slopes) - surface.gradient

@@ -1,4 +1,4 @@
-"""What the solvers for norms share: their coordinates, and their linear systems."""
+"""The change of coordinates and the linear systems that the Chebyshev and Minkowski solvers share."""
 
 from collections.abc import Callable
 
@@ -12,15 +12,17 @@ RELATIVE_GAP = 4e-5
 _JUST_OVER_ONE = 1 + 1e-11  # keeps a system solvable where the optimum is not unique
 
 Norm = Callable[[Floats], Floats]
-# Members [rows, slots, classes], weights [rows, slots], and how far each class may fall -> an offset that sums to 0.
+# A solver takes the members, [rows, slots, classes], their weights, [rows, slots], and the depth, [rows, classes],
+# which is how far each class may fall below the mean. It returns the optimum's offset from the mean, which sums to 0.
 Solver = Callable[[Floats, Floats, Floats], Floats]
 
 
 def norm_centre(points: Floats, weights: Floats, norm: Norm, solve: Solver) -> Floats:
-    """Solve around the mean, in units of the members' average distance from it.
+    """Find the reference points under a norm, by calling `solve` in centred and scaled coordinates.
 
-    There the least average distance is between 0.5 and 1 and is reached within 1 of the origin, however close
-    together the members are.
+    The origin is the members' mean, and the unit is their average distance from it. In those coordinates the least
+    average distance is between 0.5 and 1, and is reached within 1 of the origin, however close together the members
+    are.
     """
     centre = mean(points, weights)
     offsets = points - centre
@@ -33,22 +35,26 @@ def norm_centre(points: Floats, weights: Floats, norm: Norm, solve: Solver) -> F
     distances = norm(points - solved)
     nearest = points[distances.argmin(axis=0), np.arange(len(solved))]
     gain = (weights * (distances - norm(points - nearest))).sum(axis=0)
-    # From afar, a member that is no worse may merely be one end of a segment of optima.
+    # Take the member only if it is close. A distant one that is no worse may merely be one end of a segment of optima.
     is_member = (gain >= 0) & (distances.min(axis=0) < 0.01 * unit[:, 0])
     return np.asarray(np.where(is_member[:, None], nearest, solved))
 
 
 class BalancedSystem:
-    """(diag(diagonal) - factor' diag(weights) factor) step = push + a constant that gives the step a chosen sum.
+    """A linear system for each row, whose solution is a step with a chosen sum.
 
-    `factor` is [rows, slots, classes]. The matrix that gets solved has the size of the shorter of those two axes.
+    It is (diag(diagonal) - factor.T @ diag(weights) @ factor) @ step = push + c, where the constant c is whatever gives
+    the step that sum. `factor` is [rows, slots, classes]. The matrix that is solved has the size of the shorter of the
+    last two axes.
     """
 
     def __init__(self, diagonal: Floats, factor: Floats, weights: Floats) -> None:
         self._by_slot = factor.shape[1] < factor.shape[2]
         if self._by_slot:  # by Woodbury's identity
-            self._diagonal, self._factor = diagonal[:, :, None], factor * np.sqrt(weights)[:, :, None]
-            self._matrix, diagonal = -self._factor @ (self._factor.mT / self._diagonal), np.ones_like(weights)
+            self._diagonal = diagonal[:, :, None]
+            self._factor = factor * np.sqrt(weights)[:, :, None]
+            self._matrix = -self._factor @ (self._factor.mT / self._diagonal)
+            diagonal = np.ones_like(weights)
         else:
             self._matrix = factor.mT @ (factor * -weights[:, :, None])
         np.einsum("rii->ri", self._matrix)[...] += diagonal * _JUST_OVER_ONE

@@ -25,13 +25,13 @@ from batchcredal.storage.s3.client import (
 from batchcredal.storage.urls import S3_SCHEME, has_credentials, s3_failure
 
 _DELETED_AT_ONCE = 1000  # the most that S3 takes in one request
-_TRIES_WHEN_CONTESTED = 4
-_MOST_IN_ONE_REQUEST = 2**30  # S3 takes 5 GB
+_TRIES_WHEN_CONTESTED = 4  # for a conditional put that collides with another write, which S3 answers with 409
+_MOST_IN_ONE_REQUEST = 2**30  # bytes; a larger file is uploaded in parts, well before S3's limit of 5 GB
 _opening = Lock()
 
 
 class Entry(NamedTuple):
-    """What S3 tells about an object, or about a folder, whose key ends in a slash."""
+    """The metadata of an object, or of a folder. A folder's key ends in a slash."""
 
     key: str
     size: int = 0
@@ -44,13 +44,18 @@ class Entry(NamedTuple):
 
 
 class Stored(NamedTuple):
+    """A downloaded object, with its ETag and the time since it was written."""
+
     content: bytes
     tag: str
     age: float  # in whole seconds, by the server's own clock
 
 
 class Bucket:
-    """Threads may share one. A passing fault raises TryLaterError, and a refusal raises UsageError."""
+    """A client for one S3 bucket, which threads may share.
+
+    A transient fault raises TryLaterError, and a refusal raises UsageError.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -68,7 +73,7 @@ class Bucket:
                 self._client = session.client("s3", region_name=region)
 
     def find(self, key: str) -> Entry | None:
-        """The object with exactly this key."""
+        """Return the metadata of the object with exactly this key, or None if there is none."""
         with self._explaining(key):
             try:
                 answer = self._head(key)
@@ -79,7 +84,7 @@ class Bucket:
         return Entry(key, answer["ContentLength"], answer["LastModified"].timestamp(), answer.get("ETag", ""))
 
     def entries(self, prefix: str, *, recursive: bool) -> list[Entry]:
-        """The objects below a prefix. Unless `recursive`, each folder there stands for all that it holds."""
+        """List the objects under a prefix. Unless `recursive`, a subfolder is listed instead of its contents."""
         found = []
         for page in self._pages(prefix, **({} if recursive else {"Delimiter": "/"})):
             found += [Entry(folder["Prefix"]) for folder in page.get("CommonPrefixes", [])]
@@ -90,10 +95,14 @@ class Bucket:
         return found
 
     def has_any(self, prefix: str) -> bool:
-        """Only objects count, since SeaweedFS goes on listing a folder after the last object in it is deleted."""
+        """Return whether any object lies under a prefix.
+
+        Folders do not count, since SeaweedFS goes on listing one after the last object in it is deleted.
+        """
         return any(page.get("Contents") for page in self._pages(prefix, MaxKeys=1))
 
     def get(self, key: str) -> Stored | None:
+        """Download a whole object, or return None if there is none."""
         with self._explaining(key):
             try:
                 answer, content = self._download(key)
@@ -103,7 +112,7 @@ class Bucket:
             return Stored(content, answer["ETag"], age.total_seconds())
 
     def read(self, entry: Entry, span: range) -> bytes:
-        """Some bytes of an object that `find` gave. They never come from another version of it."""
+        """Read a range of bytes from an object that `find` gave. Raise TryLaterError if it has changed since."""
         with self._explaining(entry.key):
             try:
                 answer, content = self._download(entry.key, Range=f"bytes={span.start}-{span.stop - 1}")
@@ -115,9 +124,9 @@ class Bucket:
         raise TryLaterError(f"{self._url(entry.key)} changed while it was read. Run again once it is written.")
 
     def put(self, key: str, content: bytes | Path, *, over: str | None) -> str | None:
-        """Whole or not at all, and only over the object with that tag, or with None over no object.
+        """Write an object with a conditional put, and return its new ETag, or None if the condition fails.
 
-        Returns the new tag, or None where the condition does not hold.
+        `over` is the ETag that the existing object must have, or None if there must be no object yet.
         """
         condition = {"IfNoneMatch": "*"} if over is None else {"IfMatch": over}
         with self._explaining(key):
@@ -129,12 +138,15 @@ class Bucket:
                         break
                     if status_of(error) != 409 or not tries_left:
                         raise
-        # Where its answer was lost, boto3 has sent the request again, and the object in the way is this very one.
+        # If the reply to a successful put is lost, boto3 sends it again, and the condition fails on our own object.
         stored = self.get(key) if isinstance(content, bytes) else None
         return stored.tag if stored is not None and stored.content == content else None
 
     def add(self, key: str, file: Path) -> None:
-        """Whole or not at all. A small file never replaces another. A large one does, so bring the same content."""
+        """Upload a file atomically to a key that is new, or that already holds the same content.
+
+        A small file never replaces an existing object. A large one is uploaded in parts, and does replace it.
+        """
         if file.stat().st_size <= _MOST_IN_ONE_REQUEST:
             self.put(key, file, over=None)
         else:
@@ -171,7 +183,10 @@ class Bucket:
             yield from paginator.paginate(Bucket=self._name, Prefix=prefix, **options)
 
     def _download(self, key: str, **options: str) -> tuple[Any, bytes]:
-        """boto3 repeats a request only until the reply begins, so a body that breaks off is asked for again here."""
+        """Send a GET, and return the reply and its whole body.
+
+        boto3 retries a request only until the reply begins, so a body that breaks off is asked for again here.
+        """
         tries_left = self._client.meta.config.retries["total_max_attempts"]
         while True:
             answer = self._client.get_object(Bucket=self._name, Key=key, **options)
@@ -190,7 +205,10 @@ class Bucket:
             return str(self._client.put_object(Bucket=self._name, Key=key, Body=body, **condition)["ETag"])
 
     def _region(self) -> str:
-        """A refusal names it too, and credentials may allow only a part of the bucket."""
+        """Ask for the bucket's region.
+
+        Credentials that allow only a part of the bucket get a refusal, but its headers name the region too.
+        """
         try:
             answer = self._client.head_bucket(Bucket=self._name)
         except ClientError as error:
@@ -206,6 +224,7 @@ class Bucket:
 
     @contextmanager
     def _explaining(self, key: str) -> Iterator[None]:
+        """Convert boto3's errors inside the block to ours, with the object's URL in the message."""
         try:
             yield
         except BatchcredalError:
@@ -219,7 +238,7 @@ class Bucket:
 
 
 def open_bucket(name: str) -> Bucket:
-    """One client serves the process, until the program changes one of AWS's environment variables."""
+    """Return the process's shared client for a bucket. A change to an AWS_ environment variable makes a new one."""
     settings = frozenset((variable, os.environ[variable]) for variable in os.environ if variable.startswith("AWS_"))
     with _opening:
         return _opened(name, settings)
@@ -227,6 +246,7 @@ def open_bucket(name: str) -> Bucket:
 
 @lru_cache
 def _opened(name: str, settings: frozenset[tuple[str, str]]) -> Bucket:
+    """Create and cache a client. `settings` serves only as a part of the cache's key."""
     return Bucket(name)
 
 

@@ -1,4 +1,4 @@
-"""Setting up boto3 to be patient and to suit other servers than AWS, and telling which of its errors will pass."""
+"""Configures boto3 for slow servers and those other than AWS, and tells transient errors from lasting ones."""
 
 import hashlib
 import re
@@ -40,14 +40,17 @@ BROKEN_TRANSFERS = (
     ResponseParserError,
 )
 
-# S3 and STS send some passing faults with the status 400, so only the code tells them from a refusal.
+# S3 and STS send some transient faults with the status 400, so only the code tells them from a refusal.
 _PASSING_CODES = re.compile(r"Timeout|SlowDown|Throttl|InternalError|IncompleteBody|BadDigest|IDPCommunication")
 _PASSING_STATUSES = {408, 409, 429, *range(500, 600)} - {501}  # 501 says that the server lacks a feature
 _TLS_MISCONFIGURED = re.compile(r"certificate|No such file|WRONG_VERSION_NUMBER", re.IGNORECASE)
 
 
 def new_session() -> Session:
-    """Its clients share one set of credentials, which boto3 renews before they expire."""
+    """Create a boto3 session with our retries and timeouts.
+
+    Its clients share one set of credentials, which boto3 renews before they expire.
+    """
     core = botocore.session.get_session()
     attempts = core.get_config_variable("max_attempts") or _ATTEMPTS
     # As the session's default, this also holds for the client that asks STS for a role's credentials.
@@ -69,7 +72,7 @@ def new_session() -> Session:
 
 
 def is_passing(error: Exception) -> bool:
-    """Whether the same request may succeed later, with nothing changed on our side."""
+    """Return whether an error is transient: the same request may succeed later, with no change on our side."""
     if isinstance(error, exceptions.ClientError):
         return status_of(error) in _PASSING_STATUSES or bool(_PASSING_CODES.search(code_of(error)))
     if isinstance(error, exceptions.CredentialRetrievalError):
@@ -90,15 +93,19 @@ def code_of(error: exceptions.ClientError) -> str:
 
 
 def _give_up_if_stopping(**_: object) -> bool | None:
-    """A signal interrupts only the main thread, which would wait for the others to use up their attempts.
+    """Stop boto3's retries once a signal has asked the process to stop.
 
-    False forbids another attempt, and None leaves the choice to boto3.
+    A signal interrupts only the main thread, which would wait for the others to use up their attempts. False forbids
+    another attempt, and None leaves the choice to boto3.
     """
     return False if stop_requested.is_set() else None
 
 
 def _add_content_md5(params: dict[str, Any], context: dict[str, Any], **_: object) -> None:
-    """Since 1.36, boto3 sends newer checksums in its place, which older servers refuse or take for content."""
+    """Add a Content-MD5 header to a request.
+
+    Since 1.36, boto3 sends newer checksums instead, which older servers refuse or mistake for content.
+    """
     if context.get("endpoint_properties", {}).get("backend") == "S3Express":  # AWS's directory buckets take no MD5
         return
     body = params["body"]

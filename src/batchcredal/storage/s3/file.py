@@ -9,7 +9,10 @@ if TYPE_CHECKING:
 
 
 class S3File(io.RawIOBase):
-    """Each read is one request. It gives the object as it was when it was opened, or raises TryLaterError."""
+    """A seekable, read-only file over an S3 object, in which each read is one request.
+
+    A read gives the object as it was when it was opened, or raises TryLaterError if it has changed.
+    """
 
     def __init__(self, bucket: "Bucket", entry: "Entry") -> None:
         self.size = entry.size
@@ -28,7 +31,7 @@ class S3File(io.RawIOBase):
         return self._position
 
     def read_at(self, start: int, count: int) -> bytes:
-        """It leaves the position alone, so threads may call it at once."""
+        """Read up to `count` bytes from `start`. The position does not move, so threads may call it at once."""
         span = range(start, min(start + count, self.size))
         return self._bucket.read(self._entry, span) if span else b""
 
@@ -38,7 +41,7 @@ class S3File(io.RawIOBase):
         return len(content)
 
     def readall(self) -> bytes:
-        """In one request, where the inherited method would send one for every few kilobytes."""
+        """Read the rest in one request. The inherited method would send one for every few kilobytes."""
         return self._take(self.size)
 
     def _take(self, count: int) -> bytes:

@@ -1,4 +1,7 @@
-"""Locks on S3, which lapse when their holder falls silent. They only save work: a commit is safe without them."""
+"""Leases: locks on S3 that expire unless their holder keeps renewing them.
+
+They only keep two machines from doing the same work. A commit is safe without them.
+"""
 
 import logging
 import socket
@@ -17,23 +20,31 @@ from batchcredal.storage.s3.path import S3Path
 
 log = logging.getLogger(__name__)
 
-_RENEWALS_IN_A_LEASE = 6
+_RENEWALS_IN_A_LEASE = 6  # so that a few renewals can fail before the lease expires
 _POLL_SECONDS = 0.5
 
 
 class _Claim(pydantic.BaseModel):
-    holder: str = ""  # nobody, once it is released
-    local_lock: str = ""
-    seconds: float = 0
-    nonce: str = pydantic.Field(default_factory=unique_name)  # so that each write has a tag of its own
+    """The content of a lease's object on S3."""
+
+    holder: str = ""  # empty once the lease is released
+    local_lock: str = ""  # identifies the holder's local lock file and its machine
+    seconds: float = 0  # how long the claim stands after it is written
+    nonce: str = pydantic.Field(default_factory=unique_name)  # so that each write has an ETag of its own
 
 
 class Lease(Lock):
-    """Its holder has a local lock too, so that on the same machine a death is known at once."""
+    """A lock that is held as an object at `path` on S3, and expires `seconds` after its last renewal.
 
-    def __init__(self, file: Path, what: str, place: S3Path, seconds: float) -> None:
+    The holder also takes the local lock on `file`. So if it dies, another process on the same machine can take over at
+    once, without waiting for the lease to expire.
+    """
+
+    def __init__(self, file: Path, what: str, path: S3Path, seconds: float) -> None:
         super().__init__(file, what)
-        self._place, self._seconds, self._name_file = place, seconds, file.with_suffix(".name")
+        self._path = path
+        self._seconds = seconds
+        self._name_file = file.with_suffix(".name")
 
     @contextmanager
     def held(self, wait: float) -> Iterator[None]:
@@ -41,7 +52,8 @@ class Lease(Lock):
         with super().held(wait):
             if not self._name_file.exists():
                 self._name_file.write_text(unique_name(), encoding="utf-8")
-            tags, released = [self._take(deadline, wait)], threading.Event()
+            tags = [self._take(deadline, wait)]
+            released = threading.Event()
             renewing = threading.Thread(target=self._renew, args=[tags, released], daemon=True)
             renewing.start()
             try:
@@ -49,7 +61,7 @@ class Lease(Lock):
             finally:
                 released.set()
                 renewing.join()
-                with suppress(BatchcredalError):  # it will lapse
+                with suppress(BatchcredalError):  # a lease that cannot be released expires by itself
                     self._write(_Claim(), tags[-1])
 
     def is_held(self) -> bool:
@@ -57,6 +69,7 @@ class Lease(Lock):
         return claim is not None and (claim.local_lock != self._local_lock() or super().is_held())
 
     def _take(self, deadline: float, wait: float) -> str:
+        """Poll until the lease can be claimed, and return the ETag of our claim. The local lock must be held."""
         is_announced = False
         while True:
             claim, tag = self._standing()
@@ -71,8 +84,9 @@ class Lease(Lock):
             time.sleep(_POLL_SECONDS)
 
     def _renew(self, tags: list[str], released: threading.Event) -> None:
+        """Renew the claim until `released` is set or the lease is lost. `tags` passes the latest ETag back."""
         while not released.wait(self._seconds / _RENEWALS_IN_A_LEASE):
-            with suppress(BatchcredalError):  # S3 may be back in time
+            with suppress(BatchcredalError):  # S3 may answer again before the lease expires
                 claim, tag = self._standing(even_if_lapsed=True)
                 is_own = claim is not None and claim.local_lock == self._local_lock()
                 if not is_own or (renewed := self._write(self._claim(), tag)) is None:
@@ -83,8 +97,8 @@ class Lease(Lock):
                 tags[:] = [renewed]
 
     def _standing(self, *, even_if_lapsed: bool = False) -> tuple[_Claim | None, str | None]:
-        """The claim that stands, and the tag of whatever is there."""
-        if (stored := self._place.bucket.get(self._place.key)) is None:
+        """Return the claim that is in force, if any, and the ETag of the lease's object, if there is one."""
+        if (stored := self._path.bucket.get(self._path.key)) is None:
             return None, None
         with suppress(pydantic.ValidationError):
             claim = _Claim.model_validate_json(stored.content)
@@ -96,9 +110,10 @@ class Lease(Lock):
         return _Claim(holder=this_process(), local_lock=self._local_lock(), seconds=self._seconds)
 
     def _local_lock(self) -> str:
+        """Return a name for the local lock that no other machine's has, or "" if it has never been held."""
         with suppress(FileNotFoundError):
             return f"{self._name_file.read_text(encoding='utf-8')} on {socket.gethostname()}"
         return ""
 
     def _write(self, claim: _Claim, over: str | None) -> str | None:
-        return self._place.bucket.put(self._place.key, claim.model_dump_json().encode(), over=over)
+        return self._path.bucket.put(self._path.key, claim.model_dump_json().encode(), over=over)

@@ -1,4 +1,4 @@
-"""As much of `pathlib.Path` as reading needs, for a key of S3. A folder is a prefix that some key has."""
+"""The reading methods of `pathlib.Path`, for keys of S3. A folder is a prefix that some key has."""
 
 import errno
 import os
@@ -15,19 +15,24 @@ from batchcredal.storage.urls import S3_SCHEME
 if TYPE_CHECKING:
     from batchcredal.storage.s3.bucket import Bucket, Entry
 
-_FOLDER_MARK = "_$folder$"  # as Hadoop writes one
+_FOLDER_MARK = "_$folder$"  # ends the name of the empty object with which Hadoop marks a folder
 
 
 class ObjectStatus(NamedTuple):
+    """The fields of `os.stat_result` that an S3 object has, and its ETag."""
+
     st_size: int
     st_mtime: float
     st_mtime_ns: int
-    st_ctime_ns: int  # the same, since nobody can set an object's time
-    tag: str  # which tells apart two writes within one second
+    st_ctime_ns: int  # equal to st_mtime_ns, since nobody can set an object's time
+    tag: str  # the ETag, which tells apart two writes within one second
 
 
 class S3Path:
-    """One that comes from a listing answers from that listing, and asks nothing more."""
+    """The path of an object or a folder on S3.
+
+    A path that came from a listing remembers its entry there, and takes its status from that without another request.
+    """
 
     def __init__(self, path: str | PurePosixPath, listed: "Entry | None" = None) -> None:
         self._path = PurePosixPath(path)  # the bucket, and then the key
@@ -90,7 +95,7 @@ class S3Path:
         return self._object() is not None or self._is_prefix()
 
     def is_file(self) -> bool:
-        """Some writers mark a folder with an empty object of its name, and that is no file."""
+        """Return whether this is an object, other than an empty one with which some writers mark a folder."""
         entry = self._object()
         return entry is not None and (entry.size > 0 or not self._is_prefix())
 
@@ -123,19 +128,17 @@ class S3Path:
         return [S3Path(f"{self.parts[0]}/{key}", found[key]) for key in sorted(found)]
 
     def glob(self, pattern: str) -> list["S3Path"]:
-        """Only the folders that hold a wildcard's matches are listed."""
+        """Return the paths under this one that match a pattern. Only folders that a wildcard needs are listed."""
         first, _, rest = pattern.partition("/")
         if first == "**":
-            return [
-                place for place in self.iterdir(recursive=True) if _matches(place.parts[len(self.parts) :], pattern)
-            ]
+            return [path for path in self.iterdir(recursive=True) if _matches(path.parts[len(self.parts) :], pattern)]
         if not set(first) & set("*?["):
-            return (self / first).glob(rest) if rest else [place for place in [self / first] if place.exists()]
+            return (self / first).glob(rest) if rest else [path for path in [self / first] if path.exists()]
         matches = [child for child in self.iterdir() if fnmatchcase(child.name, first)]
         return [found for child in matches if child.is_dir() for found in child.glob(rest)] if rest else matches
 
     def open(self, mode: Literal["rb"]) -> S3File:
-        """It can seek, and each read is a request."""
+        """Open the object as a seekable file, in which each read is one request."""
         if (entry := self.bucket.find(self.key)) is None:
             raise self._not_found()
         return S3File(self.bucket, entry)
@@ -169,6 +172,7 @@ def _has_extra() -> bool:
 
 
 def _matches(parts: tuple[str, ...], pattern: str) -> bool:
+    """Return whether the parts of a path match a glob, in which ** stands for any number of parts."""
     if not parts or not pattern:
         return not parts and pattern in ("", "**")
     first, _, rest = pattern.partition("/")
