@@ -1,1 +1,1 @@
-"""Fitted estimators in, model directories out. The only user of scikit-learn."""
+"""Export fitted estimators and ONNX files as model directories. No other package imports scikit-learn."""

@@ -1,4 +1,7 @@
-"""Deciding which container the estimators are asked in: the sample's own, unless they cannot have been fitted on it."""
+"""Choose the container in which the original estimators are given their rows.
+
+It is the sample's own container, unless the estimators cannot have been fitted on one of that kind.
+"""
 
 import logging
 from collections.abc import Callable
@@ -14,11 +17,15 @@ from batchcredal.export.readers.containers import ArrowContainer, Container, Mat
 
 log = logging.getLogger(__name__)
 
+# Returns the estimators as they behave when their rows come in the given container.
 Ask = Callable[[Container], Originals]
 
 
 def for_own_container(ask: Ask, container: Container) -> Originals:
-    """People also fit on pandas, and give a sample in polars or Arrow. Where that shows, pandas stands in for it."""
+    """Use the sample's own container, or pandas if the estimator shows that it was not fitted on that kind.
+
+    People often fit on pandas, and then give a sample in polars or Arrow.
+    """
     chosen = _own_or_stand_in(ask, container)
     if isinstance(container, ArrowContainer):
         columns = container.dictionaries_with_nulls
@@ -64,13 +71,16 @@ def _own_or_stand_in(ask: Ask, container: Container) -> Originals:
 
 
 def for_pandas(ask: Ask, table: pa.Table) -> Originals:
-    """Integers and booleans become floats if they must: an imputer that was fitted on floats may take nothing else."""
+    """Use a pandas frame with numpy's types, keeping integers and booleans if the estimators accept them.
+
+    Otherwise they become floats, since an imputer that was fitted on floats may take nothing else.
+    """
     originals = ask(StandIn(table, keeps_integers=True))
     return originals if originals.takes({}) else ask(StandIn(table, keeps_integers=False))
 
 
 def for_unknown_container(ask: Ask, table: pa.Table) -> Originals:
-    """For a sample from a file. pandas is assumed, provided that polars would give the same answers."""
+    """Use pandas for a sample from a file, and refuse if polars would give different probabilities."""
     assumed = for_pandas(ask, table)
     if any(feature.float32 for feature in assumed.features):
         other = ask(PolarsContainer(pl.DataFrame(table)))
@@ -80,7 +90,10 @@ def for_unknown_container(ask: Ask, table: pa.Table) -> Originals:
 
 
 def _check_same_answers(first: Originals, second: Originals, remedy: str) -> None:
-    """Rows with a NULL category are left out, since those are known to differ, and are settled separately."""
+    """Raise UsageError if the estimators give different probabilities for the sample in the two containers.
+
+    Rows with a NULL category are left out, since those are known to differ, and are settled separately.
+    """
     ours, theirs = (one.sample.accepted[~one.null_categories.any(axis=1)] for one in (first, second))
     shared = np.intersect1d(ours, theirs)
     differing = 0

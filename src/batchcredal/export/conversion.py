@@ -1,4 +1,4 @@
-"""What a converted model must bring to be verified and saved, whatever it was converted from."""
+"""The result of converting a model to ONNX, in the same form for estimators and for ONNX files."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,19 +13,23 @@ from batchcredal.scorer.rejects import describe_first
 
 @dataclass(frozen=True)
 class Conversion:
+    """A model's ONNX graphs, with all that is needed to check them against the original model and to save them."""
+
     source: str  # the kind of estimator, for the manifest
     features: list[Feature]
     classes: Classes
     member_names: list[str]  # for messages
     preprocessing: bytes | None
     graphs: list[bytes]
-    # The source's own probabilities for rows of features: each member's in turn, then the whole's where it has one.
+    # Returns the original model's probabilities for a matrix of features. It yields each member's in turn, and then the
+    # whole estimator's, if the members came from a single estimator.
     original: Callable[[Floats], Iterator[Floats]]
     sample: BoundRows
-    # The same for the sample as the user gave it, by position among its accepted rows.
+    # Like `original`, for rows of the sample as the user gave them. It takes their indices among the accepted rows.
     original_on_sample: Callable[[Indices], Iterator[Floats]]
-    compared: Indices  # those of the accepted rows that it can be asked about
-    # Given rows of the sample: made-up rows that are fit to store, and others that try the conversion hard.
+    compared: Indices  # the indices that `original_on_sample` may be given
+    # Takes the sample's matrix, and returns two matrices of made-up rows. The first is stored in the manifest. The
+    # second is only for the parity check, and holds the rows on which a conversion is most likely to be wrong.
     probes: Callable[[Floats], tuple[Floats, Floats]]
     advice: str = ""  # a likely cause and its remedy, should the parity check fail
 

@@ -1,4 +1,4 @@
-"""Converting fitted estimators: one of any kind, or a list."""
+"""Convert a fitted estimator, or a list of them, to ONNX graphs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -36,12 +36,14 @@ _STORED_ZEROS = (
 
 
 class EstimatorConverter:
-    """The estimators are read twice.
+    """Reads the members and preprocessing of fitted estimators, and writes them as ONNX graphs.
 
-    The first reading finds the features and their categories, which is enough to make up a valid row. The second
-    follows such a row, in the sample's kind of container, to see what arithmetic each step really does.
+    The estimators are read twice. The first reading finds the features and their categories, which is enough to make up
+    a valid row. The second follows such a row, in the sample's kind of container, to see what arithmetic each step
+    really does.
 
-    `choose` is given a way to ask the estimators in any container, and decides which container counts.
+    `choose` decides which container the estimators are called with. It is one of the functions in `choosing`, and is
+    given a function that makes the `Originals` for any container.
     """
 
     def __init__(
@@ -72,10 +74,13 @@ class EstimatorConverter:
             self._examples = [member.feed.example for member in self._members]
         except REFUSALS as error:
             raise ModelError(f"The estimator fails on rows that it should take: {error}") from error
-        places = {column: place for place, column in enumerate(self._preprocessing.columns)}
+        column_indices = {column: index for index, column in enumerate(self._preprocessing.columns)}
         self._readings = [
             Reading(
-                len(places), [places[column] for column in member.columns], len(self._classes), self._positions(member)
+                len(column_indices),
+                [column_indices[column] for column in member.columns],
+                len(self._classes),
+                self._positions(member),
             )
             for member in self._members
         ]
@@ -111,6 +116,7 @@ class EstimatorConverter:
         )
 
     def _read(self, sources: Sequence[Source], container: Container, example: Any) -> None:
+        """Find the members, and the columns that they need. Without an `example`, only the structure is found."""
         self._wholes = [source.as_member(self._names, container, example) for source in sources]
         self._members = [bare(one) for one in self._wholes] if self._is_list else members_of(self._wholes[0])
         columns = list(dict.fromkeys(column for member in self._members for column in member.columns))
@@ -119,7 +125,7 @@ class EstimatorConverter:
         self._preprocessing = Preprocessing(columns, self._names)
 
     def _with_sparseness(self, source: Source, is_sparse: bool | None) -> Source:
-        """The source, marked with whether it was fitted on a sparse matrix, where the user or its splits say so."""
+        """Mark the source as fitted on a sparse matrix or not, if the user or its XGBoost splits say which."""
         if fitted_names(source.estimator):
             return source
         one = source.as_member(self._names, self._originals.container)
@@ -134,9 +140,11 @@ class EstimatorConverter:
         return source
 
     def _positions(self, member: Member) -> list[int]:
+        """Return the position of each of the member's classes among all the model's classes."""
         return [int(self._classes.position(value) or 0) for value in member.classes]
 
     def _placed(self, probabilities: Floats, member: Member) -> Floats:
+        """Widen a member's probabilities to all the model's classes, with 0 for those that it never saw."""
         if member.classes == self._classes.values:
             return probabilities
         placed = np.zeros((len(probabilities), len(self._classes)))
@@ -147,7 +155,11 @@ class EstimatorConverter:
         return self._answers(self._originals.given(positions), len(positions))
 
     def _on_made_up(self, rows: Floats) -> Iterator[Floats]:
-        """Rows that fit the sample's types go in a batch of their own, so that the others do not widen those types."""
+        """Return the original probabilities for made-up rows, as `Conversion.original` does.
+
+        Rows that fit the sample's column types go in a batch of their own. Otherwise a fraction in another row would
+        turn a whole column of integers into floats.
+        """
         fit = self._originals.frames.fit(rows).all(axis=1)
         batches = [batch for batch in (np.flatnonzero(fit), np.flatnonzero(~fit)) if len(batch)]
         order = np.argsort(np.concatenate(batches))
@@ -155,8 +167,10 @@ class EstimatorConverter:
         return (np.concatenate(parts)[order] for parts in zip(*answers, strict=True))
 
     def _answers(self, frame: Any, row_count: int) -> Iterator[Floats]:
+        """Yield each member's probabilities, then each whole estimator's, for the first `row_count` rows."""
         shared: dict[Feed, Any] = {}
-        # A whole starts afresh from the frame, since a step that works in place has changed what its members share.
+        # The members share the outputs of their common steps. A whole estimator starts again from the frame, because a
+        # step that works in place may have changed those outputs.
         asked = [(member, shared) for member in ([] if self._is_list else self._members)]
         for member, done in [*asked, *((one, {}) for one in self._wholes)]:
             try:
@@ -168,7 +182,10 @@ class EstimatorConverter:
             yield self._placed(probabilities[:row_count], member)
 
     def _rigid_slots(self) -> Mask:
-        """The integers and booleans whose type decides the arithmetic, so that no probe may widen it to float64."""
+        """Return a mask of the slots in which no probe may widen integers or booleans to float64.
+
+        In these slots the column's type decides the library's arithmetic, so a wider type would change the answers.
+        """
         types = self._originals.frames.types
         if self._originals.frames.has_null_booleans:
             return np.ones(len(types), dtype=bool)
@@ -180,8 +197,12 @@ class EstimatorConverter:
         return np.array([self._preprocessing.rounds and kind.itemsize <= 2 for kind in types])
 
     def _probes(self, sample: Floats, trees: Sequence[Tree]) -> tuple[Floats, Floats]:
-        features, frames = self._originals.features, self._originals.frames
-        rng, width, rigid = np.random.default_rng(0), sample.shape[1], self._rigid_slots()
+        """Make the rows to store in the manifest and the further rows to check, as `Conversion.probes` does."""
+        features = self._originals.features
+        frames = self._originals.frames
+        rng = np.random.default_rng(0)
+        width = sample.shape[1]
+        rigid = self._rigid_slots()
         stored, trying = (
             probes.with_missing(features, probes.scattered(features, sample, count, rng), rng)
             for count in (probes.stored_count(width), probes.scattered_count(width))
@@ -204,6 +225,7 @@ def _is_sparse_xgboost(member: Member) -> bool:
 
 
 def _all_classes(wholes: Sequence[Member]) -> Classes:
+    """Return the classes of a single estimator in its own order, or the sorted union of those of several."""
     own = [Classes(one.classes) for one in wholes]
     if len({classes.type for classes in own}) > 1:
         kinds = " and ".join(dict.fromkeys(listed(classes.values, 3) for classes in own))

@@ -1,4 +1,4 @@
-"""Convert, verify, and only then save."""
+"""Export a model: convert it to ONNX, check it against the original, and only then save it."""
 
 import logging
 import os
@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import joblib
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
+from scipy.sparse import sparray, spmatrix
 
 from batchcredal.columns import as_arrow
 from batchcredal.errors import ModelError
@@ -32,28 +34,70 @@ from batchcredal.storage.paths import AnyPath, path_of
 log = logging.getLogger(__name__)
 
 PathArgument = str | os.PathLike[str]
+Table: TypeAlias = pa.Table | pl.DataFrame | pd.DataFrame
+
+
+class Classifier(Protocol):
+    """A fitted classifier, ensemble or pipeline in scikit-learn's style."""
+
+    def predict_proba(self, rows: Any, /) -> Any: ...
 
 
 def export_model(
-    estimator: Any,
-    sample: Any,
+    estimator: Classifier | Sequence[Classifier],
+    sample: Table | np.ndarray | sparray | spmatrix,
     directory: PathArgument,
     *,
     features: Sequence[str] | None = None,
     sparse: bool | None = None,
 ) -> Manifest:
-    """Write a fitted ensemble, pipeline, classifier or list of them to a model directory, and return its manifest.
+    """Convert a fitted estimator to ONNX, check it against the original, and write it to a model directory.
 
-    `sample` holds typical rows, in the container and types that the estimator was fitted on: a polars, pandas or Arrow
-    table, a numpy array, or a scipy sparse matrix. Every member is compared with the original on its first 20,000 rows,
-    exactly as they were given, and on made-up probes in the same kind of container. On any difference, nothing is
-    saved.
+    Every member is compared with the original on the sample's first 20,000 rows, exactly as they were given, and on
+    made-up rows in the same kind of container. If a probability differs by more than 1e-5, nothing is saved.
 
-    `features` names the columns of an array or a matrix, which are otherwise x0, x1 and so on. A single name makes them
-    one list column.
+    Parameters
+    ----------
+    estimator : classifier, or list of classifiers
+        A fitted ensemble, pipeline or single classifier from scikit-learn, XGBoost or LightGBM. Each item of a list
+        or tuple becomes one member.
+    sample : polars, pandas or Arrow table, numpy array, or scipy sparse matrix
+        Typical rows, in the container and column types that the estimator was fitted on.
+    directory : str or path
+        The folder to write. An earlier export in a local folder is replaced.
+    features : sequence of str, optional
+        Names for the columns of an array or a matrix, which are otherwise x0, x1 and so on. A single name makes them
+        one list column. Leave it out for a table, which names its own columns.
+    sparse : bool, optional
+        Whether the estimator was fitted on a sparse matrix, whose zeros XGBoost takes for missing values. By default
+        this is assumed if the sample is a sparse matrix, or if an XGBoost model's splits show it.
 
-    `sparse` says whether the estimator was fitted on a sparse matrix, whose zeros XGBoost takes for missing values. By
-    default it was if the sample is one, or if an XGBoost model's splits show it.
+    Returns
+    -------
+    Manifest
+        The contents of the directory's manifest.json, including `model_id`, `members`, `features` and `classes`.
+
+    Raises
+    ------
+    ModelError
+        If the estimator is not fitted, has a part that is not supported, or gives other probabilities in ONNX.
+    UsageError
+        If the arguments do not suit the estimator or the sample, or `directory` holds files that may not be replaced.
+    DataError
+        If the sample lacks a column that the model needs, or has no row that the model can score.
+
+    Examples
+    --------
+    >>> import polars as pl
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> from batchcredal import export_model
+    >>> rows = pl.DataFrame({"age": [23.0, 35.0, 47.0, 59.0], "visits": [1.0, 2.0, 8.0, 9.0]})
+    >>> forest = RandomForestClassifier(5, random_state=0).fit(rows, ["leaves", "leaves", "stays", "stays"])
+    >>> manifest = export_model(forest, rows, "forest-model")
+    >>> manifest.members, manifest.classes
+    (5, ['leaves', 'stays'])
+    >>> [feature.name for feature in manifest.features]
+    ['age', 'visits']
     """
     check_destination(path_of(directory))
     container = container_of(sample, _needed_columns(estimator), [features] if isinstance(features, str) else features)
@@ -63,7 +107,7 @@ def export_model(
 def export_model_with_file_sample(
     estimator: Any, sample: pa.Table, directory: PathArgument, container: str | None, sparse: bool | None
 ) -> Manifest:
-    """As `export_model`, for a sample that was read from a file.
+    """Export an estimator as `export_model` does, with a sample that was read from a file.
 
     `container` is what the estimator was fitted on: "pandas", "polars", "arrow", or None if that is not known.
     """
@@ -78,7 +122,7 @@ def export_model_with_file_sample(
 
 def export_onnx(
     files: PathArgument | Sequence[PathArgument],
-    sample: Any,
+    sample: Table,
     directory: PathArgument,
     *,
     classes: Sequence[ClassValue] | None = None,
@@ -86,10 +130,60 @@ def export_onnx(
     logits: bool = False,
     output: str | None = None,
 ) -> Manifest:
-    """Write ONNX files from elsewhere to a model directory. Each gives one member, or an axis of them.
+    """Write ONNX files that another tool made, such as PyTorch, to a model directory.
 
-    `features` are the columns that fill the graphs' input, in order: by default, all of the sample's. `classes` are in
-    the order of the output, unless a ZipMap names them. `output` picks one of several outputs.
+    Each graph is given the input and output that a job expects. It is then compared with the unchanged file, on the
+    sample and on made-up rows. If a probability differs by more than 1e-5, nothing is saved.
+
+    Parameters
+    ----------
+    files : str or path, or a sequence of them
+        The ONNX files. Each takes one input of floats, with any number of rows. Its output is [rows, classes] for
+        one member, and [rows, members, classes] or [members, rows, classes] for several. With two classes, it may be
+        one number, for the second class.
+    sample : polars, pandas or Arrow table
+        Typical rows. Each feature is a column of numbers or of lists.
+    directory : str or path
+        The folder to write. An earlier export in a local folder is replaced.
+    classes : sequence, optional
+        The classes, in the order of the output. They are required unless the output is a ZipMap, which names them.
+    features : sequence of str, optional
+        The columns that fill the graphs' input, in order. By default, all of the sample's columns do.
+    logits : bool, default False
+        Whether the output holds logits instead of probabilities.
+    output : str, optional
+        The name of the output to use, where a graph has several that could hold the probabilities.
+
+    Returns
+    -------
+    Manifest
+        The contents of the directory's manifest.json, including `model_id`, `members`, `features` and `classes`.
+
+    Raises
+    ------
+    ModelError
+        If a file cannot be loaded, takes a fixed number of rows, does not give what `logits` says, or fails the
+        comparison.
+    UsageError
+        If `features`, `classes` or `output` does not fit a graph, or `directory` holds files that may not be replaced.
+    DataError
+        If the sample cannot be read as a table, or lacks one of the `features`.
+
+    Examples
+    --------
+    This graph passes its input through, so the two columns are the logits of the two classes.
+
+    >>> import onnx
+    >>> import polars as pl
+    >>> from batchcredal import export_onnx
+    >>> network = onnx.parser.parse_model(
+    ...     '<ir_version: 10, opset_import: ["" : 21]> net (float[N, 2] x) => (float[N, 2] y) { y = Identity(x) }'
+    ... )
+    >>> onnx.save(network, "net.onnx")
+    >>> rows = pl.DataFrame({"complaints": [3.0, 0.0, 1.0], "visits": [1.0, 2.0, 4.0]})
+    >>> manifest = export_onnx("net.onnx", rows, "net-model", classes=["leaves", "stays"], logits=True)
+    >>> manifest.members, manifest.classes
+    (1, ['leaves', 'stays'])
     """
     check_destination(path_of(directory))
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
@@ -109,7 +203,7 @@ def load_estimator(path: Path) -> Any:
 
 
 def _needed_columns(estimator: Any) -> list[str]:
-    """The columns that the estimators were fitted on, or none if any of them was fitted on an array."""
+    """Return the columns that the estimators were fitted on, or [] if any of them was fitted on an array."""
     names = [fitted_names(one) for one in (estimator if isinstance(estimator, list | tuple) else [estimator])]
     return [name for own in names for name in own] if all(names) else []
 

@@ -1,4 +1,4 @@
-"""The source model's side of a conversion: which columns it was fitted on, and rows as it takes them."""
+"""Find the columns that an estimator was fitted on, and build rows in the form that it takes."""
 
 import re
 import statistics
@@ -21,13 +21,16 @@ _FILLER_ROWS = 1000
 
 
 def fitted_names(estimator: Any) -> list[str]:
-    """The columns that it was fitted on, or none if that was an array."""
+    """Return the names of the columns that the estimator was fitted on, or [] if it was fitted on an array."""
     names = [str(name) for name in getattr(_first_step(unwrapped(estimator)), "feature_names_in_", [])]
-    return [] if all(re.fullmatch(r"Column_\d+", name) for name in names) else names  # as LightGBM makes them up
+    # LightGBM makes up the names Column_0, Column_1 and so on when it is fitted on an array.
+    return [] if all(re.fullmatch(r"Column_\d+", name) for name in names) else names
 
 
 def input_names(estimator: Any, sample: pa.Table) -> list[str]:
-    first, columns = _first_step(unwrapped(estimator)), sample.column_names
+    """Return the names of the estimator's input columns, taken from the sample if it was fitted without names."""
+    first = _first_step(unwrapped(estimator))
+    columns = sample.column_names
     if names := fitted_names(estimator):
         # LightGBM stores names without their spaces.
         respelled = {column.replace(" ", "_"): column for column in columns if hasattr(first, "booster_")}
@@ -46,7 +49,8 @@ def input_names(estimator: Any, sample: pa.Table) -> list[str]:
 class Frames:
     """Turns rows of features, as the graphs take them, into a container like the sample's.
 
-    A row has a slot for each feature: a number, or the code of a category.
+    Such a row has a slot for each feature, which holds a number or the code of a category. A source is the index of an
+    input column in `names`. Only the sources that the model uses have a slot.
     """
 
     def __init__(self, names: Sequence[str], preprocessing: Preprocessing, container: Container) -> None:
@@ -69,10 +73,12 @@ class Frames:
         self._limits = np.array([_limits(kind) for kind in self.types]).T
         # Decimals and numbers written as text are made up as floats.
         self._is_plain = np.array([_holds_plain_numbers(column.type) for column in columns])
+        # For each categorical source, the value that the estimator is given for each code.
         self._meanings = {
             source: np.array([*values[:-2], self._null(source), values[-1]], dtype=object)
             for source, values in preprocessing.code_values.items()
         }
+        # For each of those values, whether it is within the range of the column's type in the sample.
         self._can_hold = {
             source: np.array([_is_within(value, *self._limits[:, slot]) for value in self._meanings[source]])
             for slot, source in enumerate(self._sources)
@@ -84,7 +90,7 @@ class Frames:
 
     @property
     def has_fitted_types(self) -> bool:
-        """False if the sample has text where the estimator was fitted on numbers, or the other way about."""
+        """Whether the sample has text in exactly the columns in which the estimator was fitted on text."""
         for source in self._sources:
             kind = self.container.column(self._names[source]).type
             wants_text = any(isinstance(value, str) for value in self._meanings.get(source, []))
@@ -94,7 +100,10 @@ class Frames:
 
     @property
     def foreign_nulls(self) -> dict[str, Any]:
-        """The text columns whose NULL is not the object that the estimator was fitted with, and that object."""
+        """The text columns in which this container's NULL differs from the one that the estimator was fitted with.
+
+        Each name maps to the object that the estimator knows: None, NaN or pd.NA.
+        """
         return {
             self._names[source]: fitted[0]
             for source, fitted in self._fitted_nulls.items()
@@ -103,7 +112,7 @@ class Frames:
 
     @property
     def without_fitted_null(self) -> list[str]:
-        """The categories in which the estimator shows no sign of having met a NULL."""
+        """The categorical columns in which the estimator shows no sign of having been fitted with a NULL."""
         return [self._names[source] for source, fitted in self._fitted_nulls.items() if not fitted]
 
     @property
@@ -121,9 +130,9 @@ class Frames:
         return bool((self._has_nulls & self._is_whole & [kind.kind == "b" for kind in self.types]).any())
 
     def conformed(self, rows: Floats, slots: Mask) -> Floats:
-        """Made-up rows, with the nearest values that the sample's types can hold.
+        """Return a copy of made-up rows, with each value moved to the nearest that the sample's type can hold.
 
-        Floats are always rounded. Integers and booleans are conformed only in `slots`.
+        Floats are always rounded to their column's precision. Integers and booleans are conformed only in `slots`.
         """
         rows = rows.copy()
         for slot, kind in enumerate(self.types):
@@ -136,14 +145,16 @@ class Frames:
         return np.where(slots & self._is_whole, whole, rows)
 
     def fit(self, rows: Floats) -> Mask:
-        """Which numbers can have the type that their column has in the sample, [rows, slots]."""
+        """Return a mask, [rows, slots], of the values that fit the type that their column has in the sample."""
         is_whole = (rows == rows.round()) & (self._limits[0] <= rows) & (rows <= self._limits[1])
         return np.asarray(~self._is_whole | is_whole | (np.isnan(rows) & self._has_nulls))
 
     def frame(self, rows: Floats, as_if_with_nulls: bool = False) -> Any:
-        """A column whose values do not fit its type is widened, as a job's source may be.
+        """Put rows of features in the sample's kind of container.
 
-        `as_if_with_nulls` also widens the integers that have NULLs in the sample, as those do on their way to numpy.
+        A column whose values do not fit its type gets a wider type, as it may have in a job's source.
+        `as_if_with_nulls` also widens the integer columns that have NULLs in the sample, because those become floats
+        when they are converted to numpy.
         """
         numbers = np.zeros((len(rows), len(self._names)))
         numbers[:, self._sources] = rows
@@ -175,7 +186,11 @@ class Frames:
         return is_text(self.container.column(self._names[source]).type)
 
     def _null(self, source: int) -> Any:
-        """Where the container leaves a choice, NULL is the object that the estimator was fitted with or fills."""
+        """Return the object that stands for NULL in a categorical column: None, NaN or pd.NA.
+
+        Where the container allows several, this is the one that the estimator was fitted with, or that its imputer
+        fills.
+        """
         fitted = [None] if source in self._imputed_for_none else self._fitted_nulls[source]
         if not self._is_text(source):
             return None if any(null is None for null in fitted) else np.nan
@@ -184,13 +199,14 @@ class Frames:
 
 
 def _first_step(estimator: Any) -> Any:
-    """The one that knows what the whole takes."""
+    """Return the first real step of a pipeline, which knows the pipeline's input, or else the estimator itself."""
     if not isinstance(estimator, Pipeline):
         return getattr(estimator, "best_estimator_", estimator)
     return _first_step(next(step for _, step in estimator.steps if step is not None and step != "passthrough"))
 
 
 def _limits(kind: np.dtype[Any]) -> tuple[float, float]:
+    """Return the least and the greatest value of a numpy type, as floats."""
     if kind.kind == "f":
         return -np.inf, np.inf
     if kind.kind == "b":

@@ -1,4 +1,4 @@
-"""Converting ONNX files from elsewhere, each of which gives one member or an axis of them."""
+"""Convert ONNX files that other tools wrote. A file holds one member, or several along an axis of its output."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -23,6 +23,7 @@ from batchcredal.model.graph import Graph
 from batchcredal.model.manifest import ClassValue, Feature, check_size
 
 _FLOAT_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+# This many of the sample's rows are run through each file, to see what its output means.
 _TRIAL_ROWS = 64
 
 
@@ -46,7 +47,7 @@ def convert_onnx(
     files = [_File(path, output, features) for path in paths]
     if len(features) == 1 and len(shape := files[0].row_shape) > 1:
         features = [features[0].model_copy(update={"shape": shape})]
-    if not (classes := classes or files[0].labels):
+    if not (classes := classes or files[0].zipmap_classes):
         raise UsageError(f"{paths[0]} does not name its classes. Give them in the order of its output, with --classes.")
     known = Classes(classes)
     readings = [file.reading(trial, known, logits) for file in files]
@@ -58,7 +59,8 @@ def convert_onnx(
             yield from file.probabilities(rows, reading).transpose(1, 0, 2)
 
     def made_up(rows: Floats) -> tuple[Floats, Floats]:
-        rng, width = np.random.default_rng(0), rows.shape[1]
+        rng = np.random.default_rng(0)
+        width = rows.shape[1]
         return probes.scattered(features, rows, probes.stored_count(width), rng), rows[:0]
 
     member_names = [f"of {file.path.name}" for file, reading in pairs for _ in range(reading.member_count)]
@@ -86,6 +88,8 @@ def _feature(name: str, column: pa.ChunkedArray) -> Feature:
 
 
 class _File:
+    """One of the user's ONNX files, with the output that holds its probabilities or logits."""
+
     def __init__(self, path: Path, output: str | None, features: Sequence[Feature]) -> None:
         self.path = path
         try:
@@ -96,7 +100,8 @@ class _File:
         except Exception as error:  # protobuf's errors share no narrower base with the rest
             raise ModelError(f"Cannot load {path} as ONNX: {error}") from error
         self._graph = Graph(serialized(self._model))
-        self._width, self.row_shape = sum(feature.size for feature in features), self._graph.input_shape[1:]
+        self._width = sum(feature.size for feature in features)
+        self.row_shape = self._graph.input_shape[1:]
         if not all(isinstance(axis, int) for axis in self.row_shape):
             self.row_shape = [self._width]
         if math.prod(self.row_shape) != self._width:
@@ -107,20 +112,27 @@ class _File:
         self._output = output or self._only_output()
         if self._output not in self._graph.outputs:
             raise UsageError(f'{path} has no output "{output}". Its outputs are {listed(self._graph.outputs)}.')
-        self._tensor, self.labels = self._output, list[ClassValue]()
+        self._tensor = self._output
+        self.zipmap_classes = list[ClassValue]()  # the classes that a ZipMap names, if the output is one
         for node in self._model.graph.node:
             if node.op_type == "ZipMap" and node.output[0] == self._output:
-                labels = onnx.helper.get_attribute_value(node.attribute[0])
-                self._tensor, self.labels = node.input[0], [v.decode() if isinstance(v, bytes) else v for v in labels]
+                zipmap_classes = onnx.helper.get_attribute_value(node.attribute[0])
+                self._tensor = node.input[0]
+                self.zipmap_classes = [v.decode() if isinstance(v, bytes) else v for v in zipmap_classes]
 
     def reading(self, trial: Floats, classes: Classes, logits: bool) -> Reading:
-        """Its axes are told apart by which of them grows with the rows."""
+        """Run the trial rows to find how the output is laid out, and check it against `classes` and `logits`.
+
+        The axis of rows is told from the axis of members by running one row and then two, to see which axis grows.
+        """
         one, two = (self._run(np.resize(trial, (count, self._width))).shape for count in (1, 2))
         is_fixed = self._graph.input_shape[0] == 1
         members_first = len(one) == 3 and (one[0] > 1 if is_fixed else one[0] == two[0])
         own_count = one[-1] if len(one) > 1 else 1
         positions = (
-            classes.named([str(label) for label in self.labels], f"{self.path}") if self.labels else range(len(classes))
+            classes.named([str(key) for key in self.zipmap_classes], f"{self.path}")
+            if self.zipmap_classes
+            else range(len(classes))
         )
         if len(one) > 3 or (own_count != len(positions) and (own_count, len(positions)) != (1, 2)):
             raise UsageError(
@@ -142,7 +154,7 @@ class _File:
         return replace(reading, logits=logits)
 
     def probabilities(self, rows: Floats, reading: Reading) -> Floats:
-        """From the file as it is, [rows, members, classes]."""
+        """Return the unchanged file's probabilities, [rows, members, classes], as the parity check's reference."""
         batches = rows[:, None] if self._graph.input_shape[0] == 1 else [rows]
         outputs = [self._run(batch).swapaxes(0, 1) if reading.members_first else self._run(batch) for batch in batches]
         values = np.concatenate(outputs).reshape(len(rows), reading.member_count, -1)
@@ -154,6 +166,7 @@ class _File:
         return np.asarray(values @ np.eye(reading.class_count)[list(reading.positions)])
 
     def wrap(self, reading: Reading, trial: Floats) -> bytes:
+        """Return the graph with a model directory's input and output, after checking that it takes several rows."""
         content = wrapped(self._model, reading)
         graph = Graph(content)
         try:
@@ -185,5 +198,6 @@ class _File:
             rows = rows[:1]
         values = self._graph.run(self._output, rows.reshape(-1, *self.row_shape))
         return np.array(
-            [[row[label] for label in self.labels] for row in values] if self.labels else values, dtype=float
+            [[row[key] for key in self.zipmap_classes] for row in values] if self.zipmap_classes else values,
+            dtype=float,
         )

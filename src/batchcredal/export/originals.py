@@ -1,4 +1,4 @@
-"""Asking the source estimators for their own answers, in one kind of container."""
+"""Call the original estimators, with rows in one kind of container, to learn what they accept and predict."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ from batchcredal.model.manifest import Feature
 
 # What the libraries raise for rows that they do not take.
 REFUSALS = (TypeError, ValueError, NotImplementedError)
+# This many of the sample's rows are tried, to see whether the estimators accept a container.
 _TRIAL_ROWS = 500
 
 
@@ -31,10 +32,11 @@ class Source:
     """An estimator that was given to the export."""
 
     estimator: Any
-    names: list[str]  # of its columns
+    names: list[str]  # the names of its input columns
     is_sparse: bool | None = None  # whether it takes its rows as a sparse matrix; None leaves them as they are
 
     def as_member(self, all_names: Sequence[str], container: Container, example: Any = None) -> Member:
+        """Return the whole estimator as a `Member` whose feed selects its columns from rows in the container."""
         is_named = bool(fitted_names(self.estimator))
 
         def own_input(rows: Any) -> Any:
@@ -53,7 +55,10 @@ class Source:
 
 
 class Originals:
-    """What the estimators take and give, when their rows come in the given kind of container."""
+    """The original estimators, as they behave when their rows come in the given kind of container.
+
+    Several methods use a plain row, which has 0 in every slot: the number 0, or the first category.
+    """
 
     def __init__(
         self, sources: Sequence[Source], names: Sequence[str], structure: Preprocessing, container: Container
@@ -67,10 +72,12 @@ class Originals:
 
     @cached_property
     def features(self) -> list[Feature]:
-        """What a feature may hold is found by trying it on the source model."""
-        sources, code_values = self._structure.sources, self._structure.code_values
+        """The manifest's features. Whether each takes NULL or an unknown category is found by trying one."""
+        sources = self._structure.sources
+        code_values = self._structure.code_values
         missing = {slot: self._null_of(source) for slot, source in enumerate(sources)}
-        # So that a number means the same to the model whether it arrives as float32, as float64 or as text.
+        # A job rounds these features to float32, so that a number means the same to the model whether it arrives as
+        # float32, as float64 or as text.
         is_float32 = [
             kind == np.float32 or source in self._structure.float32_categories
             for source, kind in zip(sources, self.frames.types, strict=True)
@@ -108,12 +115,15 @@ class Originals:
 
     @cached_property
     def null_categories(self) -> Mask:
-        """Which features of the accepted rows are categories that count as NULL, [rows, slots]."""
+        """A mask, [accepted rows, slots], of the categorical values that a job reads as NULL."""
         return np.asarray(self.sample.matrix == [self._null_of(source) for source in self._structure.sources])
 
     @cached_property
     def comparable(self) -> Indices:
-        """The accepted rows but those with blank text, which a job takes for NULL and the estimator does not."""
+        """The indices of the accepted rows on which the export and the original can be compared.
+
+        Rows with blank text are left out, because a job takes it for NULL and the estimator does not.
+        """
         is_blank = np.zeros(len(self.sample.accepted), dtype=bool)
         for slot in np.flatnonzero(self.null_categories.any(axis=0)):
             is_blank |= self.null_categories[:, slot] & ~self._is_null(self._names[self._structure.sources[slot]])
@@ -121,7 +131,7 @@ class Originals:
 
     @cached_property
     def witnesses(self) -> Indices:
-        """For each column with NULLs, a row that has one.
+        """The indices of some accepted rows that between them have a NULL in each column that has any.
 
         In polars and Arrow, one NULL turns a whole column of integers into floats. These rows go along with every
         batch, so that each batch is computed as the whole sample would be.
@@ -133,16 +143,17 @@ class Originals:
         return np.unique(np.array(firsts, dtype=np.intp))
 
     def made_up(self, rows: Floats) -> Any:
-        """The rows in the container, followed by a plain row and the witnesses."""
+        """Put rows of features in the container, followed by a plain row and the witnesses."""
         return self.frames.frame(np.concatenate([rows, self._rows_with({}), self.sample.matrix[self.witnesses]]))
 
     def given(self, rows: Indices) -> Any:
-        """Some of the accepted rows as the user gave them, followed by the witnesses."""
+        """Return some of the accepted rows as the user gave them, followed by the witnesses."""
         if not self.container.is_as_given:
             return self.made_up(np.asarray(self.sample.matrix[rows], dtype=np.float64))
         return self.frames.given(self.sample.accepted[np.concatenate([rows, self.witnesses])])
 
     def example(self) -> Any:
+        """Return a plain row and the witnesses in the container, for following through the estimators' steps."""
         return self.made_up(self._rows_with({})[:0])
 
     def takes(self, changes: dict[int, float]) -> bool:
@@ -173,7 +184,7 @@ class Originals:
         return (one.probabilities(given, {})[: len(rows)] for one in self._wholes)
 
     def for_null(self, source: int, outputs: Sequence[Output]) -> Floats:
-        """What some outputs of an encoder or imputer are when a category is NULL, or NaN if it raises."""
+        """Return some outputs of an encoder or imputer for a NULL in one source, or NaN if the library raises."""
         rows_with_null = self._rows_with({self._structure.sources.index(source): self._null_of(source)})
         frame = self.frames.frame(rows_with_null, as_if_with_nulls=True)
         done: dict[Feed, Any] = {}
@@ -181,14 +192,18 @@ class Originals:
             rows = {feed: as_dense(feed(frame, done))[0] for feed in {output.feed for output in outputs}}
         except REFUSALS:
             return np.full(len(outputs), np.nan)
-        return np.array([rows[output.feed][output.place] for output in outputs], dtype=np.float64)
+        return np.array([rows[output.feed][output.index] for output in outputs], dtype=np.float64)
 
     def _null_of(self, source: int) -> float:
+        """Return what a NULL is in a row of features: the last code but one for a category, or NaN for a number."""
         code_values = self._structure.code_values
         return len(code_values[source]) - 2 if source in code_values else np.nan
 
     def _rows_with(self, changes: dict[int, float]) -> Floats:
-        """A plain row with the changes, then one without: libraries mistake the type of a column that is all NULL."""
+        """Return a plain row with the changes, which map slots to values.
+
+        If there are changes, an unchanged row follows, since libraries mistake the type of a column that is all NULL.
+        """
         rows = np.zeros((2 if changes else 1, len(self._structure.sources)))
         rows[0, list(changes)] = list(changes.values())
         return rows

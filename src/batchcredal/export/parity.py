@@ -1,4 +1,4 @@
-"""Proving that the graphs answer as the model that they came from."""
+"""The parity check: the exported graphs must give the same probabilities as the original model."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,9 @@ from batchcredal.errors import ModelError, listed
 from batchcredal.export.conversion import Conversion
 from batchcredal.model.ensemble import Ensemble
 
+# The largest difference that is allowed in any one probability.
 TOLERANCE = 1e-5
+# The size of a block of rows. This many float64 values take 32 MB.
 _VALUES_AT_ONCE = 2**22
 _USUAL_CAUSES = (
     "It may use an option that docs/models.md does not list, come from another release of its library, or be random, "
@@ -21,7 +23,8 @@ _USUAL_CAUSES = (
 
 def check_parity(conversion: Conversion, ensemble: Ensemble, probes: Floats) -> None:
     """Compare every member, and their mean, on the sample as it was given and on the probes."""
-    member_count, class_count = len(conversion.member_names), len(conversion.classes)
+    member_count = len(conversion.member_names)
+    class_count = len(conversion.classes)
     row_values = max(member_count * (1 if ensemble.distributions else class_count), class_count, probes.shape[1])
     for positions in blocks(conversion.compared, row_values):
         rows = np.asarray(conversion.sample.matrix[positions], dtype=np.float64)
@@ -31,7 +34,7 @@ def check_parity(conversion: Conversion, ensemble: Ensemble, probes: Floats) -> 
 
 
 def blocks(rows: NDArray[Any], row_values: int) -> Iterator[NDArray[Any]]:
-    """Few enough rows at a time to bound the memory, where each needs `row_values` numbers."""
+    """Split rows into blocks of bounded memory, given that each row needs `row_values` numbers."""
     step = max(1, _VALUES_AT_ONCE // row_values)
     return (rows[start : start + step] for start in range(0, len(rows), step))
 
@@ -53,7 +56,7 @@ def _check_block(
 
 
 def _compare(exported: Floats, original: Floats, subject: str, what: str, advice: str) -> None:
-    # Where neither gives a distribution, a job rejects the row.
+    # A row also agrees if neither side gives a valid distribution for it, since a job rejects such a row.
     agrees = (np.abs(exported - original) <= TOLERANCE).all(axis=1)
     agrees |= ~(are_distributions(exported) | are_distributions(original))
     if not agrees.all():

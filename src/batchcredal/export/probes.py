@@ -1,4 +1,4 @@
-"""Made-up rows that try a model where a conversion is most likely to be wrong."""
+"""Probes: made-up rows that test a model where its conversion is most likely to be wrong."""
 
 from collections.abc import Sequence
 
@@ -8,25 +8,37 @@ from batchcredal.decide.grid import Floats, Indices
 from batchcredal.export.graphs.trees import Tree
 from batchcredal.model.manifest import Feature
 
+# The most splits that are probed, over all trees.
 _PROBED_SPLITS = 5000
+# A wide model gets fewer probes, so that one matrix of them holds at most this many values (32 MB).
 _MOST_PROBE_VALUES = 2**22
-_STORED_VALUES, _MOST_STORED = 20_000, 12
+# The most values, and the most rows, that are stored in the manifest.
+_STORED_VALUES = 20_000
+_MOST_STORED = 12
+# The most random rows that the parity check tries.
 _SCATTERED = 500
 
 
 def stored_count(width: int) -> int:
+    """Return how many probes to store in the manifest, for rows of `width` values."""
     return min(_MOST_STORED, max(1, _STORED_VALUES // width))
 
 
 def scattered_count(width: int) -> int:
+    """Return how many random probes to check without storing them, for rows of `width` values."""
     return min(_SCATTERED, max(1, _MOST_PROBE_VALUES // width))
 
 
 def scattered(features: Sequence[Feature], sample: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Numbers spread like the sample's but never taken from it, and categories of every kind that the model takes."""
+    """Make random rows that are spread like the sample, but never copied from it.
+
+    A category takes its known values and, if the model accepts one, an unknown value.
+    """
     known = np.ma.masked_invalid(sample)
-    centres, spreads = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
-    # Probes are stored, and the mean of a few rows gives them away. So the fewer the rows, the coarser the centre.
+    centres = known.mean(axis=0).filled(0)
+    spreads = known.std(axis=0).filled(0)
+    # Probes are stored in the manifest, and the mean of a few rows would reveal the user's data. So the centre is
+    # rounded, and the fewer the rows, the more coarsely.
     spreads = np.maximum(spreads, np.abs(centres) / np.maximum(known.count(axis=0), 1))
     spreads = 2.0 ** np.ceil(np.log2(np.where(spreads > 0, spreads, 1)))
     rows = spreads * (np.round(centres / spreads) + rng.normal(size=(count, sample.shape[1])))
@@ -39,7 +51,7 @@ def scattered(features: Sequence[Feature], sample: Floats, count: int, rng: np.r
 
 
 def with_missing(features: Sequence[Feature], rows: Floats, rng: np.random.Generator) -> Floats:
-    """From none in the first rows to all in the last, where the model takes them."""
+    """Make random values of the nullable features missing: none in the first rows, rising to all in the last."""
     chosen = rng.random(rows.shape) < np.linspace(-0.5, 1, len(rows))[:, None]
     sizes = [feature.size for feature in features]
     marks = np.repeat([len(f.categories) if f.type == "category" else np.nan for f in features], sizes)
@@ -47,7 +59,11 @@ def with_missing(features: Sequence[Feature], rows: Floats, rng: np.random.Gener
 
 
 def at_splits(trees: Sequence[Tree], width: int, rng: np.random.Generator) -> Floats:
-    """For splits of many trees: rows that reach the split, and lie on, beside and missing at its threshold."""
+    """Make rows that test the thresholds of a random selection of the trees' splits.
+
+    Each split gets four rows that reach it. Their values are at the threshold, just above it, just below it, and
+    missing.
+    """
     budget = max(1, min(_PROBED_SPLITS, _MOST_PROBE_VALUES // width))
     probed = [trees[number] for number in rng.permutation(len(trees))[:budget]]
     each = budget // len(probed)
@@ -56,18 +72,21 @@ def at_splits(trees: Sequence[Tree], width: int, rng: np.random.Generator) -> Fl
         probed, np.split(_above_thresholds(probed, width, each * len(probed), rng), len(probed)), strict=True
     ):
         splits = rng.permutation(np.flatnonzero(~tree.is_leaf))[:each]
-        reaching, on = _steer_to(tree, splits, rows[: len(splits)]), tree.threshold[splits]
+        reaching = _steer_to(tree, splits, rows[: len(splits)])
+        on = tree.threshold[splits]
         for values in (on, np.nextafter(on, np.inf), np.nextafter(on, -np.inf), np.full_like(on, np.nan)):
             probes.append(reaching.copy())
             probes[-1][np.arange(len(splits)), tree.feature[splits]] = values
     stacked = np.concatenate(probes)
-    stacked[np.abs(stacked) > 1e38] = np.nan  # such a threshold parts missing values from all others
-    stacked[np.abs(stacked) < 1e-30] = 0  # LightGBM takes these for zero in a dense matrix, but not in a sparse one
+    # A threshold this large only separates missing values from all others.
+    stacked[np.abs(stacked) > 1e38] = np.nan
+    # LightGBM treats values this small as zero in a dense matrix, but not in a sparse one.
+    stacked[np.abs(stacked) < 1e-30] = 0
     return stacked
 
 
 def _above_thresholds(trees: Sequence[Tree], width: int, count: int, rng: np.random.Generator) -> Floats:
-    """Each value is just above some threshold of its feature."""
+    """Make random rows in which each feature that has splits is just above one of its thresholds."""
     features = np.concatenate([np.where(tree.is_leaf, -1, tree.feature) for tree in trees])
     thresholds = np.concatenate([np.nextafter(tree.threshold, np.inf) for tree in trees])
     order = np.argsort(features, kind="stable")
@@ -86,7 +105,8 @@ def _steer_to(tree: Tree, targets: Indices, rows: Floats) -> Floats:
     nodes = targets
     while len(climbing := np.flatnonzero(nodes)):
         above = parents[nodes[climbing]]
-        cells, limits = (climbing, tree.feature[above]), tree.threshold[above]
+        cells = (climbing, tree.feature[above])
+        limits = tree.threshold[above]
         went_left = tree.left[above] == nodes[climbing]
         rows[cells] = np.where(
             went_left, np.minimum(rows[cells], limits), np.maximum(rows[cells], np.nextafter(limits, np.inf))

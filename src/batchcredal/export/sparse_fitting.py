@@ -46,7 +46,10 @@ def shows_sparse_fitting(members: Sequence[Member], sample: Any) -> bool:
 
 
 def _splits_as_sparse(trees: Sequence[Tree], rows: Floats) -> bool:
-    """`rows` are dense rows of the sample, as the trees get them. Raises UsageError if the signs are too weak."""
+    """Whether the trees' splits show that they never saw a 0. Raises UsageError if there are signs, but too few.
+
+    `rows` are dense rows of the sample, as the trees get them.
+    """
     features = np.concatenate([tree.feature[~tree.is_leaf] for tree in trees])
     thresholds = np.concatenate([tree.threshold[~tree.is_leaf] for tree in trees])
     missing_left = np.concatenate([tree.missing_left[~tree.is_leaf] for tree in trees])
@@ -80,7 +83,7 @@ def _splits_as_sparse(trees: Sequence[Tree], rows: Floats) -> bool:
 
 
 def _is_one_hot(rows: Floats, feature: int) -> bool:
-    """Whether it is a flag, and some other flag is never set in the same row."""
+    """Whether a column looks one-hot encoded: it is a flag, and some other flag is never set in the same row."""
     highest = rows.max(axis=0)
     is_flag = ((rows == 0) | (rows == highest)).all(axis=0) & (highest > 0)
     is_set_with_it = rows[rows[:, feature] != 0].any(axis=0)

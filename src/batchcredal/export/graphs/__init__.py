@@ -1,1 +1,1 @@
-"""Writing ONNX graphs."""
+"""Write classifiers and their preprocessing as ONNX graphs."""

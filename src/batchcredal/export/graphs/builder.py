@@ -1,4 +1,4 @@
-"""Writing ONNX graphs."""
+"""Build an ONNX graph node by node, and serialize it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,15 +10,16 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 from batchcredal.errors import ModelError
 from batchcredal.model.ensemble import FEATURES_INPUT
 
-# onnx's defaults are newer than onnxruntime accepts.
+# The versions are fixed, because onnx's defaults are newer than onnxruntime accepts.
 OPSET = 21
 _OPSETS = {"": OPSET, "ai.onnx.ml": 5}
 _IR_VERSION = 10
+# An ONNX file is one protobuf message, which holds at most 2 GiB. This stays 1 MiB below that.
 _MOST_BYTES = 2**31 - 2**20
 
 
 class GraphBuilder:
-    """Collects nodes and constants, and names their outputs."""
+    """Collects a graph's nodes and constants. Methods take tensors by name, and return the name of their result."""
 
     def __init__(self, prefix: str = "") -> None:
         self.nodes: list[NodeProto] = []
@@ -31,7 +32,8 @@ class GraphBuilder:
         return output
 
     def constant(self, value: Any, name: str | None = None) -> str:
-        name, array = name or f"{self._prefix}constant_{len(self.constants)}", np.asarray(value)
+        name = name or f"{self._prefix}constant_{len(self.constants)}"
+        array = np.asarray(value)
         check_fits_a_file(array.nbytes)
         self.constants.append(numpy_helper.from_array(array, name))
         return name
@@ -43,22 +45,24 @@ class GraphBuilder:
         return self.add("Reshape", values, self.constant(np.array(shape, dtype=np.int64)), output=output)
 
     def columns(self, values: str, wanted: Sequence[int], width: int) -> str:
+        """Select the wanted columns of a tensor that has `width` columns."""
         is_all = list(wanted) == list(range(width))
         return values if is_all else self.add("Gather", values, self.constant(np.array(wanted)), axis=1)
 
     def placed(self, probabilities: str, positions: Sequence[int], class_count: int) -> str:
-        """[rows, a member's classes] -> [rows, all classes], with 0 for those that it never saw."""
+        """Widen [rows, a member's classes] to [rows, all classes], with 0 for the classes that it never saw."""
         if list(positions) == list(range(class_count)):
             return probabilities
         return self.add("MatMul", probabilities, self.constant(np.eye(class_count)[list(positions)]))
 
     def both_classes(self, second: str) -> str:
-        """[rows, 1] -> [rows, 2]"""
+        """Turn the second class's probability, [rows, 1], into the probabilities of both classes, [rows, 2]."""
         return self.add("Concat", self.add("Sub", self.constant(1.0), second), second, axis=1)
 
     def serialize(
         self, input_type: DTypeLike, width: int, outputs: Mapping[str, tuple[DTypeLike, Sequence[int | str]]]
     ) -> bytes:
+        """Return the ONNX file. Its input is [rows, width], and `outputs` has each output's type and shape."""
         inputs = [tensor(FEATURES_INPUT, input_type, ["rows", width])]
         described = [tensor(name, *description) for name, description in outputs.items()]
         model = helper.make_model(

@@ -1,4 +1,4 @@
-"""One classifier as a graph that gives its probabilities."""
+"""Write one classifier as an ONNX graph that gives its probabilities."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -28,11 +28,13 @@ from batchcredal.model.ensemble import FEATURES_INPUT, PROBABILITIES_OUTPUT
 from batchcredal.model.graph import Graph
 
 _ACTIVATIONS = {"identity": "Identity", "logistic": "Sigmoid", "relu": "Relu", "tanh": "Tanh"}
-_ANY_VALUE = 0.375  # exact in float32, and nobody's mark for a missing value
+# A booster is run on a row full of this value, to find the constant in each margin. The value is exact in float32, and
+# is unlikely to be anyone's mark for a missing value.
+_ANY_VALUE = 0.375
 
 
 def trees_of(estimator: Any, columns: Sequence[int]) -> list[Tree]:
-    """All its trees, if it has any, splitting on the given columns."""
+    """Return all the trees in an estimator, renumbered so that its feature i becomes `columns[i]`."""
     if booster := read_booster(estimator):
         trees = [tree for margin in booster.trees for tree in margin]
     elif isinstance(estimator, DecisionTreeClassifier):
@@ -43,7 +45,7 @@ def trees_of(estimator: Any, columns: Sequence[int]) -> list[Tree]:
 
 
 def classifiers_in(estimator: Any, rows: Any) -> Iterator[tuple[Any, Any]]:
-    """The innermost classifiers of an estimator, each with what it is handed of the estimator's rows."""
+    """Yield each innermost classifier of an estimator, with `rows` in the form in which they reach it."""
     parts = _parts(estimator, rows.shape[1])
     if not parts:
         yield estimator, rows
@@ -61,8 +63,9 @@ def is_integer_array(rows: Any) -> bool:
 
 
 def classifier_graph(estimator: Any, reading: Reading, example: Any) -> bytes:
-    """In float64, as scikit-learn computes: float32 would lose the signal in features such as timestamps.
+    """Return an ONNX graph that gives one classifier's probabilities, [rows, 1, classes].
 
+    The graph computes in float64, as scikit-learn does: float32 would lose the signal in features such as timestamps.
     `example` is some rows as the classifier is handed them, since boosters read each kind of input in its own way.
     """
     graph = GraphBuilder()
@@ -78,7 +81,7 @@ def classifier_graph(estimator: Any, reading: Reading, example: Any) -> bytes:
 
 
 def _probabilities(graph: GraphBuilder, estimator: Any, features: str, width: int, example: Any) -> str | None:
-    """None for a kind of classifier that is not written here."""
+    """Add the nodes for a classifier's probabilities, or return None if its kind must be left to skl2onnx."""
     if booster := read_booster(estimator):
         return _boosted(graph, booster, features, width, example)
     if isinstance(estimator, DecisionTreeClassifier):
@@ -90,29 +93,35 @@ def _probabilities(graph: GraphBuilder, estimator: Any, features: str, width: in
         return _network(graph, features, estimator.coefs_, estimator.intercepts_, estimator.activation)
     if isinstance(estimator, LogisticRegression | LinearDiscriminantAnalysis):
         return _network(graph, features, [estimator.coef_.T], [estimator.intercept_], "identity")
-    total, parts, class_count = None, _parts(estimator, width), len(getattr(estimator, "classes_", ()))
-    is_boosting, weight_sum = isinstance(estimator, AdaBoostClassifier), sum(weight for _, _, weight in parts)
+    total = None
+    parts = _parts(estimator, width)
+    class_count = len(getattr(estimator, "classes_", ()))
+    is_boosting = isinstance(estimator, AdaBoostClassifier)
+    weight_sum = sum(weight for _, _, weight in parts)
     if all(isinstance(inner, DecisionTreeClassifier) for inner, _, _ in parts):
-        features = graph.cast(features, np.float32)  # once for them all
+        features = graph.cast(features, np.float32)  # one cast serves all the trees
     for inner, seen, weight in parts:
         own = _probabilities(
             graph, inner, graph.columns(features, seen, width), len(seen), _handed_on(estimator, example, seen)
         )
         if own is None:
             return None
-        if is_boosting:  # its members vote, and know the classes by name
+        if is_boosting:  # AdaBoost's classifiers each cast one vote, and know the classes by value, not by position.
             own = graph.add("Gather", graph.constant(np.eye(class_count)), graph.add("ArgMax", own, axis=1, keepdims=0))
         else:
             own = graph.placed(own, inner.classes_.astype(int).tolist(), class_count)
         share = graph.add("Mul", own, graph.constant(weight / weight_sum))
         total = graph.add("Add", total, share) if total else share
-    if total and is_boosting:  # SAMME's margins, less a constant
+    if total and is_boosting:  # These are the margins of AdaBoost's SAMME, up to a constant that softmax ignores.
         return graph.add("Softmax", graph.add("Mul", total, graph.constant(class_count / max(1, class_count - 1) ** 2)))
     return total
 
 
 def _parts(estimator: Any, width: int) -> list[tuple[Any, list[int], float]]:
-    """Of an ensemble that is itself one member: each classifier, the columns that it sees, and its weight."""
+    """Return the classifiers inside an ensemble, each with the columns that it sees and its weight.
+
+    This is for an ensemble that is itself one member. Any other estimator gives an empty list.
+    """
     kinds = RandomForestClassifier | ExtraTreesClassifier | BaggingClassifier | VotingClassifier | AdaBoostClassifier
     if not isinstance(estimator, kinds):
         return []
@@ -124,12 +133,14 @@ def _parts(estimator: Any, width: int) -> list[tuple[Any, list[int], float]]:
 
 
 def _handed_on(ensemble: Any, rows: Any, seen: Sequence[int]) -> Any:
+    """Return the rows as an ensemble passes them to the classifier that sees the columns `seen`."""
     if isinstance(ensemble, VotingClassifier):
         return rows
     return as_matrix(rows)[:, seen] if isinstance(ensemble, BaggingClassifier) else as_matrix(rows)
 
 
 def _network(graph: GraphBuilder, values: str, weights: Sequence[Any], biases: Sequence[Any], activation: str) -> str:
+    """Add the nodes for a multi-layer perceptron's probabilities. A linear model is one with a single layer."""
     for layer, parameters in enumerate(zip(weights, biases, strict=True)):
         values = graph.add(_ACTIVATIONS[activation], values) if layer else values
         values = graph.add("Gemm", values, *(graph.constant(np.asarray(array, dtype=float)) for array in parameters))
@@ -141,6 +152,10 @@ def _from_margins(graph: GraphBuilder, margins: str, count: int) -> str:
 
 
 def _boosted(graph: GraphBuilder, booster: Booster, features: str, width: int, example: Any) -> str:
+    """Add the nodes for a boosted model's probabilities.
+
+    Each margin's constant is the library's own margin for one row, less the sum of the trees for that row.
+    """
     marks = {booster.missing, 0.0 if sparse.issparse(example) and booster.sparse_zero_is_missing else np.nan}
     kind = booster.trees[0][0].threshold.dtype
     if booster.rounds_integer_arrays and is_integer_array(example):
@@ -162,7 +177,10 @@ def _boosted(graph: GraphBuilder, booster: Booster, features: str, width: int, e
 
 
 def _by_stock_converter(estimator: Any, reading: Reading) -> bytes:
-    """skl2onnx knows many more classifiers, some only in float32. The parity check has the last word."""
+    """Convert any other kind of classifier with skl2onnx, in float64 if it can and otherwise in float32.
+
+    The parity check decides later whether the result is faithful.
+    """
     import skl2onnx
 
     for kind in (np.float64, np.float32):

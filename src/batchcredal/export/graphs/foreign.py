@@ -1,4 +1,4 @@
-"""Giving a graph from elsewhere the input and output that a model directory uses."""
+"""Give an ONNX graph that another tool wrote the input and output that a model directory uses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,26 +9,30 @@ from onnx import ModelProto, compose, helper
 from batchcredal.export.graphs.builder import GraphBuilder, serialized, tensor
 from batchcredal.model.ensemble import FEATURES_INPUT, PROBABILITIES_OUTPUT
 
+# Every name in the other tool's graph gets this prefix, so that none clashes with a name that is added here.
 _THEIRS = "source/"
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How to feed a classifier, and how to take its output."""
+    """Which columns a classifier takes, and how its output maps to [rows, members, classes]."""
 
-    width: int  # of the input
-    columns: Sequence[int]  # those that it sees
+    width: int  # the number of columns in the graph's input
+    columns: Sequence[int]  # the input columns that the classifier sees
     class_count: int
-    positions: Sequence[int]  # of its own classes
-    output: str = ""
+    positions: Sequence[int]  # where each of the classifier's classes is among all the model's classes
+    output: str = ""  # the name of the tensor to read
     member_count: int = 1
-    members_first: bool = False  # [members, rows, classes]
-    second_class_only: bool = False
+    members_first: bool = False  # the output is [members, rows, classes]
+    second_class_only: bool = False  # there are two classes, and the output has one number, for the second
     logits: bool = False
 
 
 def wrapped(model: ModelProto, reading: Reading) -> bytes:
-    """With operators that mean the same in every opset, so that the graph keeps its own."""
+    """Return the model with nodes added around it, so that it takes `features` and gives `probabilities`.
+
+    The added operators mean the same in every opset, so the graph keeps the opset that it was written for.
+    """
     model = compose.add_prefix(model, _THEIRS)
     graph = model.graph
     constants = {constant.name for constant in graph.initializer}
@@ -62,7 +66,7 @@ def wrapped(model: ModelProto, reading: Reading) -> bytes:
     graph.CopyFrom(
         helper.make_graph(nodes, graph.name, inputs, outputs, [*graph.initializer, *before.constants, *after.constants])
     )
-    model.ir_version = max(model.ir_version, 4)  # before that, constants had to be inputs too
+    model.ir_version = max(model.ir_version, 4)  # in earlier versions, constants had to be inputs too
     if not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
         model.opset_import.append(helper.make_opsetid("", 13))
     return serialized(model)

@@ -1,4 +1,4 @@
-"""An ensemble of trees as one graph that says which distribution each tree gives."""
+"""Write an ensemble of trees as one ONNX graph that says which distribution each tree gives to each row."""
 
 from collections.abc import Sequence
 
@@ -10,14 +10,19 @@ from batchcredal.export.graphs.builder import GraphBuilder
 from batchcredal.export.graphs.trees import Tree, leaf_numbers, tree_node
 from batchcredal.model.ensemble import ANSWERS_OUTPUT, DISTRIBUTIONS_OUTPUT, FEATURES_INPUT
 
-# Trees are bound by branch misses, so rows that reach the same leaves of the first trees go through the rest together.
+# A tree's speed is limited by mispredicted branches. So the rows are sorted by the leaves that they reach in this many
+# first trees, and similar rows then go through the other trees one after another.
 _SORTING_TREES = 3
 # A tree's answer is a float32, which holds integers exactly up to here.
 _MOST_LEAVES = 2**24
 
 
 def forest_graph(trees: Sequence[Tree], width: int) -> bytes:
-    """Each tree's values are distributions over all the classes."""
+    """Return the graph of a forest whose leaves each hold a distribution over all the classes.
+
+    The graph has two outputs: a table of the distinct distributions, and the answers, [rows, trees], which are indices
+    into that table.
+    """
     leaf_counts = [int(tree.is_leaf.sum()) for tree in trees]
     if sum(leaf_counts) > _MOST_LEAVES:
         raise ModelError(
@@ -35,7 +40,8 @@ def forest_graph(trees: Sequence[Tree], width: int) -> bytes:
     order = _argsort(graph, key)
     sorted_features = graph.add("Gather", FEATURES_INPUT, order, axis=0)
 
-    narrow = np.min_scalar_type(len(distributions) - 1)  # as int32, a chunk's answers would take 50 MB
+    # The answers have the smallest type that holds them. As int32, those of one chunk would take 50 MB.
+    narrow = np.min_scalar_type(len(distributions) - 1)
     by_member = []
     for number, (tree, answers) in enumerate(zip(trees, leaf_answers, strict=True)):
         if number < _SORTING_TREES:
@@ -53,26 +59,30 @@ def forest_graph(trees: Sequence[Tree], width: int) -> bytes:
 
 
 def _argsort(graph: GraphBuilder, keys: str) -> str:
+    """Add a node that gives the indices that sort `keys`. They are the second output of TopK."""
     order = graph.add("TopK", keys, graph.add("Shape", keys), largest=0) + "_order"
     graph.nodes[-1].output.append(order)
     return order
 
 
 def _inverse(graph: GraphBuilder, order: str) -> str:
-    places = graph.add("Range", graph.constant(0), graph.add("Size", order), graph.constant(1))
-    return graph.add("ScatterElements", order, order, places)
+    """Add the nodes that give the inverse of the permutation `order`."""
+    indices = graph.add("Range", graph.constant(0), graph.add("Size", order), graph.constant(1))
+    return graph.add("ScatterElements", order, order, indices)
 
 
 def _distinct_leaves(trees: Sequence[Tree]) -> tuple[Floats, list[Indices]]:
-    """The leaves' distinct distributions, in descending order, and each tree's leaves as rows of that table."""
-    tables, places = zip(*(_distinct(tree.leaf_values) for tree in trees), strict=True)
+    """Return the leaves' distinct distributions, in descending order, and for each tree its leaves' indices there."""
+    tables, indices = zip(*(_distinct(tree.leaf_values) for tree in trees), strict=True)
     distributions, merged = _distinct(np.concatenate(tables))
     starts = np.cumsum([0, *map(len, tables)])
-    return distributions, [merged[start + place] for start, place in zip(starts, places, strict=False)]
+    return distributions, [merged[start + own] for start, own in zip(starts, indices, strict=False)]
 
 
 def _distinct(distributions: Floats) -> tuple[Floats, Indices]:
-    # Rows compare as bytes, which is quick. Big-endian and inverted, they sort with the first class's corner first.
+    """Return the distinct distributions, in descending order, and the index among them of each one given."""
+    # Each row is compared as one string of bytes, which is quick. With the bits inverted and in big-endian order, the
+    # distribution that gives most to the first class sorts first.
     keys = np.ascontiguousarray((~to_ticks(distributions)).astype(">i4")).view(f"V{4 * distributions.shape[1]}")
-    _, first, places = np.unique(keys.ravel(), return_index=True, return_inverse=True)
-    return distributions[first], places
+    _, first, indices = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+    return distributions[first], indices

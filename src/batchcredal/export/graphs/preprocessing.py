@@ -18,12 +18,17 @@ from batchcredal.model.manifest import ClassValue
 
 _INVERSES = {"Add": np.subtract, "Sub": np.add, "Mul": np.divide, "Div": np.multiply}
 
-# Given a source and some outputs of the steps that it goes through: the library's own values of those for a NULL.
+# Takes a source and some outputs of the steps that it goes through. Returns the values that the library itself gives in
+# those outputs when the source is NULL.
 ForNull = Callable[[int, Sequence[Output]], Floats]
 
 
 class Preprocessing:
-    """Features are the sources that some column needs, in their order. Categories arrive as codes."""
+    """The columns that the members take, and how each is computed from a feature.
+
+    A source is the index of one of the estimator's input columns. The model's features are the sources that some column
+    needs, in ascending order, and a slot is an index among those features. Categories arrive as codes.
+    """
 
     def __init__(self, columns: Sequence[Column], names: Sequence[str]) -> None:
         self.columns = list(columns)
@@ -32,7 +37,7 @@ class Preprocessing:
             by_source.setdefault(column.source, []).append(column)
         self.sources = list(by_source)
         self._slots = {source: slot for slot, source in enumerate(self.sources)}
-        # For a category: the value that scikit-learn would see for each code.
+        # For each categorical source, the value that scikit-learn would see for each code.
         self.code_values = {
             source: values for source, own in by_source.items() if (values := _code_values(own, names[source]))
         }
@@ -45,6 +50,7 @@ class Preprocessing:
 
     @cached_property
     def float32_categories(self) -> set[int]:
+        """The sources whose encoder was fitted on float32 values."""
         steps = ((column.source, step) for column in self.columns for step in column.steps)
         return {source for source, step in steps if step.kind == "encode" and step.subject.saw_float32}
 
@@ -68,8 +74,9 @@ class Preprocessing:
         return self.columns != [Column(source) for source in self.sources]
 
     def graph(self, output_type: DTypeLike, for_null: ForNull) -> bytes:
-        """Like columns are computed together."""
-        graph, parts = GraphBuilder(), []
+        """Return the graph that computes the columns. Adjacent columns with the same kinds of step share nodes."""
+        graph = GraphBuilder()
+        parts = []
         for _, grouped in groupby(self.columns, self._likeness):
             columns = list(grouped)
             head = self._head_length(columns[0])
@@ -89,7 +96,10 @@ class Preprocessing:
         )
 
     def traced_back(self, rows: Floats, features: Floats) -> Floats:
-        """`features`, with each number replaced by one that gives about the value that `rows` has for its column."""
+        """Invert the arithmetic steps, to find features that give about the column values in `rows`.
+
+        The results overwrite `features`, which is returned. Categories and indicators of missing values are skipped.
+        """
         for column, values in zip(self.columns, rows.T, strict=True):
             if column.source not in self.code_values and all(step.kind != "indicate" for step in column.steps):
                 for step in reversed(column.steps):
@@ -101,12 +111,15 @@ class Preprocessing:
         return _head_length(column) if column.source in self.code_values else 0
 
     def _likeness(self, column: Column) -> tuple[object, ...]:
+        """Return a key that is equal for columns that the same nodes can compute."""
         head = self._head_length(column)
         start = (column.source, column.steps[: head - 1], column.steps[head - 1].subject) if head else None
         return start, [(step.kind, step.subject) for step in column.steps[head:]]
 
     def _looked_up(self, graph: GraphBuilder, columns: list[Column], head: int, for_null: ForNull) -> str:
-        source, (*earlier, last) = columns[0].source, columns[0].steps[:head]
+        """Add the nodes that compute the first `head` steps of categorical columns, as a lookup by code."""
+        source = columns[0].source
+        (*earlier, last) = columns[0].steps[:head]
         values = self.code_values[source]
         for step in earlier:
             values = _stepped(values, step)
@@ -115,7 +128,8 @@ class Preprocessing:
         else:
             outputs = [column.steps[head - 1].value for column in columns]
             table = last.subject.outputs[np.ix_(_rows_for(values, last.subject), outputs)]
-        # Whether NULL is None, NaN or pd.NA depends on the container, and may change from one step to the next.
+        # The row for NULL is asked of the library, because whether NULL is None, NaN or pd.NA depends on the container,
+        # and may change from one step to the next.
         table[-2] = for_null(source, [seen for column in columns if (seen := column.steps[head - 1].output)])
         codes = graph.cast(graph.add("Gather", FEATURES_INPUT, graph.constant(self._slots[source]), axis=1), np.int64)
         return graph.add("Gather", graph.constant(table), codes)
@@ -128,7 +142,10 @@ def _head_length(column: Column) -> int:
 
 
 def _code_values(columns: Sequence[Column], name: str) -> list[Any]:
-    """The categories, then the missing value and an unknown one. Nothing for a feature that is never encoded."""
+    """Return the value that each code of a source stands for, or [] if the source is never encoded.
+
+    The known categories come first, then NaN for a missing value, and last a value that no encoder knows.
+    """
     if not any(step.kind == "encode" for column in columns for step in column.steps):
         return []
     firsts = [next((step for step in column.steps if step.kind != "impute"), Step("Add")) for column in columns]
@@ -162,6 +179,7 @@ def _fitted_nulls(columns: Sequence[Column]) -> list[Any]:
 
 
 def _stepped(values: list[Any], step: Step) -> list[Any]:
+    """Apply an encoding, imputing or indicating step to each of the values."""
     if step.kind == "encode":
         encoded = step.subject.outputs[_rows_for(values, step.subject), step.value].tolist()
         return [NAN if np.isnan(value) else value for value in encoded]
@@ -174,12 +192,15 @@ def _stepped(values: list[Any], step: Step) -> list[Any]:
 
 
 def _rows_for(values: list[Any], encoding: Encoding) -> list[int]:
+    """Return the row of `encoding.outputs` for each of the values."""
     rows = {value: row for row, value in enumerate(encoding.values)}
     return [rows.get(value, -1) for value in values]  # the last is for an unknown value
 
 
 def _numeric_step(graph: GraphBuilder, values: str, steps: Sequence[Step]) -> str:
-    kind, mark = steps[0].kind, steps[0].subject
+    """Add the nodes for one step on several columns of numbers. `steps` has that step for each column."""
+    kind = steps[0].kind
+    mark = steps[0].subject
     if kind == "round":
         return graph.cast(graph.cast(values, steps[0].subject), np.float64)
     # An imputer of objects may fill a number with text. The estimator then fails on a NULL, so a job rejects it.

@@ -15,12 +15,16 @@ from onnx import numpy_helper
 from batchcredal.decide.grid import Floats, Indices, Mask
 from batchcredal.export.graphs.builder import GraphBuilder
 
+# The TreeEnsemble operator's code for a split that tests "value <= threshold".
 _BRANCH_LEQ = 0
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Arrays by node, with the root first. A value goes left when it is at most the threshold, in that one's type."""
+    """A decision tree, as arrays with an entry for each node and the root first.
+
+    A value goes left when it is at most the threshold. The two are compared in the threshold's type.
+    """
 
     left: Indices  # -1 at a leaf
     right: Indices
@@ -32,7 +36,8 @@ class Tree:
     @classmethod
     def from_sklearn(cls, fitted: Any) -> "Tree":
         tree = fitted.tree_
-        thresholds, missing_left = rounded_down(tree.threshold), tree.missing_go_to_left.astype(bool)
+        thresholds = rounded_down(tree.threshold)
+        missing_left = tree.missing_go_to_left.astype(bool)
         return cls(
             tree.children_left,
             tree.children_right,
@@ -51,7 +56,7 @@ class Tree:
         return self.value[self.is_leaf]
 
     def value_at(self, everywhere: float) -> Floats:
-        """For the row that has this value in every feature."""
+        """Return the tree's output for the row in which every feature has the value `everywhere`."""
         node = 0
         while not self.is_leaf[node]:
             node = (self.left if everywhere <= self.threshold[node] else self.right)[node]
@@ -59,15 +64,19 @@ class Tree:
 
 
 def rounded_down(thresholds: Floats) -> NDArray[np.float32]:
-    """A float32 is at most the float64 threshold exactly when it is at most this."""
+    """Round float64 thresholds down to float32, so that every float32 value stays on the same side of them."""
     nearest = thresholds.astype(np.float32)
     return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
 def tree_node(graph: GraphBuilder, tree: Tree, features: str, leaf_values: NDArray[np.number]) -> str:
-    """Gives [rows, 1] in the thresholds' type. A node of its own keeps a tree in cache for a whole chunk."""
+    """Add one tree as a TreeEnsemble node, which gives the value of each row's leaf, [rows, 1].
+
+    The result has the thresholds' type. With a node of its own, a tree stays in the CPU's cache for a whole chunk.
+    """
     is_leaf = tree.is_leaf
-    place = np.where(is_leaf, np.cumsum(is_leaf), np.cumsum(~is_leaf)) - 1  # leaves and splits count apart
+    # ONNX numbers the leaves and the splits separately, each from 0.
+    node_ids = np.where(is_leaf, np.cumsum(is_leaf), np.cumsum(~is_leaf)) - 1
     # A tree that is one leaf becomes one split with that leaf on both sides.
     splits = np.flatnonzero(~is_leaf) if len(is_leaf) > 1 else np.array([0])
     left, right = tree.left[splits].clip(min=0), tree.right[splits].clip(min=0)
@@ -81,9 +90,9 @@ def tree_node(graph: GraphBuilder, tree: Tree, features: str, leaf_values: NDArr
         nodes_modes=numpy_helper.from_array(np.full(len(splits), _BRANCH_LEQ, dtype=np.uint8)),
         nodes_splits=numpy_helper.from_array(tree.threshold[splits]),
         nodes_missing_value_tracks_true=(tree.missing_left & ~is_leaf)[splits].astype(int).tolist(),
-        nodes_truenodeids=place[left].tolist(),
+        nodes_truenodeids=node_ids[left].tolist(),
         nodes_trueleafs=is_leaf[left].astype(int).tolist(),
-        nodes_falsenodeids=place[right].tolist(),
+        nodes_falsenodeids=node_ids[right].tolist(),
         nodes_falseleafs=is_leaf[right].astype(int).tolist(),
         leaf_targetids=[0] * len(leaf_values),
         leaf_weights=numpy_helper.from_array(leaf_values.astype(tree.threshold.dtype)),
@@ -91,6 +100,6 @@ def tree_node(graph: GraphBuilder, tree: Tree, features: str, leaf_values: NDArr
 
 
 def leaf_numbers(graph: GraphBuilder, tree: Tree, features: str) -> str:
-    """Which leaf each row reaches, as int64 [rows]."""
+    """Add the nodes that give the number of the leaf that each row reaches, as int64 [rows]."""
     numbers = tree_node(graph, tree, features, np.arange(tree.is_leaf.sum()))
     return graph.cast(graph.reshape(numbers, [-1]), np.int64)

@@ -15,17 +15,22 @@ from batchcredal.export.graphs.trees import Tree
 
 @dataclass(frozen=True)
 class Booster:
-    """A margin is a constant plus the sum of its trees. There is one for two classes, and otherwise one for each."""
+    """A boosted model from any library.
+
+    A margin, or raw score, is a constant plus the sum of its trees. A model of two classes has one margin, and any
+    other has one for each class.
+    """
 
     trees: list[list[Tree]]  # by margin
-    margins: Callable[[Floats], Any]  # the library's own, from which the constants are found
-    scale: float = 1  # of the margins, on their way to probabilities
+    margins: Callable[[Floats], Any]  # computes the library's own margins, from which the constants are found
+    scale: float = 1  # multiplies the margins before the sigmoid or softmax
     missing: float = np.nan  # the value that it takes for missing, besides NaN
     sparse_zero_is_missing: bool = False
-    rounds_integer_arrays: bool = False  # to float32, though it compares any other input in float64
+    rounds_integer_arrays: bool = False  # it rounds them to float32, though it compares other input in float64
 
 
 def read_booster(estimator: Any) -> Booster | None:
+    """Read a boosted model's trees, or return None for any other kind of estimator."""
     if isinstance(estimator, GradientBoostingClassifier):
         return _gradient_boosting(estimator)
     if isinstance(estimator, HistGradientBoostingClassifier):
@@ -36,6 +41,7 @@ def read_booster(estimator: Any) -> Booster | None:
 
 
 def is_from(library: str, estimator: Any) -> bool:
+    """Whether the estimator's class, or one of its base classes, is defined in the named package."""
     return any(kind.__module__.partition(".")[0] == library for kind in type(estimator).__mro__)
 
 
@@ -51,7 +57,8 @@ def _histogram_boosting(estimator: Any) -> Booster:
 
     def read(nodes: Any) -> Tree:
         left = np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.intp))
-        right, missing_left = nodes["right"].astype(np.intp), nodes["missing_go_to_left"].astype(bool)
+        right = nodes["right"].astype(np.intp)
+        missing_left = nodes["missing_go_to_left"].astype(bool)
         return Tree(
             left, right, nodes["feature_idx"], nodes["num_threshold"].copy(), missing_left, nodes["value"][:, None]
         )
@@ -75,13 +82,12 @@ def _xgboost(estimator: Any) -> Booster:
             )
         if any(nodes["split_type"]):
             raise _native_categories(estimator)
-        # One array holds the leaves' values and the thresholds, below which a value goes left.
+        # One array holds both the leaves' values and the splits' thresholds. XGBoost goes left below a threshold, and a
+        # `Tree` at or below it, so each threshold moves down to the next float32.
         numbers = np.array(nodes["split_conditions"], dtype=np.float32)
         left, right, feature = (np.array(nodes[name]) for name in ("left_children", "right_children", "split_indices"))
-        thresholds, missing_left = (
-            np.nextafter(numbers, np.float32(-np.inf)),
-            np.array(nodes["default_left"], dtype=bool),
-        )
+        thresholds = np.nextafter(numbers, np.float32(-np.inf))
+        missing_left = np.array(nodes["default_left"], dtype=bool)
         trees[margin].append(Tree(left, right, feature, thresholds, missing_left, numbers[:, None].astype(float)))
     missing = np.nan if estimator.missing is None else estimator.missing
     return Booster(
@@ -95,8 +101,9 @@ def _lightgbm(estimator: Any) -> Booster:
         raise _native_categories(estimator)
 
     def read(root: dict[str, Any]) -> Tree:
-        nodes, rows = [root], []
-        for node in nodes:  # which grows as children are found
+        nodes = [root]
+        rows = []
+        for node in nodes:  # The list grows as children are found, so the walk is breadth first.
             if "leaf_value" in node:
                 rows.append((-1, -1, 0, 0.0, False, [node["leaf_value"]]))
                 continue
@@ -105,13 +112,15 @@ def _lightgbm(estimator: Any) -> Booster:
             if node["missing_type"] == "Zero":
                 raise ModelError("Cannot export an LGBMClassifier with zero_as_missing. Train it without.")
             limit = node["threshold"]
-            missing_left = node["default_left"] if node["missing_type"] == "NaN" else limit >= 0  # else NaN is 0
+            # A split without a direction for missing values treats NaN as 0.
+            missing_left = node["default_left"] if node["missing_type"] == "NaN" else limit >= 0
             rows.append((len(nodes), len(nodes) + 1, node["split_feature"], float(limit), missing_left, [0.0]))
             nodes += [node["left_child"], node["right_child"]]
         left, right, feature, thresholds, missing, values = map(np.array, zip(*rows, strict=True))
         return Tree(left, right, feature, thresholds, missing, values)
 
-    trees, count = [read(tree["tree_structure"]) for tree in stored["tree_info"]], stored["num_tree_per_iteration"]
+    trees = [read(tree["tree_structure"]) for tree in stored["tree_info"]]
+    count = stored["num_tree_per_iteration"]
     return Booster(
         [trees[margin::count] for margin in range(count)],
         lambda rows: estimator.predict(rows, raw_score=True),

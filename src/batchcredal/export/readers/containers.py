@@ -18,6 +18,7 @@ from batchcredal.errors import DataError, UsageError
 from batchcredal.export.readers.feeds import as_dense, as_matrix
 from batchcredal.export.readers.steps import MOST_COLUMNS, NAN, null_object
 
+# The export uses at most this many of the sample's first rows.
 SAMPLE_ROWS = 20_000
 # A matrix is compared in dense form, so a wide one gives fewer rows. This many values take 128 MB.
 _MOST_MATRIX_VALUES = 2**24
@@ -25,19 +26,19 @@ _MOST_MATRIX_VALUES = 2**24
 
 @dataclass(frozen=True)
 class MadeUp:
-    """Rows that are to be put in a container. Columns are known by their place in `names`."""
+    """Rows that are to be put in a container. A column is identified by its index in `names`."""
 
     names: Sequence[str]
     numbers: Floats  # [rows, names], with NaN for NULL
     objects: Mapping[int, list[Any]]  # the columns that hold other values in place of those numbers
     fits: Sequence[bool]  # whether a column's values can have the type that it has in the sample
 
-    def column(self, place: int) -> Any:
-        return self.objects[place] if place in self.objects else self.numbers[:, place]
+    def column(self, index: int) -> Any:
+        return self.objects[index] if index in self.objects else self.numbers[:, index]
 
 
 class Container(ABC):
-    """A sample. `table` holds its first rows as a job would read them."""
+    """A sample in the kind of table or matrix that the user gave. `table` has its first rows as a job reads them."""
 
     description: str
     # False where the estimator is never shown the sample itself, but only rows that are rebuilt from its values.
@@ -47,9 +48,9 @@ class Container(ABC):
         if not table.num_rows:
             raise DataError("The sample has no rows. Give some rows like those that the model will score.")
         self.table = table.slice(0, SAMPLE_ROWS)
-        for place, field in enumerate(table.schema):
+        for index, field in enumerate(table.schema):
             if field.type == pa.string_view():  # pyarrow cannot take rows from these
-                self.table = self.table.set_column(place, field.name, self.table[place].cast(pa.large_string()))
+                self.table = self.table.set_column(index, field.name, self.table[index].cast(pa.large_string()))
         self._spellings: dict[str, str | None] = {name: name for name in table.column_names}
 
     def spelling(self, name: str) -> str | None:
@@ -77,34 +78,37 @@ class Container(ABC):
 
     @abstractmethod
     def made_up(self, rows: MadeUp) -> Any:
-        """Any rows, in this kind of container."""
+        """Put made-up rows in this kind of container, with the sample's column types where the values fit them."""
 
     @abstractmethod
     def given(self, positions: Indices, names: Sequence[str]) -> Any:
-        """Some of the sample's own rows, untouched."""
+        """Return the sample's own rows at these positions, with their values and types unchanged."""
 
     @abstractmethod
     def select(self, rows: Any, names: Sequence[str], is_named: bool) -> Any:
-        """One estimator's columns. `is_named` says whether it was fitted on a frame with names, or on an array."""
+        """Select one estimator's columns from rows in this kind of container.
+
+        `is_named` says whether the estimator was fitted on a frame with names, or on an array.
+        """
 
 
 class ArrowContainer(Container):
     description = "an Arrow table"
 
     def __init__(self, table: pa.Table) -> None:
-        """Dictionaries are decoded. On the way to numpy, pyarrow turns a NULL in one into its last category."""
+        """Decode the dictionary columns, since pyarrow gives numpy the last category for a NULL in one."""
         table = table.slice(0, SAMPLE_ROWS)
         self.dictionaries_with_nulls = []
-        for place, field in enumerate(table.schema):
+        for index, field in enumerate(table.schema):
             if pa.types.is_dictionary(field.type):
-                self.dictionaries_with_nulls += [field.name] if table[place].null_count else []
+                self.dictionaries_with_nulls += [field.name] if table[index].null_count else []
                 kind = pa.large_string() if is_text(field.type) else field.type.value_type
-                decoded = table[place].cast(pa.dictionary(field.type.index_type, kind)).cast(kind)
-                table = table.set_column(place, field.name, decoded)
+                decoded = table[index].cast(pa.dictionary(field.type.index_type, kind)).cast(kind)
+                table = table.set_column(index, field.name, decoded)
         super().__init__(table)
 
     def made_up(self, rows: MadeUp) -> Any:
-        return pa.table({name: self._array(rows, place) for place, name in enumerate(rows.names)})
+        return pa.table({name: self._array(rows, index) for index, name in enumerate(rows.names)})
 
     def given(self, positions: Indices, names: Sequence[str]) -> Any:
         absent = pa.array(np.zeros(len(positions)))
@@ -113,11 +117,11 @@ class ArrowContainer(Container):
     def select(self, rows: Any, names: Sequence[str], is_named: bool) -> Any:
         return rows.select(names) if is_named else np.array(rows.select(names))
 
-    def _array(self, rows: MadeUp, place: int) -> pa.Array:
-        values = pa.array(rows.column(place), from_pandas=True)
-        if rows.fits[place]:
+    def _array(self, rows: MadeUp, index: int) -> pa.Array:
+        values = pa.array(rows.column(index), from_pandas=True)
+        if rows.fits[index]:
             with suppress(pa.ArrowException):
-                return values.cast(self.column(rows.names[place]).type)
+                return values.cast(self.column(rows.names[index]).type)
         return values
 
 
@@ -130,9 +134,9 @@ class PolarsContainer(Container):
 
     def made_up(self, rows: MadeUp) -> Any:
         columns = []
-        for place, name in enumerate(rows.names):
-            values = pl.Series(name, pa.array(rows.column(place), from_pandas=True))
-            if rows.fits[place] and (own := self.spelling(name)):
+        for index, name in enumerate(rows.names):
+            values = pl.Series(name, pa.array(rows.column(index), from_pandas=True))
+            if rows.fits[index] and (own := self.spelling(name)):
                 with suppress(pl.exceptions.PolarsError):  # an Enum cannot hold a category that it lacks
                     values = values.cast(self._frame[own].dtype)
             columns.append(values)
@@ -153,20 +157,20 @@ class PandasContainer(Container):
 
     def __init__(self, frame: pd.DataFrame, needed: Sequence[str]) -> None:
         frame = frame.head(SAMPLE_ROWS)
-        self._has_names = all(isinstance(label, str) for label in frame.columns)
+        self._has_names = all(isinstance(name, str) for name in frame.columns)
         # Arrow has no sparse columns.
         dense = frame.copy(deep=False)
-        for place, kind in enumerate(frame.dtypes):
+        for index, kind in enumerate(frame.dtypes):
             if isinstance(kind, pd.SparseDtype):
                 own_type = kind.subtype if kind.kind == "f" else None  # numpy would widen float32 to suit the fill
-                dense.isetitem(place, np.asarray(frame.iloc[:, place], dtype=own_type))
+                dense.isetitem(index, np.asarray(frame.iloc[:, index], dtype=own_type))
         super().__init__(as_arrow(dense, needed))
         levels = {
             str(name): frame.index.get_level_values(name).to_series()
             for name in frame.index.names
             if isinstance(name, str)
         }
-        self._columns = levels | {str(label): column for label, column in frame.items()}
+        self._columns = levels | {str(name): column for name, column in frame.items()}
 
     def null_objects(self, name: str) -> list[Any]:
         column = self._columns[self.spelling(name) or name]
@@ -175,7 +179,7 @@ class PandasContainer(Container):
         return _nulls_among(column.to_numpy())
 
     def made_up(self, rows: MadeUp) -> Any:
-        return pd.DataFrame({name: self._series(rows, place) for place, name in enumerate(rows.names)})
+        return pd.DataFrame({name: self._series(rows, index) for index, name in enumerate(rows.names)})
 
     def given(self, positions: Indices, names: Sequence[str]) -> Any:
         absent = np.zeros(len(positions))
@@ -194,13 +198,13 @@ class PandasContainer(Container):
         # scikit-learn keeps no names from a frame whose columns are numbered, so it may have been fitted on this one.
         return as_matrix(rows[names]).copy() if self._has_names else rows[names].set_axis(range(len(names)), axis=1)
 
-    def _series(self, rows: MadeUp, place: int) -> Any:
-        values = pd.Series(rows.column(place), dtype=object if place in rows.objects else np.float64)
-        if not (own := self.spelling(rows.names[place])):
+    def _series(self, rows: MadeUp, index: int) -> Any:
+        values = pd.Series(rows.column(index), dtype=object if index in rows.objects else np.float64)
+        if not (own := self.spelling(rows.names[index])):
             return values
         kind = self._columns[own].dtype
         holds_no_nan = isinstance(kind, np.dtype | pd.SparseDtype) and kind.kind in "iub"
-        if not rows.fits[place] or (holds_no_nan and values.isna().any()):
+        if not rows.fits[index] or (holds_no_nan and values.isna().any()):
             return values.astype(pd.SparseDtype(float, 0)) if isinstance(kind, pd.SparseDtype) else values
         if kind == np.dtype(object):  # such as booleans with None among them
             return values.astype(object).where(
@@ -233,12 +237,12 @@ class StandIn(Container):
 
     def made_up(self, rows: MadeUp) -> Any:
         columns = {}
-        for place, name in enumerate(rows.names):
-            if place in rows.objects:
-                columns[name] = pd.Series(rows.objects[place], dtype=object)
+        for index, name in enumerate(rows.names):
+            if index in rows.objects:
+                columns[name] = pd.Series(rows.objects[index], dtype=object)
             else:
                 columns[name] = pd.Series(
-                    rows.numbers[:, place].astype(self.number_type(name) if rows.fits[place] else float)
+                    rows.numbers[:, index].astype(self.number_type(name) if rows.fits[index] else float)
                 )
         return pd.DataFrame(columns)
 
@@ -261,27 +265,27 @@ class MatrixContainer(Container):
         self._kind: Any = type(matrix) if sparse.issparse(matrix) else None
         row_count = min(SAMPLE_ROWS, max(1, _MOST_MATRIX_VALUES // max(1, width)))
         self._matrix = (matrix.tocsr() if self._kind else np.asarray(matrix))[:row_count]
-        table = _table_of(as_dense(self._matrix), [f"x{place}" for place in range(width)] if names is None else names)
+        table = _table_of(as_dense(self._matrix), [f"x{index}" for index in range(width)] if names is None else names)
         super().__init__(table)
-        self._places = {name: place for place, name in enumerate(table.column_names)}
+        self._indices = {name: index for index, name in enumerate(table.column_names)}
 
     def column(self, name: str) -> Any:
         return self.table[0] if is_one_array(self.table) else super().column(name)
 
     def null_objects(self, name: str) -> list[Any]:
-        return _nulls_among(self._matrix[:, self._places.get(name, 0)])
+        return _nulls_among(self._matrix[:, self._indices.get(name, 0)])
 
     def made_up(self, rows: MadeUp) -> Any:
         matrix = _matrix_of(rows, self._matrix.dtype)
         if matrix.dtype == object:
-            for place in set(np.flatnonzero(pd.isna(matrix).any(axis=0)).tolist()) - set(rows.objects):
-                matrix[pd.isna(matrix[:, place]), place] = self.null_objects(rows.names[place])[0]
+            for index in set(np.flatnonzero(pd.isna(matrix).any(axis=0)).tolist()) - set(rows.objects):
+                matrix[pd.isna(matrix[:, index]), index] = self.null_objects(rows.names[index])[0]
         return self._kind(matrix) if self._kind else matrix
 
     def given(self, positions: Indices, names: Sequence[str]) -> Any:
         rows = self._matrix[positions]
         if not is_one_array(self.table):
-            rows = rows[:, [self._places[self.spelling(name) or name] for name in names]]
+            rows = rows[:, [self._indices[self.spelling(name) or name] for name in names]]
         return self._kind(rows) if self._kind else rows
 
     def select(self, rows: Any, names: Sequence[str], is_named: bool) -> Any:
@@ -308,7 +312,10 @@ class ListContainer(Container):
 
 
 def container_of(sample: Any, needed: Sequence[str], names: Sequence[str] | None) -> Container:
-    """`needed` are the columns that the estimators know by name, if they all do. `names` are for a matrix's columns."""
+    """Wrap a sample in the `Container` for its type.
+
+    `needed` are the columns that the estimators know by name, if they all do. `names` are for a matrix's columns.
+    """
     if isinstance(sample, np.ndarray) or sparse.issparse(sample):
         return MatrixContainer(sample, names or list(dict.fromkeys(needed)) or None)
     if names is not None:
@@ -326,26 +333,27 @@ def container_of(sample: Any, needed: Sequence[str], names: Sequence[str] | None
 
 
 def is_one_array(sample: pa.Table) -> bool:
+    """Whether the table's only column is a list column, which then holds all the features."""
     return sample.num_columns == 1 and is_list(sample.schema[0].type)
 
 
 def _nulls_among(objects: Any) -> list[Any]:
-    """The object that these use for NULL. If they hold none, it could be either of the usual two."""
+    """Return a list of the first NULL object in the array, or of both NaN and None if it holds no NULL."""
     return [null_object(value) for value in objects[pd.isna(objects)][:1]] or [NAN, None]
 
 
 def _matrix_of(rows: MadeUp, kind: np.dtype[Any]) -> Any:
-    """Of the sample's type, if that can hold the values."""
+    """Put the rows in a numpy matrix, of the sample's type `kind` if that can hold the values."""
     is_numeric = kind.kind in "fiub"
     matrix = rows.numbers.astype(np.float64 if is_numeric else object)
-    for place, values in rows.objects.items():
-        matrix[:, place] = values
+    for index, values in rows.objects.items():
+        matrix[:, index] = values
     can_hold = kind.kind == "f" or (is_numeric and all(rows.fits) and not np.isnan(matrix).any())
     return matrix.astype(kind) if can_hold else matrix
 
 
 def _table_of(matrix: Any, names: Sequence[str]) -> pa.Table:
-    """One name for a matrix of several columns makes one list column."""
+    """Convert a matrix to a table with these column names. A single name for several columns makes one list column."""
     width = matrix.shape[1]
     if len(set(names)) != len(names) or len(names) not in (1, width):
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Reading fitted transformers: each column that comes out is one feature, put through a few simple steps."""
+"""Read fitted transformers, describing each output column as one input column and a list of simple steps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,15 +21,16 @@ from batchcredal.errors import ModelError
 from batchcredal.export.readers.feeds import Feed, as_dense
 
 MOST_COLUMNS = 10_000
-LOOKED_UP = ("impute", "indicate", "encode")  # the steps that a category can take
+LOOKED_UP = ("impute", "indicate", "encode")  # the kinds of step that a lookup by a category's code can replace
 NAN = float("nan")  # always this object, so that steps which hold it compare equal
-# Too small to cross any threshold, yet still above 0 in float32 after a scaler has divided it.
+# This stands in for a zero that a sparse matrix stores, which XGBoost treats as a value and not as missing. It is too
+# small to cross any threshold, yet still above 0 in float32 after a scaler has divided it.
 _STORED_ZERO = 1e-20
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """What an encoder makes of one column, found by asking it."""
+    """An encoder's outputs for each value of one input column, found by calling the encoder."""
 
     values: list[Any]  # its categories, then NaN, None, and a value that it does not know
     outputs: Floats  # [values, columns], NaN where it raises
@@ -43,24 +44,28 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Output:
-    """Where the library's own result of a step can be seen."""
+    """One column of a step's output, as the library itself computes it."""
 
     feed: Feed
-    place: int
+    index: int
 
 
 @dataclass(frozen=True)
 class Step:
+    """One operation on a column. The capitalised kinds are ONNX operators."""
+
     kind: Literal["encode", "impute", "indicate", "Add", "Sub", "Mul", "Div", "Min", "Max", "round"]
     value: Any = None  # the operand, the fill, or which of an encoding's columns
     subject: Any = None  # the mark of a missing value, the encoding, or the type of float to round to
-    output: Output | None = field(default=None, compare=False)  # of an encoder or an indicator
+    output: Output | None = field(default=None, compare=False)  # set only for "encode" and "indicate"
     takes_any_null: bool = False  # an imputer of pd.NA also takes None and NaN for missing
     is_sparse: bool = False  # an imputer of a sparse matrix stores its fills there, even those that are 0
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column that a member takes: the estimator's input column at index `source`, put through `steps`."""
+
     source: int
     steps: tuple[Step, ...] = ()
 
@@ -68,11 +73,18 @@ class Column:
         return replace(self, steps=(*self.steps, Step(kind, value, subject, **details)))
 
     def rounded(self, precision: np.dtype[Any]) -> "Column":
-        """A booster's thresholds are values of its training rows, so a last bit would move half of all rows."""
+        """Add a step that rounds to the precision in which the library computes, unless that is float64.
+
+        A booster's thresholds are values from its training rows, so many rows lie exactly on one. A difference in the
+        last bit would send half of all rows down another branch.
+        """
         return self if precision == np.float64 else self.then("round", None, precision.name)
 
     def with_stored_zeros(self) -> "Column":
-        """For XGBoost on a sparse matrix, where 0 means absent: a zero that an imputer stored there is a value."""
+        """Return the column with `_STORED_ZERO` in place of each 0 that an imputer fills into a sparse matrix.
+
+        This is for XGBoost. Its exported graph takes 0 for an absent entry, but a zero that is stored is a value.
+        """
         steps = (
             replace(step, value=_STORED_ZERO) if step.is_sparse and step.value == 0 else step for step in self.steps
         )
@@ -85,12 +97,15 @@ def after(step: Any, feed: Feed) -> Feed:
 
 
 def transformed(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
-    """`feed` gives the step's input, and `name` is for messages."""
+    """Return the columns that a fitted transformer makes of the given ones, or raise ModelError if it is unsupported.
+
+    `feed` gives the transformer's input, and `name` is for messages.
+    """
     if step is None or isinstance(step, str):
         return [] if step == "drop" else list(columns)
     if isinstance(step, FrozenEstimator):
         return transformed(step.estimator, columns, feed, name)
-    # Exact types, since a subclass may do anything.
+    # Readers are looked up by exact type, since a subclass may do anything.
     if reader := _READERS.get(type(step)):
         result = reader(step, columns, feed, name)
     elif hasattr(step, "fit_resample") or (type(step) is preprocessing.FunctionTransformer and step.func is None):
@@ -107,11 +122,12 @@ def transformed(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> 
 
 
 def null_object(value: Any) -> Any:
-    """None, pd.NA or our one NaN, so that marks of missing values can be compared by identity."""
+    """Normalise a missing value to None, pd.NA or the object `NAN`, so that it can be compared by identity."""
     return value if value is None or value is pd.NA else NAN
 
 
 def unknown_to(categories: Sequence[Any]) -> Any:
+    """Make up a value of the same kind as the categories that is not one of them."""
     if any(isinstance(category, str) for category in categories):
         return max(map(str, categories), key=len) + "?"
     return max(categories, default=0) + 2
@@ -134,22 +150,25 @@ def _pipeline(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> li
 def _column_transformer(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
     result = []
     for inner_name, inner, _ in step.transformers_:
-        places = step._transformer_to_input_indices[inner_name]
-        if not places or inner == "drop":
+        indices = step._transformer_to_input_indices[inner_name]
+        if not indices or inner == "drop":
             continue
-        own_feed = feed.then(partial(_safe_indexing, indices=places, axis=1))
-        outputs = transformed(inner, [columns[place] for place in places], own_feed, f"{name}/{inner_name}")
+        own_feed = feed.then(partial(_safe_indexing, indices=indices, axis=1))
+        outputs = transformed(inner, [columns[index] for index in indices], own_feed, f"{name}/{inner_name}")
         if (weight := (step.transformer_weights or {}).get(inner_name)) is not None:
             weighted = after(inner, own_feed).then(partial(mul, weight))
-            outputs = [_weighted(column, weight, weighted, place) for place, column in enumerate(outputs)]
+            outputs = [_weighted(column, weight, weighted, index) for index, column in enumerate(outputs)]
         result += outputs
     return result
 
 
-def _weighted(column: Column, weight: Any, weighted: Feed, place: int) -> Column:
-    """A frame is multiplied column by column, each in its own type."""
+def _weighted(column: Column, weight: Any, weighted: Feed, index: int) -> Column:
+    """Multiply a column by its weight in a ColumnTransformer, in the library's precision.
+
+    A data frame is multiplied column by column, each in its own type.
+    """
     is_frame = hasattr(weighted.example, "columns")
-    precision = (weighted.then(partial(_safe_indexing, indices=place, axis=1)) if is_frame else weighted).precision
+    precision = (weighted.then(partial(_safe_indexing, indices=index, axis=1)) if is_frame else weighted).precision
     return column.then("Mul", float(precision.type(weight))).rounded(precision)
 
 
@@ -177,14 +196,17 @@ def _imputer(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> lis
 
 
 def _unfilled(output: Feed, width: int, mark: Any) -> list[bool]:
-    """Which columns keep their NULLs. A NULL boolean from polars or Arrow is None, which is not the imputer's NaN."""
+    """Return whether each column still has NULLs after the imputer.
+
+    A NULL boolean from polars or Arrow is None, which an imputer of NaN does not fill.
+    """
     if output.example is None or output.is_sparse or mark is not NAN:
         return [False] * width
     return list(pd.isna(as_dense(output.example)[:, :width]).any(axis=0))
 
 
 def _scaler(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
-    """The operations are scikit-learn's own, in its order, so that the last bit agrees."""
+    """Read a scaler as the operations that scikit-learn does, in the same order, so that even the last bit agrees."""
     output = after(step, feed)
     dtype = output.precision
     if isinstance(step, preprocessing.MinMaxScaler):
@@ -206,7 +228,10 @@ def _scaler(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list
 
 
 def _encoder(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
-    """Each column is varied in turn, and owns the outputs that move."""
+    """Read an encoder by calling it with every value of each input column, while the other columns stay fixed.
+
+    An output belongs to the input column that makes it change.
+    """
     _check_width(len(step.get_feature_names_out()), name)
     usual = np.array([categories[0] for categories in step.categories_], dtype=object)
 
@@ -232,7 +257,7 @@ def _encoder(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> lis
         outputs = np.concatenate(answers)
         was_answered = ~np.isnan(outputs).all(axis=1) | (outputs.shape[1] == 1)
         moved = ~np.isclose(outputs[was_answered], baseline, 0, 0, equal_nan=True).all(axis=0)
-        # An output that nothing moves is a constant, which any column can give.
+        # An output that never changes is a constant, so it may belong to any input column.
         owned = [output for output in range(len(baseline)) if moved[output] or output not in owners]
         encoding = Encoding(
             [*known, *others],
@@ -241,8 +266,8 @@ def _encoder(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> lis
             step.categories_[number].dtype == np.float32,
         )
         owners |= {
-            output: column.then("encode", place, encoding, output=Output(encoded, output))
-            for place, output in enumerate(owned)
+            output: column.then("encode", index, encoding, output=Output(encoded, output))
+            for index, output in enumerate(owned)
         }
     return [owners[output] for output in range(len(baseline))]
 

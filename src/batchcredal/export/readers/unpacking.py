@@ -20,6 +20,8 @@ from batchcredal.export.readers.steps import Column, after, transformed
 
 @dataclass(frozen=True)
 class Member:
+    """A classifier, with the columns that it takes and the feed that computes them with the library's own steps."""
+
     estimator: Any
     columns: list[Column]
     classes: list[Any]  # as the ensemble knows them, in the order of this member's probabilities
@@ -30,7 +32,7 @@ class Member:
 
 
 def unwrapped(estimator: Any) -> Any:
-    """The fitted classifier inside any searches, or a refusal."""
+    """Return the classifier inside any searches and FrozenEstimators, or raise ModelError if it is not usable."""
     name = type(estimator).__name__
     if isinstance(estimator, FrozenEstimator) or hasattr(estimator, "best_estimator_"):
         return unwrapped(getattr(estimator, "best_estimator_", estimator.estimator))
@@ -50,18 +52,19 @@ def unwrapped(estimator: Any) -> Any:
 
 
 def whole(estimator: Any, columns: list[Column], feed: Feed) -> Member:
-    """An estimator as one member, with its preprocessing still inside."""
+    """Describe an estimator as one member, with its preprocessing still inside it."""
     estimator = unwrapped(estimator)
     return Member(estimator, columns, plain_values(estimator.classes_), feed)
 
 
 def bare(member: Member) -> Member:
-    """With its preprocessing moved out into its columns."""
+    """Reduce a pipeline to its final classifier, moving the earlier steps into the member's columns and feed."""
     if not isinstance(member.estimator, Pipeline):
         if is_from("xgboost", member.estimator) and member.feed.is_sparse:
             return replace(member, columns=[column.with_stored_zeros() for column in member.columns])
         return member
-    columns, feed = member.columns, member.feed
+    columns = member.columns
+    feed = member.feed
     for name, step in member.estimator.steps[:-1]:
         columns = transformed(step, columns, feed, name)
         feed = after(step, feed)
@@ -69,7 +72,10 @@ def bare(member: Member) -> Member:
 
 
 def members_of(ensemble: Member) -> list[Member]:
-    """One level down. An ensemble inside an ensemble is one member, and so is a boosted model."""
+    """Split an ensemble into its members, one level deep.
+
+    An ensemble inside an ensemble is one member, and so is a boosted model.
+    """
     ensemble = bare(ensemble)
     estimator = ensemble.estimator
     if not isinstance(estimator, RandomForestClassifier | ExtraTreesClassifier | BaggingClassifier | VotingClassifier):
@@ -83,12 +89,13 @@ def members_of(ensemble: Member) -> list[Member]:
         member = whole(inner, ensemble.columns, ensemble.feed)
         if isinstance(estimator, BaggingClassifier):
             member = _seeing_only(member, estimator.estimators_features_[number])
-        # Members call the classes 0, 1, 2, and a bagged one may have missed some.
+        # scikit-learn fits the members on the classes' positions, and a bagged member may not have seen them all.
         members.append(bare(replace(member, classes=[ensemble.classes[int(position)] for position in member.classes])))
     return members
 
 
 def plain_values(values: Sequence[Any]) -> list[Any]:
+    """Convert numpy scalars to Python values, except for dates and durations."""
     return [
         value.item() if isinstance(value, np.generic) and value.dtype.kind not in "mM" else value for value in values
     ]

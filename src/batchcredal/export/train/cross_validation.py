@@ -1,4 +1,7 @@
-"""`train --cross-validate`: the nested 10-fold protocol behind Table 1 of the credal sets' paper."""
+"""`train --cross-validate`: the nested 10-fold protocol behind Table 1 of Nguyen, Zhang and Destercke.
+
+docs/methods.md cites the paper.
+"""
 
 import logging
 from dataclasses import dataclass, replace
@@ -23,16 +26,17 @@ log = logging.getLogger(__name__)
 
 _FOLDS = 10
 _LEAST_ROWS = 20
+# A test fold is scored this many rows at a time, to bound the memory.
 _BLOCK_ROWS = 4096
 _AVERAGES = pl.exclude("discard", "labelled", "coverage_low", "coverage_high").mean()
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """Each measure is averaged over the outer test folds that have it, as in the paper."""
+    """The results of cross-validation. As in the paper, a measure is averaged over the outer folds that have it."""
 
     measures: dict[str, float | None]  # with each fold's discard tuned on its inner folds
-    discards: list[float]
+    discards: list[float]  # the one that was chosen for each outer fold
     curve: pl.DataFrame  # by discard, as in Figure 1
 
 
@@ -48,14 +52,16 @@ def cross_validate(rows: LabelledRows, options: ForestOptions, shuffle: bool) ->
         forest = options.forest().fit(rows.matrix[training], rows.positions[training])
         placing = np.eye(len(rows.classes))[forest.classes_]  # a fold may lack a class
         trees = [replace(tree, value=tree.value @ placing) for tree in map(Tree.from_sklearn, forest.estimators_)]
-        ensemble, sweeps = OnnxEnsemble(None, [forest_graph(trees, rows.matrix.shape[1])]), []
+        ensemble = OnnxEnsemble(None, [forest_graph(trees, rows.matrix.shape[1])])
+        sweeps = []
         assert ensemble.distributions is not None
         for block in np.split(test, range(_BLOCK_ROWS, len(test), _BLOCK_ROWS)):
             members = Members.from_ids(ensemble.distributions, np.asarray(ensemble.answers(rows.matrix[block]), int))
             sweeps.append(sweep(method, method.rank(members), rows.positions[block], candidates))
         return Sweep.joined(sweeps)
 
-    outer, discards = [], []
+    outer = []
+    discards = []
     for number, (training, test) in enumerate(folds.split(rows.matrix), 1):
         log.info("Cross-validating fold %d of %d.", number, _FOLDS)
         inner = Sweep.joined([fit_and_sweep(training[fit], training[held]) for fit, held in folds.split(training)])

@@ -11,8 +11,11 @@ from batchcredal.errors import UsageError
 from batchcredal.export.exporting import export_model
 from batchcredal.export.train.training import ForestOptions
 
+# A job file with this line marks a folder as an earlier demo, which may be written over.
 _NAME_LINE = 'name = "digits-demo"'
-_TRAINING_ROWS, _CALIBRATION_ROWS = 500, 600
+# The images that are left after these two sets are the ones that the job scores.
+_TRAINING_ROWS = 500
+_CALIBRATION_ROWS = 600
 
 _JOB = f"""\
 {_NAME_LINE}
@@ -42,7 +45,7 @@ database = "scores.duckdb"
 
 
 def write_demo(directory: Path) -> Path:
-    """Returns the job file."""
+    """Write the demo's model, tables and job file to a folder, and return the path of the job file."""
     job = directory / "job.toml"
     is_earlier_demo = job.is_file() and _NAME_LINE.encode() in job.read_bytes()
     if directory.exists() and not is_earlier_demo and (not directory.is_dir() or any(directory.iterdir())):

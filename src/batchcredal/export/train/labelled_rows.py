@@ -28,20 +28,25 @@ _MOST_CATEGORIES = 1000
 
 @dataclass(frozen=True)
 class LabelledRows:
+    """The rows of a table that have a label, in the forms that training and calibration need."""
+
     location: Location
     key: list[str]
-    keys: pa.Table  # or the rows' numbers
+    keys: pa.Table  # the key columns, or the rows' numbers if there is no key
     features: pa.Table
     matrix: Matrix  # with each category as its position, and NaN where missing
     categories: dict[str, list[ClassValue]]
     label: str
     classes: list[ClassValue]
-    positions: Indices  # each row's class
+    positions: Indices  # each row's label, as its position in `classes`
     left_out: list[str]  # the columns that are neither numbers nor categories
 
 
 def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: Sequence[str]) -> LabelledRows:
-    """The rows that have a label, with every column of numbers or categories but the label and the key as a feature."""
+    """Read the rows that have a label.
+
+    Every column of numbers or categories is a feature, except for the label, the key and the excluded columns.
+    """
     where = str(data.path or data.database)
     if label.casefold() in [name.casefold() for name in [*key, *exclude]]:
         raise UsageError(f'"{label}" is the label, so it cannot be a key or be excluded.')
@@ -93,7 +98,11 @@ def read_labelled_rows(data: Location, label: str, key: Sequence[str], exclude: 
 
 
 def _categories(column: pa.ChunkedArray) -> list[ClassValue]:
-    """Empty for text that hardly repeats, such as names: a model could only memorise it."""
+    """Return the sorted categories of a text column, or [] if the column is not categorical.
+
+    Text that hardly repeats, such as names, is not categorical, since a model could only memorise it. A column needs an
+    average of four rows for each distinct value.
+    """
     if not is_text(column.type):
         return []
     values = column.cast(pa.string()).filter(is_filled(column)).unique()
@@ -101,6 +110,7 @@ def _categories(column: pa.ChunkedArray) -> list[ClassValue]:
 
 
 def _classes(labels: pa.ChunkedArray, where: str) -> tuple[list[ClassValue], Indices]:
+    """Return the sorted classes, and each label's position among them. Refuse a column that cannot be a label."""
     if pa.types.is_dictionary(labels.type):
         labels = labels.cast(labels.type.value_type)
     if pa.types.is_decimal(labels.type):
@@ -121,7 +131,10 @@ def _classes(labels: pa.ChunkedArray, where: str) -> tuple[list[ClassValue], Ind
 
 
 def _check_no_class_is_a_typo(classes: Sequence[ClassValue], counts: Sequence[int], where: str) -> None:
-    """Classes such as "a" and "A" may both be meant, so only a spelling that a single row has is refused."""
+    """Refuse a class that only one row has, if it is spelled almost like another class.
+
+    Classes such as "a" and "A" may both be meant, so if several rows have each spelling there is only a warning.
+    """
     commonest: dict[str, ClassValue] = {}
     for count, name in sorted(zip(counts, classes, strict=True), reverse=True):
         usual = commonest.setdefault(unicodedata.normalize("NFKC", str(name)).casefold().strip(" ."), name)

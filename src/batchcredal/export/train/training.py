@@ -32,7 +32,9 @@ from batchcredal.store.schema.layout import check_names
 
 log = logging.getLogger(__name__)
 
-_JOB_FILE, _MODEL_FOLDER, _CALIBRATION_FILE = "job.toml", "model", "calibration.parquet"
+_JOB_FILE = "job.toml"
+_MODEL_FOLDER = "model"
+_CALIBRATION_FILE = "calibration.parquet"
 
 _STARTER_JOB = """\
 {header}
@@ -72,7 +74,7 @@ class TrainResult:
 
 
 def check_destination(directory: Path, data: Location, key: Sequence[str], replace: bool) -> None:
-    """Before any time is spent."""
+    """Refuse a folder or a key that `train` cannot use, before any time is spent on training."""
     check_names(key)
     if data.path and any(
         would_include(path_of(data.path), directory / name) for name in (_JOB_FILE, _CALIBRATION_FILE)
@@ -87,13 +89,14 @@ def check_destination(directory: Path, data: Location, key: Sequence[str], repla
 
 
 def train(rows: LabelledRows, directory: Path, options: ForestOptions, holdout: float) -> TrainResult:
+    """Fit a forest, and write the model, the held-out calibration rows and a starter job file to a folder."""
     held_out = _hold_out(rows.positions, holdout, options.seed)
     labels = np.array(rows.classes)[rows.positions]
     log.info("Training %d trees on %s rows.", options.trees, f"{(~held_out).sum():,}")
     forest = options.forest().fit(rows.matrix[~held_out], labels[~held_out])
     features = rows.features.filter(held_out)
     calibration = features.append_column(rows.label, pa.array(labels[held_out]))
-    for name in rows.keys.column_names:  # by which a job recognises these rows in its source
+    for name in rows.keys.column_names:  # A job recognises these rows in its source by their keys.
         if name.casefold() not in map(str.casefold, calibration.column_names):
             calibration = calibration.append_column(name, rows.keys[name].filter(held_out))
     directory.mkdir(parents=True, exist_ok=True)
@@ -111,7 +114,7 @@ def train(rows: LabelledRows, directory: Path, options: ForestOptions, holdout: 
 
 
 def _say_job_is_kept(file: Path, label: str) -> None:
-    """With a warning where that job would not use what has just been written."""
+    """Log that the existing job file is kept, and warn if it does not use the new model or calibration rows."""
     log.info("%s is kept as it is. For a new starter job, remove it and train again.", file)
     try:
         job, folder = load_job(file)
@@ -135,10 +138,15 @@ def _say_job_is_kept(file: Path, label: str) -> None:
 
 
 def _behind_encoders(forest: RandomForestClassifier, rows: LabelledRows) -> Any:
-    """The forest learned from the categories' positions. An encoder gives it those, in the columns' own order."""
+    """Put the forest in a pipeline that encodes its categories, if it has any.
+
+    The forest was fitted on each category's position. The encoders give it those positions, and keep the columns in
+    their original order.
+    """
     if not rows.categories:
         return forest
-    steps, example = [], {}
+    steps = []
+    example = {}
     for number, name in enumerate(rows.features.column_names):
         known = rows.categories.get(name)
         steps.append((str(number), OrdinalEncoder(categories=[[*known, np.nan]]) if known else "passthrough", [name]))
@@ -147,8 +155,12 @@ def _behind_encoders(forest: RandomForestClassifier, rows: LabelledRows) -> Any:
 
 
 def _hold_out(positions: Indices, share: float, seed: int) -> Mask:
-    """The same share of every class, rounded down so that the model sees them all."""
-    rng, held_out = np.random.default_rng(seed), np.zeros(len(positions), dtype=bool)
+    """Return a mask of the rows to keep for calibration, with the same share of every class.
+
+    Each class's count is rounded down, so that the model is trained on every class.
+    """
+    rng = np.random.default_rng(seed)
+    held_out = np.zeros(len(positions), dtype=bool)
     for position in np.unique(positions):
         rows = np.flatnonzero(positions == position)
         held_out[rng.permutation(rows)[: int(share * len(rows))]] = True
@@ -159,9 +171,9 @@ def _hold_out(positions: Indices, share: float, seed: int) -> Mask:
 
 def _starter_job(rows: LabelledRows, directory: Path) -> str:
     source: dict[str, object] = rows.location.model_dump(exclude_none=True)
-    place = "path" if rows.location.path else "database"
-    if not Path(given := str(source[place])).is_absolute() and not given.startswith(S3_SCHEME):
-        source[place] = Path(os.path.relpath(given, directory.resolve())).as_posix()
+    setting = "path" if rows.location.path else "database"
+    if not Path(given := str(source[setting])).is_absolute() and not given.startswith(S3_SCHEME):
+        source[setting] = Path(os.path.relpath(given, directory.resolve())).as_posix()
     return _STARTER_JOB.format(
         header=tomli_w.dumps({"name": directory.resolve().name or "job", "model": _MODEL_FOLDER}),
         source=tomli_w.dumps({"source": source | ({"key": rows.key} if rows.key else {})}),
