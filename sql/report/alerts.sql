@@ -1,4 +1,4 @@
--- The alerts that stand, newest partition first, and in each the broken promises first.
+-- The alerts of the current runs, newest partition first. Within a partition, coverage alerts come first.
 SELECT run_id, alerts.partition_id, kind, method, class::VARCHAR AS class, message
 FROM alerts
 JOIN partitions USING (run_id)

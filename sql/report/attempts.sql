@@ -1,4 +1,4 @@
--- Without their messages and processes, which name paths and hosts.
+-- Every run, finished or not. Its message and process are left out, because they name paths and hosts.
 SELECT run_id, partition_id, partition_time, started_at
 FROM runs
 ORDER BY run_id;

@@ -1,4 +1,5 @@
--- The commonest pairs in one partition's credal sets. The view `confusions` has no bound on its work, and this has.
+-- The pairs of classes that are most often together in one partition's credal sets. Unlike the view `confusions`,
+-- this query bounds its work, by skipping the sets that have too many classes.
 WITH _sets AS (
     SELECT credal_set AS classes, count(*) AS rows
     FROM prediction_history

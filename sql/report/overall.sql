@@ -1,4 +1,5 @@
--- Each run's counts for each method. Where classes have targets of their own, `class_target` is that of the run's mix.
+-- Each run's counts for each method. `class_target` is the mean of the classes' own targets, weighted by how many
+-- labelled rows each class has in the run.
 SELECT
     run_id,
     method,

@@ -1,4 +1,4 @@
--- `coverage` as counts, pooled over some runs.
+-- The shares in `coverage`, turned back into counts of rows and summed over the given runs.
 SELECT
     method,
     coverage.class::VARCHAR AS class,

@@ -1,3 +1,4 @@
+-- How many labelled rows the given runs' evaluations left out, for each reason.
 SELECT
     coalesce(sum(rows_conflicting), 0)::BIGINT AS conflicting,
     coalesce(sum(rows_unknown), 0)::BIGINT AS unknown,

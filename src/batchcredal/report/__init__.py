@@ -1,1 +1,1 @@
-"""From the result tables to one self-contained web page. The only user of matplotlib and Jinja."""
+"""Turn a job's result tables into one self-contained web page. No other package imports matplotlib or Jinja."""

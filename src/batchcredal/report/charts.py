@@ -1,4 +1,4 @@
-"""What each chart shows. How it looks is for `drawing`."""
+"""The data that each chart shows. The module `drawing` decides how it looks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,19 +9,22 @@ from batchcredal.report.wording import METHODS, counted, name, percent
 
 Ink = Literal["main", "second", "muted", "alert"]
 
-_ALL_NAMED_UP_TO, _NAMED_OF_MANY = 30, 15
+# A chart of groups names them all if there are at most this many. Otherwise it shows only `_NAMED_OF_MANY`.
+_ALL_NAMED_UP_TO = 30
+_NAMED_OF_MANY = 15
 _MOST_PARTITIONS = 400
 _MOST_BARS = 10
+# The least and the greatest set size that each bar counts. The last bar has no upper limit.
 _SIZE_BANDS = ((0, 0), (1, 1), (2, 2), (3, 3), (4, 5), (6, 10), (11, 20), (21, 50), (51, None))
 
 
 @dataclass(frozen=True)
 class Mark:
-    """One line of a `Rows` chart. A pair of classes has two names."""
+    """One row of a `Rows` chart. It has two names if it stands for a pair of classes, and otherwise one."""
 
     names: tuple[str, ...]
     value: float
-    figure: str
+    figure: str  # the value as it is printed
     interval: tuple[float, float] | None = None
     target: float | None = None
     ink: Ink = "main"
@@ -29,12 +32,12 @@ class Mark:
 
 @dataclass(frozen=True)
 class Rows:
-    """Named shares: dots with intervals, or bars from zero."""
+    """A chart with a row for each named value, drawn as dots with intervals or as bars from zero."""
 
     kind: Literal["dots", "bars"]
     marks: list[Mark]
-    left_out: int = 0
-    limit: float | None = None  # of bars that are parts of a whole; otherwise the longest fills the chart
+    left_out: int = 0  # how many more marks there are than the chart shows
+    limit: float | None = None  # the value of a bar that fills the chart; by default, that of the longest
 
 
 @dataclass(frozen=True)
@@ -42,19 +45,19 @@ class Series:
     values: Sequence[float | None]
     ink: Ink = "main"
     intervals: Sequence[tuple[float, float] | None] = ()
-    alerted: Sequence[int] = ()  # places
+    alerted: Sequence[int] = ()  # the indices of the values that raised an alert
 
 
 @dataclass(frozen=True)
 class Lines:
-    """Shares along an ordered axis."""
+    """A chart of one or more series of shares along an ordered horizontal axis."""
 
-    places: Sequence[float]
-    labels: Sequence[str]
+    positions: Sequence[float]  # along the horizontal axis
+    captions: Sequence[str]  # one for each position
     series: list[Series]
     axis: str = ""
     targets: Sequence[float | None] = ()
-    rules: Sequence[float] = ()  # vertical, at these places
+    rules: Sequence[float] = ()  # the positions of vertical lines
     is_joined: bool = True
 
 
@@ -62,6 +65,7 @@ Chart = Rows | Lines
 
 
 def methods(labelled: Labelled) -> Rows:
+    """Chart the coverage of each method."""
     marks = [
         _dot(METHODS[method], own.coverage, own.target, "main" if method == labelled.method else "muted")
         for method, own in labelled.methods.items()
@@ -70,9 +74,10 @@ def methods(labelled: Labelled) -> Rows:
 
 
 def groups(given: Sequence[Group], reference: float | None) -> Rows:
-    """Alerts first, and then from the furthest below its target. Of many, only the first are named.
+    """Chart the coverage of classes, or of a segment's values.
 
-    `reference` stands in where a group has no target.
+    Groups with an alert come first, and then those furthest below their target. If there are many groups, only the
+    first are shown. `reference` is the target for a group that has none of its own.
     """
     marks = [
         _dot(name(group.name), group.coverage, group.target or reference, "alert" if group.has_alert else "main")
@@ -85,26 +90,30 @@ def groups(given: Sequence[Group], reference: float | None) -> Rows:
 
 
 def ranking(given: Sequence[Group], reference: float | None) -> Lines:
-    """Every group without its name, from the least coverage."""
+    """Chart the coverage of every group, from the lowest to the highest, without their names."""
     ranked = sorted(((group.coverage, group) for group in given if group.coverage), key=lambda pair: pair[0].share)
     series = Series(
         [coverage.share for coverage, _ in ranked],
         intervals=[(coverage.low, coverage.high) for coverage, _ in ranked],
-        alerted=[place for place, (_, group) in enumerate(ranked) if group.has_alert],
+        alerted=[index for index, (_, group) in enumerate(ranked) if group.has_alert],
     )
-    places, targets = range(len(ranked)), [group.target or reference for _, group in ranked]
-    return Lines(places, [str(place + 1) for place in places], [series], "Rank", targets, is_joined=False)
+    positions = range(len(ranked))
+    targets = [group.target or reference for _, group in ranked]
+    return Lines(positions, [str(index + 1) for index in positions], [series], "Rank", targets, is_joined=False)
 
 
 def history(facts: Facts, measure: Literal["coverage", "single"]) -> Lines | None:
-    """Of the partitions with the reported one's kind of set. None where fewer than two have the measure."""
+    """Chart one measure over the partitions that use the same method as the reported partition.
+
+    Returns None if fewer than two of them have the measure.
+    """
     shown = [own for own in facts.partitions if own.method == facts.newest.method][-_MOST_PARTITIONS:]
     is_coverage = measure == "coverage"
     values = [(own.coverage.share if own.coverage else None) if is_coverage else own.single_share for own in shown]
-    known = [place for place, value in enumerate(values) if value is not None]
+    known = [index for index, value in enumerate(values) if value is not None]
     if len(known) < 2:
         return None
-    alerted = [place for place in known if any((kind == "coverage") == is_coverage for kind in shown[place].alerts)]
+    alerted = [index for index in known if any((kind == "coverage") == is_coverage for kind in shown[index].alerts)]
     intervals = [(own.coverage.low, own.coverage.high) if own.coverage else None for own in shown]
     # Where the classes' targets differ, a partition's depends on its labels.
     targets = [own.target if own.coverage or len(facts.targets) == 1 else None for own in shown]
@@ -113,21 +122,23 @@ def history(facts: Facts, measure: Literal["coverage", "single"]) -> Lines | Non
         [name(own.partition_id) for own in shown],
         [Series(values, intervals=intervals if is_coverage else (), alerted=alerted)],
         targets=targets if is_coverage else (),
-        rules=[place - 0.5 for place, own in enumerate(shown) if own.is_changed and place],
+        rules=[index - 0.5 for index, own in enumerate(shown) if own.is_changed and index],
     )
 
 
 def set_sizes(sizes: Sizes, method: str) -> Rows:
-    total, marks = sum(sizes.rows.values()), []
+    total = sum(sizes.rows.values())
+    marks = []
     for least, most in _SIZE_BANDS:
         if rows := sum(rows for size, rows in sizes.rows.items() if least <= size <= (size if most is None else most)):
-            label = counted(least, "class") if least == most else f"{least} to {most}" if most else f"{least} or more"
+            caption = counted(least, "class") if least == most else f"{least} to {most}" if most else f"{least} or more"
             ink: Ink = "main" if method == "conformal" else "second"
-            marks.append(Mark((label if least else "Empty",), rows / total, percent(rows / total), ink=ink))
+            marks.append(Mark((caption if least else "Empty",), rows / total, percent(rows / total), ink=ink))
     return Rows("bars", marks, limit=1)
 
 
 def imprecise(labelled: Labelled, method: str) -> Rows | None:
+    """Chart how often the best guess and the set are right, in the rows whose set has several classes."""
     own = labelled.methods[method]
     if own.imprecise_accuracy is None or own.imprecise_coverage is None:
         return None
@@ -137,8 +148,9 @@ def imprecise(labelled: Labelled, method: str) -> Rows | None:
 
 
 def predicted(facts: Facts) -> Rows:
+    """Chart the share of rows that each of the commonest predicted classes has."""
     shares = [(name(own.name), own.rows / facts.newest.rows_scored) for own in facts.predicted]
-    marks = [Mark((label,), share, percent(share), ink="muted") for label, share in shares[:_MOST_BARS]]
+    marks = [Mark((caption,), share, percent(share), ink="muted") for caption, share in shares[:_MOST_BARS]]
     return Rows("bars", marks, len(shares) - len(marks))
 
 
@@ -156,6 +168,7 @@ def confusions(facts: Facts) -> Rows:
 
 
 def tuning(given: Tuning) -> Lines:
+    """Chart coverage, determinacy and utility against the discard, with a line at the discard in use."""
     inks: dict[str, Ink] = {
         "coverage": "main",
         "determinacy": "muted",
@@ -163,9 +176,9 @@ def tuning(given: Tuning) -> Lines:
     }
     series = [Series([point[measure] for point in given.curve], ink) for measure, ink in inks.items()]
     discards = [point["discard"] for point in given.curve]
-    labels = [f"{discard:.0%}" for discard in discards]
-    return Lines(discards, labels, series, "Share of members discarded", rules=[given.discard])
+    captions = [f"{discard:.0%}" for discard in discards]
+    return Lines(discards, captions, series, "Share of members discarded", rules=[given.discard])
 
 
-def _dot(label: str, share: Share, target: float | None, ink: Ink) -> Mark:
-    return Mark((label,), share.share, percent(share.share), (share.low, share.high), target, ink)
+def _dot(caption: str, share: Share, target: float | None, ink: Ink) -> Mark:
+    return Mark((caption,), share.share, percent(share.share), (share.low, share.high), target, ink)

@@ -1,4 +1,4 @@
-"""A report's data, as `--json` prints it. Classes and other values of the user's are text."""
+"""A report's data, as `--json` prints it. Classes and segment values are held as text."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,7 +9,7 @@ Tone = Literal["good", "neutral", "watch", "bad"]
 
 @dataclass(frozen=True)
 class Share:
-    """With its 95% interval."""
+    """The share of rows that are hits, with its 95% Wilson interval from `low` to `high`."""
 
     hits: int
     rows: int
@@ -20,7 +20,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Partition:
-    """Its figures are those of the conformal sets, or without calibration of the credal sets."""
+    """One partition's current run. It describes the conformal sets, or the credal sets if it had no calibration."""
 
     partition_id: str
     finished_at: datetime
@@ -30,13 +30,13 @@ class Partition:
     target: float | None
     coverage: Share | None
     single_share: float | None
-    alerts: list[str]  # their kinds
+    alerts: list[str]  # the kind of each alert that it raised
     is_changed: bool  # its model or its settings for the sets are not those of the partition before
 
 
 @dataclass(frozen=True)
 class Group:
-    """The rows of a class, or of a segment's value."""
+    """The coverage of the rows that share a label, or a value of a segment."""
 
     name: str | None
     coverage: Share | None
@@ -47,7 +47,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Measured:
-    """One method, on the pooled labels."""
+    """One method's results on the labelled rows of the pooled partitions. An imprecise set has several classes."""
 
     coverage: Share
     target: float | None  # None where nothing is promised
@@ -58,11 +58,11 @@ class Measured:
 
 @dataclass(frozen=True)
 class Labelled:
-    """The latest partitions that have labels, pooled."""
+    """The results of the latest partitions that have labels, pooled together."""
 
     partitions: list[str]
     rows_scored: int
-    method: str  # that of `classes` and `segments`
+    method: str  # the method that `classes` and `segments` describe
     is_current: bool  # the reported partition has the same model and settings
     is_checked: bool  # coverage alerts were on
     per_class: bool
@@ -77,7 +77,7 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Sizes:
-    rows: dict[int, int]  # by the size of the set
+    rows: dict[int, int]  # the number of rows for each size of set
     mean: float
 
 
@@ -121,11 +121,11 @@ class Facts:
     job: str
     made_at: datetime
     is_latest: bool
-    targets: list[float]  # the different ones among the reported partition's classes, from the least
+    targets: list[float]  # the distinct targets of the reported partition's classes, in ascending order
     partitions: list[Partition]  # oldest first, up to the reported one
     labelled: Labelled | None
     unused_labels: dict[str, int]
-    set_sizes: dict[str, Sizes]  # this and all down to `rejects` are of the reported partition
+    set_sizes: dict[str, Sizes]  # this field, and those down to `rejects`, describe only the reported partition
     predicted: list[Answers]
     segments: dict[str, list[Answers]]
     tuning: Tuning | None

@@ -1,4 +1,4 @@
-"""The page: a template, filled with a report's data and its charts."""
+"""Render the report's page, by filling a template with its data and charts."""
 
 import re
 from importlib.metadata import version
@@ -12,7 +12,7 @@ from batchcredal.report.drawing import INKS, draw
 from batchcredal.report.facts import Report
 from batchcredal.report.svg import inline_svg
 
-# Every chart is drawn for both, and the style sheet shows one.
+# Every chart is drawn at both widths, in pixels, and the style sheet shows the one that suits the screen.
 _WIDTHS = {"narrow": 330, "wide": 640}
 _DATE = re.compile(r"\b\d{4}-\d\d-\d\d\b")
 
@@ -41,7 +41,7 @@ def render_page(report: Report) -> str:
 
 
 def _whole_dates(text: str) -> Markup:
-    """A browser would break a line at a date's hyphens."""
+    """Wrap each date in a <time> element, so that the style sheet can stop a line from breaking at its hyphens."""
     return Markup(_DATE.sub(r"<time>\g<0></time>", str(escape(wording.visible(text)))))
 
 

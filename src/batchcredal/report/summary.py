@@ -1,4 +1,4 @@
-"""From the tables to a report's data."""
+"""Compute a report's data from the rows that `tables` has read."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -22,13 +22,19 @@ from batchcredal.report.shares import shares
 from batchcredal.report.tables import Row, Tables
 from batchcredal.report.verdict import judge
 
+# The values of `slice_column` that batchcredal makes itself. Any other is one of the user's segments.
 _OWN_SLICES = (None, "prediction", "set_size", "conformal_was_empty")
 
 
 def summarise(job: Job, tables: Tables, failures: Mapping[int, str], now: datetime) -> Report:
-    """`failures` has the status of each partition's last attempt, where it did not finish, by run."""
-    newest, slices = tables.runs[-1], tables.newest_slices
-    method, aim = _main_method(newest), newest["tune"] if newest["is_tuned"] else None
+    """Build the report, with its verdict.
+
+    `failures` maps the run id of each partition's last attempt to its status, if that attempt did not finish.
+    """
+    newest = tables.runs[-1]
+    slices = tables.newest_slices
+    method = _main_method(newest)
+    aim = newest["tune"] if newest["is_tuned"] else None
     facts = Facts(
         job=job.name,
         made_at=now,
@@ -58,7 +64,7 @@ def _main_method(run: Row) -> str:
 
 
 def _target(run: Row, overall: Row) -> float | None:
-    """Only what the job promised."""
+    """Return the coverage that a run promised for the method of `overall`, or None if it promised none."""
     if run["calibration_id"] is None or overall["method"] == "point":
         return None
     if overall["method"] == "credal":
@@ -70,7 +76,8 @@ def _partitions(tables: Tables) -> list[Partition]:
     kinds = defaultdict(list)
     for alert in tables.alerts:
         kinds[alert["run_id"]].append(alert["kind"])
-    runs, overall = tables.runs, [tables.overall[run["run_id"], _main_method(run)] for run in tables.runs]
+    runs = tables.runs
+    overall = [tables.overall[run["run_id"], _main_method(run)] for run in tables.runs]
     coverages = shares([(own["covered"], own["labelled"]) for own in overall])
     return [
         Partition(
@@ -90,7 +97,9 @@ def _partitions(tables: Tables) -> list[Partition]:
 
 
 def _labelled(tables: Tables, job: Job) -> Labelled:
-    last, slices, method = tables.pooled[-1], tables.pooled_slices, _main_method(tables.pooled[-1])
+    last = tables.pooled[-1]
+    slices = tables.pooled_slices
+    method = _main_method(tables.pooled[-1])
     segments = {}
     for name in _segments(slices):
         values = [row for row in _slice(slices, method, name) if row["labelled"]]
@@ -132,7 +141,8 @@ def _measured(tables: Tables, method: str) -> Measured:
 
 
 def _classes(tables: Tables, method: str) -> list[Group]:
-    is_promised, run_ids = tables.pooled[-1]["per_class"], {run["run_id"] for run in tables.pooled}
+    is_promised = tables.pooled[-1]["per_class"]
+    run_ids = {run["run_id"] for run in tables.pooled}
     alerted = {row["class"] for row in tables.alerts if row["kind"] == "coverage" and row["run_id"] in run_ids}
     counted = {row["class"]: (row["covered"], row["labelled"]) for row in _slice(tables.pooled_slices, method, None)}
     coverages = shares([counted.get(row["class"], (0, 0)) for row in tables.pooled_classes])
@@ -154,7 +164,7 @@ def _set_sizes(tables: Tables) -> dict[str, Sizes]:
 
 
 def _answers(slices: list[Row]) -> list[Answers]:
-    """The commonest first."""
+    """Convert slices to `Answers`, with the commonest first."""
     answers = (Answers(row["slice_value"], row["scored"], row["single"] / row["scored"]) for row in slices)
     return sorted(answers, key=lambda own: -own.rows)
 

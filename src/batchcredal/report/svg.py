@@ -1,4 +1,4 @@
-"""Making an SVG document fit to stand in a page beside others."""
+"""Adapt an SVG document so that it can be embedded in an HTML page beside others."""
 
 import re
 from xml.etree import ElementTree
@@ -10,7 +10,10 @@ _FONT_SIZE = re.compile(r"[\d.]+px")
 
 
 def inline_svg(document: str, prefix: str, css_class: str, description: str) -> Markup:
-    """Its ids get the prefix. It is changed as a tree, since a class may be named anything that a pattern finds."""
+    """Return the document as an inline <svg> element, with `prefix` on its ids to keep them unique in the page.
+
+    The document is edited as an XML tree and not as text, since a class's name could match any text pattern.
+    """
     root = ElementTree.fromstring(document)
     for element in root.iter():
         element.tag = _local(element.tag)
@@ -27,11 +30,11 @@ def inline_svg(document: str, prefix: str, css_class: str, description: str) -> 
 
 
 def _local(name: str) -> str:
-    """HTML needs no namespaces."""
+    """Strip the XML namespace from a name, since HTML needs none."""
     return name.rpartition("}")[2]
 
 
 def _without_font_family(style: str) -> str:
-    """The page's font is inherited."""
+    """Remove every font rule but the size from a style, so that the text inherits the page's font."""
     kept = [rule.strip() for rule in style.split(";") if not rule.strip().startswith("font")]
     return "; ".join([*(f"font-size: {size}" for size in _FONT_SIZE.findall(style)), *kept])

@@ -1,4 +1,4 @@
-"""What a report reads: the small tables, and the rows of one partition. Nothing after this needs the store."""
+"""Read all that a report needs from the store: the small tables, and summaries of one partition's rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,15 +10,19 @@ from batchcredal.errors import TryLaterError
 Row = dict[str, Any]
 Query = Callable[..., list[Row]]  # takes the name of a file of sql/report, and its parameters
 
-_POOLED_PARTITIONS = 7  # a week of nights: enough rows for rare classes, and too short to hide a shift for long
-_MOST_PAIRS, _MOST_FAULTS = 10, 20
-_PAIRS_TO_COUNT = 10_000_000  # a set of 100 classes holds 4,950
+# Labels are pooled over a week of nights. That gives enough rows for rare classes, and cannot hide a shift for long.
+_POOLED_PARTITIONS = 7
+# How many pairs of confused classes, and how many kinds of rejected row, the report lists.
+_MOST_PAIRS = 10
+_MOST_FAULTS = 20
+# This bounds the work of counting confused classes. A single set of 100 classes holds 4,950 pairs.
+_PAIRS_TO_COUNT = 10_000_000
 
 
 @dataclass(frozen=True)
 class Tables:
-    runs: list[Row]  # of every partition up to the reported one, oldest first
-    pooled: list[Row]  # those whose labels are pooled
+    runs: list[Row]  # the current run of every partition up to the reported one, oldest first
+    pooled: list[Row]  # the runs whose labels are pooled
     is_latest: bool
     overall: dict[tuple[int, str], Row]  # by run and method
     newest_slices: list[Row]
@@ -36,11 +40,13 @@ class Tables:
 
 def read_tables(query: Query, partition: str | None) -> Tables:
     every_run = query("partitions")
-    places = [place for place, run in enumerate(every_run) if partition in (None, run["partition_id"])]
-    if not places:
+    indices = [index for index, run in enumerate(every_run) if partition in (None, run["partition_id"])]
+    if not indices:
         raise TryLaterError("The partition was pruned while the report was reading it. Run again.")
-    runs = every_run[: places[-1] + 1]
-    newest, run_ids, is_latest = runs[-1], {run["run_id"] for run in runs}, len(runs) == len(every_run)
+    runs = every_run[: indices[-1] + 1]
+    newest = runs[-1]
+    run_ids = {run["run_id"] for run in runs}
+    is_latest = len(runs) == len(every_run)
     overall = {(row["run_id"], row["method"]): row for row in query("overall")}
     pooled = _pooled([run for run in runs if overall[run["run_id"], "point"]["labelled"]])
     pooled_ids = [run["run_id"] for run in pooled]
@@ -75,15 +81,19 @@ def _classes(query: Query, run: Row) -> list[Row]:
 
 
 def _pooled(labelled: list[Row]) -> list[Row]:
-    """The latest, back to where the model or the promise was another."""
+    """Return the latest labelled runs, oldest first, going back no further than a change of model or settings."""
     alike = takewhile(lambda run: run["promise"] == labelled[-1]["promise"], reversed(labelled[-_POOLED_PARTITIONS:]))
     return list(alike)[::-1]
 
 
 def _largest_set_to_count(slices: list[Row]) -> tuple[int, bool]:
-    """And whether that leaves none out. Large sets cost the most, and say the least about any one pair."""
+    """Return the largest size of set whose pairs of classes are counted, and whether that includes every set.
+
+    Large sets are left out first, because they cost the most and say the least about any one pair.
+    """
     sizes = (row for row in slices if (row["method"], row["slice_column"]) == ("credal", "set_size"))
-    largest, pairs = 2, 0
+    largest = 2
+    pairs = 0
     for size, rows in sorted((int(row["slice_value"]), row["scored"]) for row in sizes):
         pairs += rows * size * (size - 1) // 2
         if size > 2 and pairs > _PAIRS_TO_COUNT:

@@ -14,7 +14,7 @@ def text_width(text: str) -> float:
 
 
 def fitted(text: str, width: float) -> str:
-    """Cut in the middle, since long names tend to share their start or their end."""
+    """Shorten text to fit a width in pixels. The middle is cut, since long names often differ only at one end."""
     text = visible(text)
     if text_width(text) <= width:
         return text
@@ -23,10 +23,12 @@ def fitted(text: str, width: float) -> str:
 
 
 def _fitting(characters: Iterable[str], width: float) -> int:
+    """Count how many of the first characters fit in the width."""
     return sum(used <= width for used in accumulate(map(_width, characters)))
 
 
 def _width(character: str) -> float:
+    """Estimate a character's width in pixels. The factors are shares of the font size, by how wide the letter is."""
     if unicodedata.combining(character):
         return 0
     if character in "MWmw@%…" or unicodedata.east_asian_width(character) in "WF":

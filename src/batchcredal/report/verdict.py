@@ -1,15 +1,18 @@
-"""The verdict, in plain words.
+"""Judge, in plain words, whether a job is keeping its promise of coverage.
 
-Only an alert makes a shortfall a broken promise: the alerts allow for the calibration sample's error and for the
-number of checks, and an interval does neither.
+A shortfall counts as a broken promise only if it raised an alert. The alerts allow for the calibration sample's error
+and for the number of checks, and a confidence interval does neither.
 """
 
 from batchcredal.errors import listed
 from batchcredal.report.facts import Facts, Finding, FiredAlert, Labelled, Tone, Verdict
 from batchcredal.report.wording import ALERT_KINDS, ENDINGS, counted, duration, moment, percent, span, target
 
-_WIDEST_DOUBT = 0.1  # labels that leave room for a shortfall of this much do not show that a promise is kept
-_FEW_SINGLE_ANSWERS = 0.1  # any promise can be kept with sets that hold everything
+# If the interval of coverage reaches further than this below the target, there are too few labels to judge by.
+_WIDEST_DOUBT = 0.1
+# A smaller share of single answers is a concern, since sets that hold every class would keep any promise.
+_FEW_SINGLE_ANSWERS = 0.1
+# Alerts count as recent in this many of the latest partitions.
 _RECENT_PARTITIONS = 7
 
 
@@ -23,6 +26,7 @@ def judge(facts: Facts) -> Verdict:
 
 
 def _promise(facts: Facts) -> tuple[Tone, str]:
+    """Return the tone and the headline that say whether the promise of coverage is being kept."""
     labelled = facts.labelled
     if facts.newest.target is None:
         return "neutral", "This job makes no promise of coverage"
@@ -36,7 +40,8 @@ def _promise(facts: Facts) -> tuple[Tone, str]:
             return "watch", "The promise was missed recently, though not in the latest labels"
         which = "" if None in latest else f" for {counted(len(latest), 'class')}"
         return "bad", f"The promise is not being kept{which}"
-    coverage, promised = labelled.main.coverage, labelled.main.target
+    coverage = labelled.main.coverage
+    promised = labelled.main.target
     assert promised is not None
     if coverage.high < promised:
         return "watch", "Coverage is below its target" + (", though no alert has fired" if labelled.is_checked else "")
@@ -48,6 +53,7 @@ def _promise(facts: Facts) -> tuple[Tone, str]:
 
 
 def _concern(facts: Facts) -> str | None:
+    """Return a clause for the headline about the most serious problem apart from the promise, if there is one."""
     if any(failure.is_recent for failure in facts.failures):
         return "a recent attempt did not finish"
     if facts.newest.single_share is None:
@@ -58,11 +64,13 @@ def _concern(facts: Facts) -> str | None:
 
 
 def _broken(facts: Facts, labelled: Labelled) -> list[FiredAlert]:
+    """Return the coverage alerts of the pooled partitions."""
     return [alert for alert in facts.alerts if alert.kind == "coverage" and alert.partition_id in labelled.partitions]
 
 
 def _summary(facts: Facts) -> str:
-    labelled, targets = facts.labelled, facts.targets
+    labelled = facts.labelled
+    targets = facts.targets
     if not targets:
         promise = "The job has no calibration, so its sets show where the model is torn, and have no target."
     else:
@@ -82,7 +90,9 @@ def _summary(facts: Facts) -> str:
 
 
 def _caveats(facts: Facts, labelled: Labelled) -> list[str]:
-    coverage, promised, caveats = labelled.main.coverage, labelled.main.target, []
+    coverage = labelled.main.coverage
+    promised = labelled.main.target
+    caveats = []
     if broken := _broken(facts, labelled):
         names = dict.fromkeys(alert.class_name for alert in broken if alert.class_name is not None)
         nights = len({alert.partition_id for alert in broken})
@@ -96,6 +106,7 @@ def _caveats(facts: Facts, labelled: Labelled) -> list[str]:
         caveats.append("The gap is too small for an alert, which allows for chance in the calibration rows too.")
     if promised is not None and not labelled.is_checked:
         caveats.append("Coverage alerts were turned off, so a shortfall would not have raised one.")
+    # Where over a tenth of the rows have no label, the labelled ones may not be typical.
     if coverage.rows < 0.9 * labelled.rows_scored:
         share = percent(coverage.rows / labelled.rows_scored)
         caveats.append(f"Only {share} of those rows have a label, and the others may differ.")
@@ -106,7 +117,8 @@ def _caveats(facts: Facts, labelled: Labelled) -> list[str]:
 
 
 def _answers(facts: Facts) -> Finding:
-    newest, labelled = facts.newest, facts.labelled
+    newest = facts.newest
+    labelled = facts.labelled
     where = span([newest.partition_id])
     if newest.single_share is None:
         return Finding("Answers", "watch", f"No rows were scored in {where}.")

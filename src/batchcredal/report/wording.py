@@ -1,4 +1,4 @@
-"""Figures and names as the page writes them."""
+"""Format numbers, names and times for the report."""
 
 import re
 from collections.abc import Sequence
@@ -24,23 +24,24 @@ ENDINGS = {"refused": "refused its data", "stopped": "was stopped", "failed": "f
 
 
 def visible(text: str) -> str:
-    """A character that cannot be shown is spelled as its escape."""
+    """Replace each character that cannot be shown with its backslash escape."""
     return _UNSEEN.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def name(value: str | None) -> str:
+    """Format a class or a segment's value, so that a NULL or a blank one can be seen."""
     return "(missing)" if value is None else value if value.strip() else f'"{value}"'
 
 
 def percent(share: float) -> str:
-    """Rounding never makes "all" or "none" of what is not."""
+    """Format a share as a percentage, without ever rounding it to 0% or 100%."""
     if share in (0, 1):
         return f"{share:.0%}"
     return ">99.9%" if share >= 0.9995 else "<0.1%" if share < 0.0005 else f"{share:.1%}"
 
 
 def target(share: float) -> str:
-    """A round target stays round."""
+    """Format a target as a percentage without trailing zeros, such as 90% or 99.5%."""
     return f"{share * 100:.{5 if share > 0.999 else 3}g}%"
 
 
@@ -49,7 +50,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def span(partitions: Sequence[str]) -> str:
-    """Which partitions a figure covers. A job without partitions has one, with no name."""
+    """Describe which partitions a figure covers. A job that is not partitioned has one partition, with no name."""
     first, last = (partition or "(unnamed)" for partition in (partitions[0], partitions[-1]))
     if len(partitions) > 1:
         return f"{len(partitions):,} partitions, {first} to {last}"
