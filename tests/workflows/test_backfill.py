@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import batchcredal
 from batchcredal.job.settings import Source
-from batchcredal.sources.partitions import find_partitions
+from batchcredal.sources.open import reader_for
 
 pytestmark = pytest.mark.both_stores
 
@@ -109,7 +109,7 @@ def test_partitions_are_found_in_paths(tmp_path, path, file):
     for name in (file, file.replace("2027", "_2027") if "/{" in path else "other.txt"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    assert find_partitions(Source(path=path), tmp_path, None) == ["2027-01-31"]
+    assert reader_for(Source(path=path), tmp_path).partitions(None) == ["2027-01-31"]
 
 
 @pytest.mark.slow

@@ -78,6 +78,11 @@ def _utility(weight: float) -> pl.Expr:
     return ((weight * share - (weight - 1) * share**2) * pl.col("credit") * _UTILITY_STEPS).round().cast(pl.Int128)
 
 
+def wilson_interval(share: pl.Expr, rows: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    """Return the ends of the 95% interval for a share of some rows."""
+    return _wilson_bound(share, rows, -_Z_95), _wilson_bound(share, rows, _Z_95)
+
+
 def _wilson_bound(share: pl.Expr, rows: pl.Expr, z: float) -> pl.Expr:
     """Return a bound of Wilson's score interval for a share: the lower if `z` is negative, else the upper."""
     spread = (rows * share * (1 - share) + z**2 / 4).sqrt()

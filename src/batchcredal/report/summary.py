@@ -1,9 +1,12 @@
 """Compute a report's data from the rows that `tables` has read."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
+import polars as pl
+
+from batchcredal.decide.metrics import wilson_interval
 from batchcredal.job.settings import Job
 from batchcredal.report.facts import (
     Answers,
@@ -15,10 +18,10 @@ from batchcredal.report.facts import (
     Measured,
     Partition,
     Report,
+    Share,
     Sizes,
     Tuning,
 )
-from batchcredal.report.shares import shares
 from batchcredal.report.tables import Row, Tables
 from batchcredal.report.verdict import judge
 
@@ -192,3 +195,12 @@ def _segments(slices: list[Row]) -> Iterable[str]:
 
 def _count(rows: list[Row], hits: str) -> tuple[int, int]:
     return sum(row[hits] for row in rows), sum(row["labelled"] for row in rows)
+
+
+def shares(counts: Sequence[tuple[int, int]]) -> list[Share | None]:
+    """Return a `Share` for each pair of hits and rows, with the interval that `coverage` uses, or None for no rows."""
+    table = pl.DataFrame(counts, schema={"hits": pl.Int64, "rows": pl.Int64}, orient="row")
+    share = pl.col("hits") / pl.col("rows")
+    low, high = wilson_interval(share, pl.col("rows"))
+    measured = table.with_columns(share=share, low=low, high=high)
+    return [Share(hits, rows, *figures) if rows else None for hits, rows, *figures in measured.iter_rows()]

@@ -9,6 +9,7 @@ from batchcredal.db.instance import Connection, DuckDb, Relation
 from batchcredal.db.types import with_types
 from batchcredal.hashing import short_hash
 from batchcredal.job.settings import Job
+from batchcredal.storage.atomic import written_aside
 from batchcredal.storage.locks import Lock
 from batchcredal.storage.store_names import RowTable
 from batchcredal.store.base import OpenStore, Store
@@ -108,14 +109,15 @@ class DatabaseStore(Store):
             connection.commit()
 
     def _create(self) -> None:
-        """Aside, since half a header would stop every later run."""
+        """Creates the file under another name and renames it, so that a kill cannot leave a half-written database."""
         work = database_work_area(self.path, self._job).folder.parent
         with Lock(work / "new.lock", str(self.path)).held(self._db.lock_wait):
             if not self._exists():
-                (work / "new.duckdb").unlink(missing_ok=True)
-                with self._db.connect(work / "new.duckdb", write=True):
+                with (
+                    written_aside(self.path.resolve(), work / "new.duckdb") as draft,
+                    self._db.connect(draft, write=True),
+                ):
                     pass
-                (work / "new.duckdb").replace(self.path.resolve())
 
     def _opened(self, connection: Connection) -> OpenStore:
         schema = ResultsSchema(connection, self._job.output.schema_name, self._job.name, self.name)

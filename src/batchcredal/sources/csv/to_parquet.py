@@ -16,7 +16,7 @@ from batchcredal.columns import is_filled
 from batchcredal.errors import DataError, TryLaterError
 from batchcredal.hashing import short_hash
 from batchcredal.sources.csv.file import CsvFile, Row, setting
-from batchcredal.storage.atomic import flush
+from batchcredal.storage.atomic import written_aside
 from batchcredal.storage.paths import afresh, arrow_source, version_of
 from batchcredal.storage.urls import raise_if_s3_failed
 
@@ -35,17 +35,15 @@ def parquet_copy(file: CsvFile, folder: Path) -> Path:
     version = _version(file)
     copy = folder / f"{version}.parquet"
     if not copy.exists():
-        unfinished = copy.with_suffix(".part")
         _check_is_a_header(file)
         names = _field_names(file)
-        try:
-            _write(file, _quick_blocks(file, names), unfinished)
-        except _NeedsStrictReadingError:
-            _write(file, _strict_blocks(file, names), unfinished)
-        if _version(file) != version:
-            raise TryLaterError(f"{file.path} changed while it was read. Run again once it is written.")
-        flush(unfinished)  # a retry after a power cut would trust it
-        unfinished.rename(copy)
+        with written_aside(copy) as unfinished:
+            try:
+                _write(file, _quick_blocks(file, names), unfinished)
+            except _NeedsStrictReadingError:
+                _write(file, _strict_blocks(file, names), unfinished)
+            if _version(file) != version:
+                raise TryLaterError(f"{file.path} changed while it was read. Run again once it is written.")
     return copy
 
 
