@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from batchcredal.workflows.evaluate import evaluate_job
     from batchcredal.workflows.run import RunResult, run_job
 
+    __version__: str
+
 __all__ = [
     "BatchcredalError",
     "DataError",
@@ -60,6 +62,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        from importlib.metadata import version  # which is slow to import
+
+        return version(__name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 import pyspark
 import pytest
 import s3_server
+from docstring_examples import assert_examples_run
 from polars.testing import assert_frame_equal
 from projects import LABELS, RESULT_TABLES, answer, command
 
@@ -281,3 +282,9 @@ def test_under_spark_submit_a_job_uses_the_programs_session(project):
     printed = subprocess.run(call, env=environment, cwd=project.folder, capture_output=True, text=True).stdout
     assert "Spark's tasks: 1." in printed and "still running 3" in printed
     assert project.sql("SELECT rows_scored, versions ->> 'spark' FROM runs") == [(300, pyspark.__version__)]
+
+
+def test_the_example_in_the_docstring_of_score_spark_runs(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command("demo", "churn")
+    assert_examples_run("score_spark")

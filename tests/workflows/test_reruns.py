@@ -7,7 +7,10 @@ import polars as pl
 import pytest
 from projects import LABELS, command
 
+from batchcredal.model.ensemble import OnnxEnsemble
+from batchcredal.sources.files import FileReader
 from batchcredal.sources.table import Selection
+from batchcredal.steps.job_file import JobFile
 
 pytestmark = pytest.mark.both_stores
 
@@ -119,3 +122,16 @@ def test_a_skipped_run_still_takes_in_new_labels(project):
     project.run()
     assert project.run(labels=LABELS).skipped
     assert project.sql("SELECT rows_labelled FROM evaluations") == [(300,)]
+
+
+def test_a_first_run_opens_each_table_once_and_runs_the_model_once_on_each_row(project, monkeypatch):
+    opened, inferred = [], []
+    open_files, answer_rows = FileReader.open, OnnxEnsemble.answers
+    model = JobFile(project.job()).model  # loading it replays its probes
+    monkeypatch.setattr(JobFile, "model", model)
+    monkeypatch.setattr(FileReader, "open", lambda self, *a: opened.append(self.path) or open_files(self, *a))
+    monkeypatch.setattr(
+        OnnxEnsemble, "answers", lambda self, rows: inferred.append(len(rows)) or answer_rows(self, rows)
+    )
+    project.run()
+    assert (opened, sum(inferred)) == (["holdout.parquet", "customers.parquet"], 600)

@@ -2,20 +2,47 @@
 
 import os
 from functools import partial
-from typing import Any
 
+from batchcredal.db.instance import Connection
 from batchcredal.db.udf import check_connection, register_row_function
 from batchcredal.scorer.output_columns import prediction_schema
 from batchcredal.steps.context import open_job
 
 
 def register_scorer(
-    connection: Any, path: str | os.PathLike[str], name: str = "score", partition: str | None = None
+    connection: Connection, path: str | os.PathLike[str], name: str = "score", partition: str | None = None
 ) -> None:
-    """Let queries on a DuckDB connection score rows as a job would: `SELECT id, unnest(score(t)) FROM t`.
+    """Let queries on a DuckDB connection score rows as a job would.
 
-    The function takes a row, or any struct with the model's features, and gives the columns of `predictions`.
-    `partition` is for a job whose calibration rows depend on it.
+    The new SQL function takes a row, or any struct with the model's features, and gives a struct with the columns of
+    `predictions`. It lasts as long as the connection, and stores nothing.
+
+    Parameters
+    ----------
+    connection : duckdb.DuckDBPyConnection
+        The connection to add the function to.
+    path : str or path
+        The job file. Its source and output are not opened.
+    name : str
+        The function's name in SQL.
+    partition : str, optional
+        For a job whose calibration rows depend on the partition.
+
+    Raises
+    ------
+    UsageError
+        If the job file or the model is wrong.
+    DataError
+        If the calibration rows are refused.
+
+    Examples
+    --------
+    >>> import batchcredal, duckdb
+    >>> connection = duckdb.connect()
+    >>> batchcredal.register_scorer(connection, "churn/job.toml")
+    >>> query = "SELECT score(image).credal_set FROM 'churn/images.parquet' image WHERE image_id = 10"
+    >>> connection.sql(query).fetchall()
+    [([8, 9],)]
     """
     check_connection(connection)
     with open_job(path, partition) as context:
@@ -23,5 +50,5 @@ def register_scorer(
         scorer = context.scorer()
     allows_rejects = context.job.checks.max_rejected > 0
     score = partial(scorer.score_in_query, where=f"the argument of {name}", allows_rejects=allows_rejects)
-    features, classes = [feature.name for feature in scorer.model.features], scorer.model.classes.array
-    register_row_function(connection, name, features, score, prediction_schema(classes))
+    features = [feature.name for feature in scorer.model.features]
+    register_row_function(connection, name, features, score, prediction_schema(scorer.model.classes.array))

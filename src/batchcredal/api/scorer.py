@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,39 +25,118 @@ from batchcredal.steps.context import open_job
 from batchcredal.steps.threads import chunk_rows, map_in_order
 from batchcredal.storage.paths import path_of
 
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+    Table: TypeAlias = pa.Table | pl.DataFrame | pd.DataFrame
+
 _TABLE = "the table"
 
 
 class Scorer:
-    """Scores Arrow, polars or pandas tables. Make one with `from_job` or `from_model`."""
+    """Gives a job's answers for a table in memory, with no database. Make one with `from_job` or `from_model`.
+
+    Examples
+    --------
+    >>> import batchcredal, pyarrow.parquet as pq
+    >>> scorer = batchcredal.Scorer.from_job("churn/job.toml")
+    >>> images = pq.read_table("churn/images.parquet").slice(0, 3)
+    >>> scorer.score(images).column_names[:3]
+    ['prediction', 'credal_set', 'conformal_set']
+    """
 
     def __init__(self, scorer: ChunkScorer, runtime: Runtime, checks: Checks) -> None:
-        self._scorer, self._runtime, self._checks = scorer, runtime, checks
+        self._scorer = scorer
+        self._runtime = runtime
+        self._checks = checks
 
     @classmethod
     def from_job(cls, path: str | os.PathLike[str], partition: str | None = None) -> "Scorer":
-        """With a job's model, settings and calibration rows. Its source and output are not opened.
+        """Make a scorer with a job's model, settings and calibration rows. Its source and output are not opened.
 
-        `partition` is for a job whose calibration rows depend on it.
+        Parameters
+        ----------
+        path : str or path
+            The job file.
+        partition : str, optional
+            For a job whose calibration rows depend on the partition.
+
+        Returns
+        -------
+        Scorer
+
+        Raises
+        ------
+        UsageError
+            If the job file or the model is wrong.
+        DataError
+            If the calibration rows are refused.
+
+        Examples
+        --------
+        >>> import batchcredal
+        >>> batchcredal.Scorer.from_job("churn/job.toml").discard
+        0.5
         """
         with open_job(path, partition) as context:
             return cls(context.scorer(), context.job.runtime, context.job.checks)
 
     @classmethod
     def from_model(
-        cls, directory: str | os.PathLike[str], calibration: Any = None, label: str | None = None, **settings: Any
+        cls,
+        directory: str | os.PathLike[str],
+        calibration: "Table | None" = None,
+        label: str | None = None,
+        **settings: object,
     ) -> "Scorer":
-        """`calibration` is a table with the column `label`. `settings` are of [credal], [conformal] and [checks]."""
+        """Make a scorer from a model directory, with no job file.
+
+        Parameters
+        ----------
+        directory : str or path
+            A model directory, as `export_model` or `batchcredal train` writes one.
+        calibration : pyarrow.Table, polars.DataFrame or pandas.DataFrame, optional
+            Labelled rows that the model was not trained on. Without them, there are no conformal sets, and `discard`
+            must be a number.
+        label : str, optional
+            The column of `calibration` that holds the true class.
+        **settings
+            Any settings of a job's `[credal]`, `[conformal]` and `[checks]`.
+
+        Returns
+        -------
+        Scorer
+
+        Raises
+        ------
+        UsageError
+            If a setting or the model is wrong.
+        DataError
+            If the calibration rows are refused.
+
+        Examples
+        --------
+        >>> import batchcredal, pyarrow.parquet as pq
+        >>> held_out = pq.read_table("churn/calibration.parquet")
+        >>> batchcredal.Scorer.from_model("churn/model", held_out, "digit", coverage=0.95).classes
+        [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+        """
         known = [*Credal.model_fields, *Conformal.model_fields, *Checks.model_fields]
         for name in settings:
             if name not in known:
                 raise UsageError(f'"{name}" is not a setting.{did_you_mean(name, known) or f" Use {listed(known)}."}')
-        credal, conformal, checks = _own(Credal, settings), _own(Conformal, settings), _own(Checks, settings)
+        credal = _own(Credal, settings)
+        conformal = _own(Conformal, settings)
+        checks = _own(Checks, settings)
         if (calibration is None) != (label is None):
             raise UsageError("Give both calibration, a table, and label, the name of its column of true classes.")
-        model, runtime, fitted = load_model(path_of(directory)), Runtime.model_validate({}), None
-        if label is not None:
-            where, rows = "the calibration table", _needed_columns(calibration, model, [label])
+        model = load_model(path_of(directory))
+        runtime = Runtime.model_validate({})
+        fitted = None
+        if calibration is not None and label is not None:
+            where = "the calibration table"
+            rows = _needed_columns(calibration, model, [label])
             chunks = _chunks(rows, find_columns([label], rows.column_names, where, "calibration"), model, runtime)
             calibrator = Calibrator(model, credal, conformal, where, label, checks.max_rejected)
             fitted = calibrate_on(calibrator, chunks, runtime.threads)
@@ -66,28 +145,80 @@ class Scorer:
 
     @property
     def classes(self) -> list[ClassValue]:
-        """In the order of every list of probabilities."""
+        """The model's classes, in the order of every list of probabilities."""
         return list(self._scorer.model.classes.values)
 
     @property
     def discard(self) -> float:
-        """As given, or as tuned."""
+        """The share of members left out of the credal sets, as it was given or as it was tuned."""
         return self._scorer.discard
 
-    def score(self, table: Any, keep: Sequence[str] = ()) -> pa.Table:
-        """One row for each of the table's, in order: the `keep` columns, then those of `predictions`.
+    def score(self, table: "Table", keep: Sequence[str] = ()) -> pa.Table:
+        """Give each of a table's rows its prediction, its sets and its probabilities.
 
-        They are null for a rejected row, where `max_rejected` allows any.
+        Parameters
+        ----------
+        table : pyarrow.Table, polars.DataFrame or pandas.DataFrame
+            Rows with the model's features. Other columns are ignored.
+        keep : list of str
+            Columns of `table` to carry into the result.
+
+        Returns
+        -------
+        pyarrow.Table
+            One row for each of the table's, in order: the `keep` columns, and then those of `predictions`. These are
+            null for a rejected row, where `max_rejected` allows any.
+
+        Raises
+        ------
+        UsageError
+            If a kept column has the name of a result.
+        DataError
+            If a feature is missing or has the wrong type, or if more rows cannot be scored than `max_rejected` allows.
+
+        Examples
+        --------
+        >>> import batchcredal, pyarrow.parquet as pq
+        >>> scorer = batchcredal.Scorer.from_job("churn/job.toml")
+        >>> images = pq.read_table("churn/images.parquet").slice(0, 3)
+        >>> scorer.score(images, keep=["image_id"]).select(["image_id", "prediction"]).to_pylist()[0]
+        {'image_id': 1, 'prediction': 0}
         """
         keep = [keep] if isinstance(keep, str) else keep
-        rows, classes = _needed_columns(table, self._scorer.model, keep), self._scorer.model.classes.array
-        schema, kept = prediction_schema(classes), find_columns(keep, rows.column_names, _TABLE, "keep")
+        rows = _needed_columns(table, self._scorer.model, keep)
+        schema = prediction_schema(self._scorer.model.classes.array)
+        kept = find_columns(keep, rows.column_names, _TABLE, "keep")
         check_are_not_results(kept, schema.names)
         results = self._map(rows, schema, lambda scored, _: [scored.row_for_row()])
         return pa.table([*rows.select(kept).columns, *results.columns], names=[*kept, *schema.names])
 
-    def vertices(self, table: Any) -> pa.Table:
-        """One row for each vertex of each of the table's rows, which `row_number` counts from 1."""
+    def vertices(self, table: "Table") -> pa.Table:
+        """Give the distributions that span each row's credal set.
+
+        Parameters
+        ----------
+        table : pyarrow.Table, polars.DataFrame or pandas.DataFrame
+            Rows with the model's features. Other columns are ignored.
+
+        Returns
+        -------
+        pyarrow.Table
+            One row for each vertex: `row_number`, which counts the table's rows from 1, and then `vertex`, `members`
+            and `probabilities`, as in the table `vertices`.
+
+        Raises
+        ------
+        DataError
+            If a feature is missing or has the wrong type, or if more rows cannot be scored than `max_rejected` allows.
+
+        Examples
+        --------
+        >>> import batchcredal, pyarrow.parquet as pq
+        >>> scorer = batchcredal.Scorer.from_job("churn/job.toml")
+        >>> images = pq.read_table("churn/images.parquet").slice(0, 3)
+        >>> scorer.vertices(images)["row_number"].unique().to_pylist()
+        [1, 2, 3]
+        """
         rows = _needed_columns(table, self._scorer.model)
 
         def vertex_rows(scored: ScoredChunk, first_row: int) -> list[pa.Table]:
@@ -95,8 +226,33 @@ class Scorer:
 
         return self._map(rows, VERTEX_SCHEMA, vertex_rows)
 
-    def rejects(self, table: Any) -> pa.Table:
-        """The rows that cannot be scored, however many, with the columns of `rejects`."""
+    def rejects(self, table: "Table") -> pa.Table:
+        """Find the rows that the model cannot score, however many there are.
+
+        Parameters
+        ----------
+        table : pyarrow.Table, polars.DataFrame or pandas.DataFrame
+            Rows with the model's features. Other columns are ignored.
+
+        Returns
+        -------
+        pyarrow.Table
+            One row for each: `row_number`, which counts from 1, and its first fault's `column_name`, `value` and
+            `reason`.
+
+        Raises
+        ------
+        DataError
+            If a feature is missing or has the wrong type.
+
+        Examples
+        --------
+        >>> import batchcredal, pyarrow.parquet as pq
+        >>> scorer = batchcredal.Scorer.from_job("churn/job.toml")
+        >>> images = pq.read_table("churn/images.parquet").slice(0, 3)
+        >>> scorer.rejects(images.set_column(1, "pixel_0_0", [["0", "dark", "0"]])).to_pylist()
+        [{'row_number': 2, 'column_name': 'pixel_0_0', 'value': 'dark', 'reason': 'not a number'}]
+        """
         model = self._scorer.model
         chunks = _chunks(_needed_columns(table, model), [], model, self._runtime)
         return _numbered([(chunk.first_row, infer(model, chunk.features, _TABLE).rejects) for chunk in chunks])
@@ -122,19 +278,19 @@ class Scorer:
         return pa.concat_tables(parts)
 
 
-def _own(section: type[SectionT], settings: dict[str, Any]) -> SectionT:
+def _own(section: type[SectionT], settings: dict[str, object]) -> SectionT:
     return validated(
         section, {name: settings[name] for name in section.model_fields if name in settings}, "the settings"
     )
 
 
 def _numbered(rejects: Sequence[tuple[int, pa.Table]]) -> pa.Table:
-    """From each chunk's first row and rejects."""
+    """The rejects of all the chunks, given each chunk's first row and its own rejects."""
     parts = [part.set_column(0, "row", pc.add(part["row"], first_row + 1)) for first_row, part in rejects]
     return pa.concat_tables([REJECT_SCHEMA.empty_table(), *parts]).sort_by("row").rename_columns({"row": "row_number"})
 
 
-def _needed_columns(table: Any, model: Model, others: Sequence[str] = ()) -> pa.Table:
+def _needed_columns(table: "Table", model: Model, others: Sequence[str] = ()) -> pa.Table:
     return as_arrow(table, [*(feature.name for feature in model.features), *others])
 
 

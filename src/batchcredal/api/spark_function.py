@@ -2,18 +2,50 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from batchcredal.errors import UsageError
 
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
 
 def score_spark(
-    frame: Any, path: str | os.PathLike[str], keep: Sequence[str] | None = None, partition: str | None = None
-) -> Any:
-    """A Spark DataFrame with a row for each of `frame`'s: the `keep` columns, then those of `predictions`.
+    frame: "DataFrame", path: str | os.PathLike[str], keep: Sequence[str] | None = None, partition: str | None = None
+) -> "DataFrame":
+    """Score a Spark DataFrame as a job would. The result is lazy, and nothing is stored.
 
-    The job gives the model, the settings and the calibration rows, and by default its key and kept columns are kept.
-    `partition` is for a job whose calibration rows depend on it.
+    Parameters
+    ----------
+    frame : pyspark.sql.DataFrame
+        Rows with the model's features, from a classic Spark session.
+    path : str or path
+        The job file. It gives the model, the settings and the calibration rows.
+    keep : list of str, optional
+        Columns of `frame` to carry into the result. By default, the job's key and kept columns.
+    partition : str, optional
+        For a job whose calibration rows depend on the partition.
+
+    Returns
+    -------
+    pyspark.sql.DataFrame
+        One row for each of `frame`'s: the `keep` columns, and then those of `predictions`.
+
+    Raises
+    ------
+    UsageError
+        If `frame` is not such a DataFrame, or if the job file or the model is wrong.
+    DataError
+        If `frame` lacks a column, or if the calibration rows are refused.
+
+    Examples
+    --------
+    >>> import batchcredal, pathlib
+    >>> from pyspark.sql import SparkSession
+    >>> spark = SparkSession.builder.getOrCreate()
+    >>> images = spark.read.parquet(str(pathlib.Path("churn/images.parquet").resolve()))
+    >>> batchcredal.score_spark(images, "churn/job.toml").where("image_id = 10").first().credal_set
+    [8, 9]
     """
     kind = type(frame)
     if kind.__module__ != "pyspark.sql.classic.dataframe":

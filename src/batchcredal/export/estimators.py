@@ -21,9 +21,9 @@ from batchcredal.export.graphs.preprocessing import Preprocessing
 from batchcredal.export.graphs.trees import Tree
 from batchcredal.export.originals import REFUSALS, Originals, Source
 from batchcredal.export.parity import blocks
-from batchcredal.export.readers.boosting import is_from
 from batchcredal.export.readers.containers import Container
 from batchcredal.export.readers.feeds import Feed
+from batchcredal.export.readers.libraries import is_from
 from batchcredal.export.readers.unpacking import Member, bare, members_of
 from batchcredal.export.sparse_fitting import shows_sparse_fitting
 from batchcredal.model.classes import Classes

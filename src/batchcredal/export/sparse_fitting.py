@@ -16,8 +16,8 @@ from batchcredal.decide.grid import Floats
 from batchcredal.errors import UsageError
 from batchcredal.export.graphs.classifiers import classifiers_in, trees_of
 from batchcredal.export.graphs.trees import Tree
-from batchcredal.export.readers.boosting import is_from
 from batchcredal.export.readers.feeds import Feed, as_dense, as_matrix
+from batchcredal.export.readers.libraries import is_from
 from batchcredal.export.readers.unpacking import Member
 
 log = logging.getLogger(__name__)

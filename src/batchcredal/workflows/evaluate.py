@@ -33,7 +33,36 @@ class Evaluated(Evaluation):
 
 
 def evaluate_job(path: str | os.PathLike[str], partitions: Sequence[str] | None = None) -> list[Evaluated]:
-    """Update `coverage` and `alerts` wherever labels have arrived or changed, in these partitions or in all."""
+    """Update `coverage`, `evaluations` and `alerts` wherever labels have arrived or changed.
+
+    Parameters
+    ----------
+    path : str or path
+        The job file. It needs a `[labels]` section.
+    partitions : list of str, optional
+        The partitions to look at. By default, all of them.
+
+    Returns
+    -------
+    list of Evaluated
+        One for each partition that was updated, with its counts of labels, its coverage and its unreported alerts.
+
+    Raises
+    ------
+    UsageError
+        If the job has no `[labels]` or no results, or if it has no such partition.
+    DataError
+        If some partition's labels are refused. The other partitions are updated first.
+    TryLaterError
+        If a lock is held, the disk is full, or S3 does not answer.
+
+    Examples
+    --------
+    >>> import batchcredal, pyarrow.parquet as pq
+    >>> pq.write_table(pq.read_table("churn/outcomes.parquet").slice(0, 500), "churn/outcomes.parquet")
+    >>> [partition.rows_labelled for partition in batchcredal.evaluate_job("churn/job.toml")]
+    [500]
+    """
     unreported = UnreportedAlerts()
     file = JobFile(path)
     with closing(choose_executor(file)) as executor:
@@ -47,7 +76,7 @@ def evaluate_job(path: str | os.PathLike[str], partitions: Sequence[str] | None 
 def evaluate_partitions(
     file: JobFile, executor: Executor, partitions: Sequence[str], unreported: UnreportedAlerts
 ) -> list[Evaluated]:
-    """Those whose labels have changed, and those with alerts that an earlier command did not live to report."""
+    """Evaluates the partitions whose labels have changed, and those with alerts that were never reported."""
     if file.job.labels is None:
         raise UsageError(f"{file.path} has no [labels] section. Add one that locates the true classes.")
     with claim_job(file, None) as (context, _):
@@ -72,7 +101,7 @@ def evaluate_partitions(
 def evaluate_runs(
     context: JobContext, executor: Executor, runs: Sequence[Attempt], also_due: Collection[str] = ()
 ) -> list[tuple[Attempt, Diagnosis]]:
-    """Those that are due, in one commit. One partition's bad labels do not hold up the others."""
+    """Diagnoses the runs that are due, in one commit. One partition's bad labels do not hold up the others."""
     store = context.store
     labels = context.labels(executor)
     diagnoser = Diagnoser(context.job, context.db, executor, labels, store.part_format)
@@ -81,7 +110,8 @@ def evaluate_runs(
     # An evaluation under other settings is always made again, unless its labels are gone.
     done |= {run.run_id: done[run.run_id]._replace(settings_id="") for run in runs if run.partition_id in also_due}
     due = labels.due_for_evaluation(runs, done)
-    diagnoses, refusals = [], {}
+    diagnoses = []
+    refusals = {}
     for facts in _facts(store, context.job.source.key, due) if due else []:
         try:
             diagnoses.append((facts.run, diagnoser.diagnose(facts, PublishedRows(store, facts.run))))
@@ -100,7 +130,7 @@ def evaluate_runs(
 
 
 def _commit(store: Store, diagnoses: Sequence[tuple[Attempt, Diagnosis]]) -> list[tuple[Attempt, Diagnosis]]:
-    """Returns those whose runs were not superseded or pruned meanwhile."""
+    """Stores the diagnoses whose runs were not superseded or pruned meanwhile, and returns them."""
     if not diagnoses:
         store.tidy()
         return []

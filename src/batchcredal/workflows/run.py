@@ -39,7 +39,34 @@ _VERSIONS = {name: version(name) for name in ("batchcredal", "duckdb", "numpy", 
 
 @dataclass(frozen=True)
 class RunResult:
-    """The partition's current run. Where `skipped`, it is an earlier one. `alerts` were not reported before."""
+    """What `run_job` returns: the partition's current run.
+
+    Attributes
+    ----------
+    run_id, partition_id, model_id, calibration_id
+        As in the table `runs`.
+    rows_scored, rows_rejected : int
+        The rows that went to `predictions`, and to `rejects`.
+    discard : float
+        The share of members left out of the credal sets, as the job gives it or as it was tuned.
+    database, directory : path or None
+        Where the results are. One of the two is None.
+    schema : str
+        The schema that holds the job's tables.
+    seconds : float
+        How long the call took.
+    skipped : bool
+        Whether nothing had changed, in which case this describes an earlier run.
+    alerts : list
+        The partition's alerts that were not reported before. An alert raises no error.
+
+    Examples
+    --------
+    >>> import batchcredal
+    >>> result = batchcredal.run_job("churn/job.toml")
+    >>> result.rows_scored, result.database.name
+    (697, 'scores.duckdb')
+    """
 
     run_id: int
     partition_id: str
@@ -59,10 +86,41 @@ class RunResult:
 def run_job(
     path: str | os.PathLike[str], partition: str | None = None, *, force: bool = False, progress: Progress | None = None
 ) -> RunResult:
-    """Run a job file. The results appear all at once, or an error is raised and earlier results stay.
+    """Score one partition of a job's source, and publish the results.
 
-    `force` scores even if nothing has changed. `progress` is called after each chunk with the rows scored so far,
-    and the total or None.
+    The results appear all at once. If an error is raised, earlier results stay as they were.
+
+    Parameters
+    ----------
+    path : str or path
+        The job file.
+    partition : str, optional
+        What `{partition}` or `$partition` stands for in the job. Without either, it names tonight's snapshot.
+    force : bool
+        Score even if nothing has changed since the partition's current run.
+    progress : callable, optional
+        Called after each chunk with the rows scored so far, and with their total, or None where that is unknown.
+
+    Returns
+    -------
+    RunResult
+
+    Raises
+    ------
+    UsageError
+        If the call, the job file or the model is wrong.
+    DataError
+        If the source, the calibration rows or the labels are refused.
+    TryLaterError
+        If the source has not arrived, a lock is held, the disk is full, or S3 does not answer.
+
+    Examples
+    --------
+    >>> import batchcredal
+    >>> batchcredal.run_job("churn/job.toml", force=True).skipped
+    False
+    >>> batchcredal.run_job("churn/job.toml").skipped
+    True
     """
     unreported = UnreportedAlerts()
     file = JobFile(path)

@@ -19,11 +19,12 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from batchcredal.errors import ModelError
+from batchcredal.export.graphs.boosting import Booster, read_booster
 from batchcredal.export.graphs.builder import OPSET, GraphBuilder
 from batchcredal.export.graphs.foreign import Reading, wrapped
 from batchcredal.export.graphs.trees import Tree, leaf_numbers, tree_node
-from batchcredal.export.readers.boosting import Booster, is_from, read_booster
 from batchcredal.export.readers.feeds import as_matrix
+from batchcredal.export.readers.libraries import is_from
 from batchcredal.model.ensemble import FEATURES_INPUT, PROBABILITIES_OUTPUT
 from batchcredal.model.graph import Graph
 

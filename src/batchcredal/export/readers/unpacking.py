@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from batchcredal.decide.grid import Floats
 from batchcredal.errors import ModelError, listed
-from batchcredal.export.readers.boosting import is_from
 from batchcredal.export.readers.feeds import Feed, as_matrix
+from batchcredal.export.readers.libraries import is_from
 from batchcredal.export.readers.steps import Column, after, transformed
 
 

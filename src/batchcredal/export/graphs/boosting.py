@@ -11,6 +11,7 @@ from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingCla
 from batchcredal.decide.grid import Floats
 from batchcredal.errors import ModelError
 from batchcredal.export.graphs.trees import Tree
+from batchcredal.export.readers.libraries import is_from
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,6 @@ def read_booster(estimator: Any) -> Booster | None:
     if is_from("xgboost", estimator):
         return _xgboost(estimator)
     return _lightgbm(estimator) if is_from("lightgbm", estimator) else None
-
-
-def is_from(library: str, estimator: Any) -> bool:
-    """Whether the estimator's class, or one of its base classes, is defined in the named package."""
-    return any(kind.__module__.partition(".")[0] == library for kind in type(estimator).__mro__)
 
 
 def _gradient_boosting(estimator: Any) -> Booster:
