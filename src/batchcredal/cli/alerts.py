@@ -21,11 +21,11 @@ _ALERTS_SHOWN = 10
 
 @contextmanager
 def reporting_alerts(job: Path, *, is_one_partition: bool) -> Iterator[tuple[JobFile, Executor, UnreportedAlerts]]:
-    """Opens the job. Leaving it prints the alerts that are still unreported, of any partition, and raises `Alerted`.
+    """Open a job for a command, and afterwards print any partition's unreported alerts and raise `Alerted`.
 
-    An alert outweighs a failure to print, and the failure of some partitions among several, since either could come
-    back every night and hide it for good. A command for one partition keeps its own failure, because exit code 4
-    would say that the partition was published.
+    An alert takes priority over a failure to print, and over the failure of some partitions among several, since either
+    could come back every night and hide the alert for good. A command for one partition raises its own failure instead,
+    because exit code 4 would say that the partition was published.
     """
     unreported = UnreportedAlerts()
     failure: Exception | None = None
@@ -47,7 +47,7 @@ def reporting_alerts(job: Path, *, is_one_partition: bool) -> Iterator[tuple[Job
         if failure is not None:
             raise failure
         return
-    with suppress(OSError):  # the exit code still tells
+    with suppress(OSError):  # if printing fails, the exit code still reports that there is an alert
         if failure is not None:
             click.echo(f"Error: {failure}", err=True)
         for partition_id, own in alerts.items():

@@ -24,7 +24,8 @@ def calibrate(job: Path, partition: str | None, no_compare: bool, as_json: bool)
     from batchcredal.workflows.calibrate import review_calibration
 
     review = review_calibration(job, partition, compare=not no_compare)
-    thresholds, expected = review.thresholds.to_dicts(), review.expected.to_dicts()
+    thresholds = review.thresholds.to_dicts()
+    expected = review.expected.to_dicts()
     comparison = None if review.comparison is None else review.comparison.to_dicts()
     if as_json:
         print_json(vars(review) | {"thresholds": thresholds, "expected": expected, "comparison": comparison})

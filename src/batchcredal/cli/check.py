@@ -26,7 +26,8 @@ def check(job: Path, partition: str | None, rows: int, as_json: bool) -> None:
     if as_json:
         print_json(asdict(checked))
         return
-    sample, size = checked.sample, "" if checked.source_rows is None else f", {checked.source_rows:,} rows"
+    sample = checked.sample
+    size = "" if checked.source_rows is None else f", {checked.source_rows:,} rows"
     sizes = {"credal": sample.mean_credal_size, "conformal": sample.mean_conformal_size}
     means = "".join(f", {method} sets of {mean:.2f} classes" for method, mean in sizes.items() if mean is not None)
     labels = {None: "none in the job", True: "found", False: "not there yet"}[checked.labels_have_arrived]

@@ -13,7 +13,8 @@ from batchcredal.cli.output import print_json, print_table
 if TYPE_CHECKING:
     from batchcredal.workflows.explain import ClassAccount, Explanation
 
-_CLASSES_SHOWN, _VERTICES_SHOWN = 10, 20
+_CLASSES_SHOWN = 10
+_VERTICES_SHOWN = 20
 
 
 @click.command()
@@ -52,10 +53,10 @@ def _set(classes: list[bool | int | float | str] | None) -> str:
 
 
 def _classes_to_show(found: "Explanation") -> list["ClassAccount"]:
-    """All that are in a set, and the most probable of the others."""
+    """Return the most probable classes and any others that are in a set, most probable first."""
     ranked = sorted(found.classes, key=lambda account: -account.probability)
     return [
-        own for place, own in enumerate(ranked) if place < _CLASSES_SHOWN or own.in_credal_set or own.in_conformal_set
+        own for rank, own in enumerate(ranked) if rank < _CLASSES_SHOWN or own.in_credal_set or own.in_conformal_set
     ]
 
 
@@ -99,11 +100,11 @@ def _print_vertices(found: "Explanation", shown: list["ClassAccount"]) -> None:
     reference = " Vertex 0 is the reference point." if found.vertices[0]["vertex"] == 0 else ""
     _say(f"The {members} members that discard {found.discard:g} keeps, nearest first.{reference}")
     click.echo()
-    places = [found.classes.index(own) for own in shown]
+    positions = [found.classes.index(own) for own in shown]
     print_table(
         ["vertex", "members", *(str(own.value) for own in shown)],
         (
-            [str(vertex["vertex"]), str(vertex["members"]), *(f"{vertex['probabilities'][p]:.3f}" for p in places)]
+            [str(vertex["vertex"]), str(vertex["members"]), *(f"{vertex['probabilities'][p]:.3f}" for p in positions)]
             for vertex in found.vertices[:_VERTICES_SHOWN]
         ),
     )

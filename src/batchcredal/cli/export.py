@@ -89,6 +89,6 @@ def export(
 
 
 def _classes(text: str) -> list[int] | list[str]:
-    """Integers if all are plainly written as such. A name with a comma goes in double quotes."""
+    """Parse `--classes`, as integers if every name is a plain integer. A name with a comma goes in double quotes."""
     names = next(csv.reader([text], skipinitialspace=True))
     return [int(name) for name in names] if all(re.fullmatch("0|-?[1-9][0-9]*", name) for name in names) else names

@@ -1,6 +1,6 @@
 """The entry point, and the one place where errors become exit codes.
 
-Each command imports its work late, so that `--help` is quick.
+Each command imports the modules that do its work only when it runs, so that `--help` is quick.
 """
 
 import io
@@ -29,11 +29,16 @@ from batchcredal.cli.status import status
 from batchcredal.cli.train import train
 from batchcredal.errors import DataError, TryLaterError, UsageError, explained, stop_requested
 
-_ALERTED, _INTERRUPTED = 4, 130
+# Two of the exit codes. docs/runbook.md explains them all.
+_ALERTED = 4
+_INTERRUPTED = 130
+# These commands do nothing but print, so they still succeed if their reader closes the pipe early.
 _ONLY_PRINTING = ("calibrate", "check", "explain", "files", "sql")
 
 
 class _Commands(click.Group):
+    """The group of all commands, which turns their errors into messages and exit codes."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -54,7 +59,7 @@ class _Commands(click.Group):
 
 
 def _explain(error: BaseException) -> tuple[str, int]:
-    """The message and the exit code. Anything unforeseen is raised again."""
+    """Return an error's message and exit code. An error that we did not foresee is raised again."""
     if stop_requested.is_set():  # libraries turn an interruption into errors of their own
         return "Stopped. A run is published whole or not at all.", _INTERRUPTED
     error = explained(error) if isinstance(error, OSError) else error
@@ -66,7 +71,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
 
 class _LogToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since a progress bar redirects it.
+        # `sys.stderr` is looked up for each record, since a progress bar redirects it.
         with suppress(OSError):  # a log that nobody can read is no reason to fail a run
             print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
 

@@ -12,7 +12,7 @@ from batchcredal.storage.urls import is_url
 
 
 class LocalPath(click.Path):
-    """A URL would otherwise become a folder named "s3:"."""
+    """A path on this machine. A URL is refused, since it would otherwise become a folder named "s3:"."""
 
     def __init__(self) -> None:
         super().__init__(path_type=Path)
@@ -38,7 +38,7 @@ def partitions_option(help_text: str) -> Callable[[Callable[..., None]], Callabl
 
 
 def age(text: str) -> timedelta:
-    """As an option's type."""
+    """Parse an age such as 26h or 90d. Options use this function as their click type."""
     if not (match := re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([smhdw])", text)):
         raise ValueError(f'"{text}" is not an age. Give a number and s, m, h, d or w, such as 26h or 90d.')
     return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
@@ -65,7 +65,7 @@ _CSV_OPTIONS = [
 
 
 def csv_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The settings of a location's `csv` table, under the same names."""
+    """Add to a command the options for reading CSV, which are named after the settings of a location's `csv` table."""
     for option in reversed(_CSV_OPTIONS):
         command = option(command)
     return command

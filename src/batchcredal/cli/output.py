@@ -26,7 +26,7 @@ def print_json(value: Any) -> None:
 
 
 def print_json_rows(rows: Iterable[dict[str, Any]]) -> None:
-    """One array, written a row at a time."""
+    """Print rows as one JSON array, a row at a time, so that they need not all be in memory."""
     sys.stdout.write("[")
     for number, row in enumerate(rows):
         sys.stdout.write((",\n " if number else "") + _to_json(row))
@@ -38,18 +38,18 @@ def _to_json(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN, infinity or decimal."""
+    """Convert the values that JSON lacks: NaN and infinity to None, and a decimal to an int or a float."""
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    if isinstance(value, Decimal):  # as DuckDB gives any sum of integers
+    if isinstance(value, Decimal):  # DuckDB returns any sum of integers as a decimal
         return int(value) if value == int(value) else float(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Aligned, and never cut or wrapped."""
+    """Print rows in aligned columns, without cutting or wrapping any cell."""
     lines = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])

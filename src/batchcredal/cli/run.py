@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from batchcredal.steps.up_to_date import When
     from batchcredal.workflows.run import RunResult
 
-_MOST_DAYS = 36_600
+_MOST_DAYS = 36_600  # the longest range of --from and --to, about a century
 
 
 @click.command()
@@ -61,7 +61,7 @@ def run(
 
 
 def _days(first: str | None, last: str | None) -> list[str]:
-    """Both ends included, and written as `first` is: with dashes or without."""
+    """List the daily partitions from `first` to `last` inclusive, written with dashes only if `first` has them."""
     if first is None and last is None:
         return []
     if first is None or last is None:

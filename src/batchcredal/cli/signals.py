@@ -8,7 +8,11 @@ from batchcredal.errors import stop_requested
 
 
 def stop_on_signals() -> None:
-    """Python runs a handler only between bytecodes, so a thread has to end a query that the main one waits for."""
+    """Make SIGINT and SIGTERM raise KeyboardInterrupt, and interrupt any running DuckDB query.
+
+    Python runs a signal handler only between bytecodes, so it cannot while the main thread waits for a query. A second
+    thread is therefore woken through a socket, and interrupts the query.
+    """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     listener, alarm = socket.socketpair()

@@ -11,7 +11,7 @@ import click
 from batchcredal.cli.options import job_argument, json_option
 from batchcredal.cli.output import print_json_rows, print_table
 
-_TABLE_ROWS = 1000
+_TABLE_ROWS = 1000  # the most rows that are printed as an aligned table
 _ENDS_A_CELL = re.compile(r'[,;\t\r\n"]')  # a spreadsheet may part cells at semicolons and tabs too
 
 
@@ -55,7 +55,11 @@ def print_query(job: Path, query: str, style: str = "table") -> None:
 
 
 def _csv_line(cells: Iterable[str | None]) -> str:
-    """Python's csv module would leave some of `_ENDS_A_CELL` bare, and what follows one could start a formula."""
+    """Format one line of CSV, quoting each cell that holds a character of `_ENDS_A_CELL`.
+
+    Python's csv module would leave some of those cells unquoted. A spreadsheet could then split such a cell, and take
+    its second part for a formula.
+    """
     texts = (cell or "" for cell in cells)
     line = ",".join('"' + text.replace('"', '""') + '"' if _ENDS_A_CELL.search(text) else text for text in texts)
     return (line or '""') + "\n"  # a reader would skip a blank line

@@ -9,6 +9,7 @@ import click
 from batchcredal.cli.options import LocalPath, csv_options, exclude_option, json_option, table_option
 from batchcredal.cli.output import print_json, print_records
 
+# The measures in Table 1 of Nguyen, Zhang and Destercke, which docs/methods.md describes.
 _TABLE_1 = ["accuracy", "u65", "u80", "imprecise_size", "imprecise_accuracy", "imprecise_coverage"]
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 

@@ -1,1 +1,1 @@
-"""Where the steps that go through every row are run: on this machine, or on Spark."""
+"""The executors, which carry out the steps that go through every row: on this machine, or on Spark."""

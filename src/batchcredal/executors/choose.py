@@ -13,7 +13,11 @@ log = logging.getLogger(__name__)
 
 
 def choose_executor(file: JobFile) -> Executor:
-    """Starts nothing yet. Refuses a job that asks for Spark, and cannot run there. Close the executor after use."""
+    """Return the job's executor, without starting Spark. The caller must close it.
+
+    A job that sets `spark_master` but cannot run on Spark is refused. Under spark-submit, a job without that setting
+    falls back to running on the driver.
+    """
     job = file.job
     if job.runtime.spark_master is None and not is_submitted():
         return LocalExecutor(job)
@@ -29,6 +33,7 @@ def choose_executor(file: JobFile) -> Executor:
 
 
 def _obstacle(file: JobFile) -> str | None:
+    """Return the requirement of Spark that the job does not meet, or None if it meets them all."""
     if not file.job.output.directory:
         return "[output] must be a directory"
     for section, location in {"source": file.job.source, "labels": file.job.labels}.items():

@@ -22,7 +22,7 @@ class LocalExecutor:
     job: Job
 
     def check_can_read(self, table: SourceTable, section: str) -> None:
-        """Nothing to check: it reads any table that can be opened."""
+        """Nothing to check: this executor reads any table that can be opened."""
 
     def expect(self, model: Model, row_count: int | None) -> None:
         model.expect(row_count)

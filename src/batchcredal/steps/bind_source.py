@@ -1,4 +1,4 @@
-"""A job's source, bound to its model and its key."""
+"""Opening a job's source, and matching its columns to the model's features and the job's key and kept columns."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -25,14 +25,17 @@ from batchcredal.store.schema.widening import history_of, widened
 
 @dataclass(frozen=True)
 class SourceColumns:
-    """What a run reads of its source."""
+    """The columns that a run reads from its source: the features, and the carried (key and kept) columns."""
 
     source: Source
     features: dict[str, bool]  # whether the model takes each as a number
     class_type: str
-    storable: Mapping[str, str] | None = None  # the carried columns' types, once the whole table has settled them
+    # The SQL types in which the carried columns are stored. The first `bind` works them out from the whole table, so
+    # that every piece of it then uses the same ones.
+    storable: Mapping[str, str] | None = None
 
     def bind(self, table: SourceTable) -> "BoundSource":
+        """Find these columns in a table, and work out the layout in which its results are stored."""
         source = self.source
         key = table.find(source.key, "the job's key")
         kept = table.find(source.keep, "the job's keep") | table.find(source.kept[len(source.keep) :], "segments")
@@ -50,7 +53,7 @@ class SourceColumns:
         return BoundSource(table, selection, replace(self, storable=storable), layout)
 
     def fingerprint(self, table: SourceTable) -> Fingerprint:
-        """It reads every row."""
+        """Hash these columns of a table, which reads every row. The rows' order counts only if there is no key."""
         return self.bind(table).selection.fingerprint(is_ordered=not self.source.key)
 
 
@@ -65,13 +68,14 @@ class BoundSource:
 
     @property
     def key(self) -> list[str]:
-        """As the job gives it, so perhaps empty."""
+        """The key's columns as the job names them. The list is empty if the job has no key."""
         return self.columns.source.key
 
     def empty_fingerprint(self) -> Fingerprint:
         return Fingerprint(self.selection.types, not self.key, self.table.first_row)
 
     def carried_columns(self, chunk: Chunk) -> pa.Table:
+        """Return a chunk's key and kept columns, refusing a NULL key. Without a key, the rows are numbered from 1."""
         columns = dict(zip(chunk.carried.schema.names, chunk.carried.columns, strict=True))
         for name in self.key:
             if columns[name].null_count:
@@ -103,7 +107,7 @@ class JobSource:
 
     @contextmanager
     def open(self, as_read_by: Attempt | None = None) -> Iterator[BoundSource]:
-        """Opens it with the columns that the job reads, or with those that an earlier run did."""
+        """Open the source with the columns that the job reads, or with those that the run `as_read_by` read."""
         if as_read_by is None and self._held is not None:
             yield self._held
             return
@@ -120,7 +124,10 @@ class JobSource:
 
     @contextmanager
     def held_open(self) -> Iterator[None]:
-        """Inside this, `open` lists and inspects the files only once, unless the source must make way for the store."""
+        """Keep the source open for this block, so that repeated calls of `open` list and inspect its files once.
+
+        This does nothing for a source that has to be closed before the store can be written.
+        """
         with ExitStack() as stack:
             if self.reader.can_stay_open:
                 self._held = stack.enter_context(self.open())

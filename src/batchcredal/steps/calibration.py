@@ -49,7 +49,7 @@ class CalibrationCopy:
     key_types: dict[str, str]  # empty unless the table has the job's key
 
     def chunks(self) -> Generator[Chunk]:
-        """Each chunk carries the label as its first column."""
+        """Read the rows back in chunks. The label is the first of each chunk's carried columns."""
         first_row = 0
         with pa.OSFile(str(self.file)) as file:
             for batch in pa.ipc.open_stream(file) if file.size() else []:
@@ -58,7 +58,7 @@ class CalibrationCopy:
                 first_row += batch.num_rows
 
     def signatures(self, model: Model, key: Mapping[str, str]) -> CalibrationSignatures:
-        """What recognises these rows in the source, whose key has the types `key`."""
+        """Return the hashes by which these rows are recognised in the source. `key` has the source's key types."""
         has_key = all(_are_spelled_alike(kind, self.key_types.get(name, "")) for name, kind in key.items())
         features = []
         keys = []
@@ -73,7 +73,10 @@ class CalibrationCopy:
 def read_calibration_rows(
     job: Job, folder: Path, model: Model, db: DuckDb, partition: str | None
 ) -> CalibrationCopy | None:
-    """None for a job without `[calibration]`. The id is a hash of everything that a calibration depends on."""
+    """Copy the job's calibration rows to a scratch file, or return None if it has no `[calibration]`.
+
+    The copy's `calibration_id` is a hash of everything that a calibration depends on.
+    """
     if job.calibration is None:
         return None
     key = job.source.key or [ROW_NUMBER]
@@ -149,9 +152,10 @@ def calibrate_on(
 def calibrate_for_run(
     job: Job, model: Model, rows: CalibrationCopy | None, stored: StoredCalibration | None, db: DuckDb
 ) -> tuple[ChunkScorer, StoredCalibration | None]:
-    """The scorer, and its calibration as a store holds it: with the baseline against which drift is measured.
+    """Return a run's scorer, and its calibration as a store holds it, with the baseline for measuring drift.
 
-    The baseline needs the finished thresholds. So the members' answers wait on disk, and the model runs only once.
+    The baseline can be counted only once the thresholds are known. The members' answers are saved to disk until then,
+    so that the model runs only once.
     """
     answer_files = []
 
@@ -176,7 +180,7 @@ def calibrate_for_run(
 
 
 def _are_spelled_alike(first: str, second: str) -> bool:
-    """Whether equal keys of these two SQL types have the same text, by which they are compared."""
+    """Whether equal keys of these two SQL types have the same text. Keys are compared by their text."""
     if first == second:
         return not re.search(r"\[|STRUCT|MAP", first)
     return all(re.fullmatch(r"\w*INT|U?INTEGER|VARCHAR|ENUM.*|UUID|DOUBLE", kind) for kind in (first, second))

@@ -59,7 +59,7 @@ class JobContext:
 
 @contextmanager
 def open_job(job: JobFile | str | os.PathLike[str], partition: str | None = None) -> Iterator[JobContext]:
-    """Opens a job to read from, with its temporary files in the system's folder."""
+    """Open a job for reading, with its temporary files in the system's temporary folder."""
     check_partition(partition)
     file = job if isinstance(job, JobFile) else JobFile(job)
     with start_duckdb(file.job.runtime) as db:
@@ -68,7 +68,10 @@ def open_job(job: JobFile | str | os.PathLike[str], partition: str | None = None
 
 @contextmanager
 def claim_job(file: JobFile, partition_id: str | None) -> Iterator[tuple[JobContext, Workspace]]:
-    """Opens a job to write one partition, or with None for the upkeep of them all, once nobody else does."""
+    """Open a job for writing, after taking the lock that keeps other writers out.
+
+    The lock is that of one partition or, if `partition_id` is None, that for upkeep of the store, such as pruning.
+    """
     work = work_area(file.job, file.folder, partition_id or "")
     workspace = work.for_upkeep() if partition_id is None else work.of(partition_id)
     try:

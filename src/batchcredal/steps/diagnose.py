@@ -1,4 +1,4 @@
-"""A run's coverage table, its account of the labels, and its alerts. The rows may be staged or published."""
+"""Computing a run's coverage table, its counts of labelled rows and its alerts, from staged or published rows."""
 
 import logging
 from collections.abc import Sequence
@@ -28,7 +28,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RunFacts:
-    """What the store knows about a run. It is judged by the settings that it ran with, whatever the job says now."""
+    """What the store knows about a run.
+
+    A run is judged by the settings that it ran with, even if the job has changed since.
+    """
 
     run: Attempt
     key: dict[str, str]

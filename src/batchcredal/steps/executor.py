@@ -1,4 +1,4 @@
-"""The seam between a job's steps and where they run: on this machine, or on Spark."""
+"""The `Executor` protocol: the seam between a job's steps and where they run, on this machine or on Spark."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -21,7 +21,8 @@ from batchcredal.store.workspace import Workspace
 Result = TypeVar("Result")
 
 Progress = Callable[[int, int | None], None]  # takes the rows scored so far, and their total where that is known
-OpenLabels = AbstractContextManager[tuple[LabelTable | None, EvaluatedWith]]  # with None where there are no labels
+# A context manager that opens a partition's labels. The table is None if there are no labels.
+OpenLabels = AbstractContextManager[tuple[LabelTable | None, EvaluatedWith]]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Scored:
     rows_rejected: int
     rows_resumed: int
     fingerprint: str
-    key_is_unique: bool  # as far as is known without a check
+    key_is_unique: bool  # True if scoring proved it; False means that the key still has to be checked
     trees: str | None  # the engine that ran the model's trees
     versions: Mapping[str, str] = field(default_factory=dict)  # of the executor's own libraries
 
@@ -54,13 +55,15 @@ class RunRows(Protocol):
     """A run's scored rows, whether they are still staged or already published."""
 
     def open(self) -> AbstractContextManager[tuple[Connection, Relation | None, Relation | None]]:
-        """A connection, with the run's predictions and its calibration rows, each None where it has none."""
+        """Yield a connection, the run's predictions and its calibration rows. Either may be None if it has no rows."""
 
     def parts(self) -> Parts:
-        """The same rows as files, which other machines can read."""
+        """Return the run's rows as files, which other machines can read."""
 
 
 class Counted(NamedTuple):
+    """The result of joining a run's rows with their labels and counting the outcomes."""
+
     tally: Tally | None  # None for a run without rows
     rows_in_calibration: int
     inputs: EvaluatedWith
@@ -73,10 +76,10 @@ class Executor(Protocol):
         """Refuses a table that this executor cannot read. `section` names it in the job file."""
 
     def expect(self, model: Model, row_count: int | None) -> None:
-        """Tells the model of this process how many rows it will score, if it is the one to score them."""
+        """Tell this process's model how many rows it will score, if the scoring happens in this process."""
 
     def map_pieces(self, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
-        """What `work` gives for each piece of a table, in order."""
+        """Call `work` on each piece of a table, and return the results in the order of the pieces."""
 
     def score(self, db: DuckDb, plan: ScoringPlan) -> tuple[Scored, Parts]: ...
 
@@ -92,6 +95,6 @@ class Executor(Protocol):
         partition_id: str,
         key: Mapping[str, str],
     ) -> Counted:
-        """Joins a run's rows with their labels. `key` has the key's types."""
+        """Join a run's rows with their labels, and count the outcomes. `key` maps the key's columns to SQL types."""
 
     def close(self) -> None: ...

@@ -35,7 +35,10 @@ class JobFile:
         return job_model(self.job, self._read_model())
 
     def read_model_again(self) -> ModelFiles | None:
-        """The model's files, to send to Spark. Keeping them from the first reading would double the model's memory."""
+        """Read the model's files again, to send them to Spark, and check that the model has not been replaced.
+
+        Keeping the files from the first reading would double the model's memory.
+        """
         files = self._read_model()
         if files is not None and files.manifest.model_id != self.model.model_id:
             raise TryLaterError(f"The model in {files.directory} was replaced during the run. Run again.")

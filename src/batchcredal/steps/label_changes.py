@@ -23,20 +23,23 @@ _RELEASE = version("batchcredal")
 
 
 class JobLabels:
-    """The `[labels]` of a job. One without that section has no labels for any partition."""
+    """The `[labels]` of a job. A job without that section has no labels for any partition."""
 
     def __init__(self, job: Job, folder: Path, db: DuckDb, executor: Executor) -> None:
         self._source = job.source
         self._db = db
         self._executor = executor
         self._section = None if job.labels is None else (job.labels, reader_for(job.labels, folder))
-        # While this and the labels stay the same, so does a run's evaluation.
+        # A run needs no new evaluation for as long as this hash and its labels stay the same.
         self._settings_id = short_hash(
             job.labels, job.alerts, job.source.segments, job.source.partition_format, _RELEASE
         )
 
     def have_arrived(self, partition: str | None) -> bool:
-        """Also refuses labels that could not be joined, before any time is spent on scoring."""
+        """Whether a partition's labels exist yet.
+
+        Labels that could not be joined are refused here, before any time is spent on scoring.
+        """
         if self._section is None:
             return False
         labels, reader = self._section
@@ -46,7 +49,10 @@ class JobLabels:
 
     @contextmanager
     def of_partition(self, partition_id: str) -> Iterator[tuple[LabelTable | None, EvaluatedWith]]:
-        """A partition's labels, or None. They are hashed before use, so a change meanwhile shows next time."""
+        """Yield a partition's labels, or None if it has none, with a record of what the evaluation used.
+
+        The labels are hashed before they are used, so a change during the evaluation is noticed by the next one.
+        """
         if self._section is None or (not partition_id and self._section[1].picks_partition):
             yield None, EvaluatedWith(self._settings_id, None, None)
             return
@@ -58,7 +64,10 @@ class JobLabels:
             yield table if fingerprint else None, EvaluatedWith(self._settings_id, fingerprint, stamp)
 
     def due_for_evaluation(self, runs: Sequence[Attempt], done: Mapping[int, EvaluatedWith]) -> list[Attempt]:
-        """The runs whose labels or diagnostic settings have changed. Labels that are gone leave their figures."""
+        """Return the runs whose labels or diagnostic settings have changed since they were evaluated.
+
+        A run whose labels have been removed is not due, so it keeps the figures that it has.
+        """
         earlier = {run.partition_id: done[run.run_id] for run in runs}
         found = self._fingerprints(earlier)
 
@@ -69,7 +78,10 @@ class JobLabels:
         return [run for run in runs if is_due(earlier[run.partition_id], found.get(run.partition_id))]
 
     def _fingerprints(self, earlier: Mapping[str, EvaluatedWith]) -> dict[str, str | None]:
-        """A table that all the partitions share is read once, and files that have not changed are not read."""
+        """Return the current fingerprint of the labels of each partition in `earlier`.
+
+        A table that all the partitions share is read once, and files that have not changed are not read.
+        """
         if self._section is None:
             return {}
         labels, reader = self._section
@@ -100,7 +112,7 @@ class JobLabels:
 
     @contextmanager
     def _open(self, partition: str | None) -> Iterator[LabelTable | None]:
-        """Gives None where the labels have not arrived."""
+        """Open a partition's labels, or yield None if they have not arrived."""
         assert self._section is not None
         labels, reader = self._section
         key = self._source.key
@@ -115,5 +127,5 @@ class JobLabels:
 
 
 def _survey(labels: Labels, source: Source, partition_ids: list[str], table: SourceTable) -> Survey:
-    """A function of the module, so that Spark can send it to its workers."""
+    """Survey one piece of the labels. This is a module-level function so that it can be sent to Spark's executors."""
     return LabelTable(table, labels, source).survey(partition_ids)

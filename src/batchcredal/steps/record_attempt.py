@@ -1,4 +1,4 @@
-"""Recording every attempt: before its work, at its end, and after its death."""
+"""Recording attempts in `runs`: when one begins, when it fails, and when a later one finds that it died."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -14,24 +14,33 @@ from batchcredal.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-# A run that has failed or was stopped should not linger. The next one can record its end.
+# The seconds that a failed or stopped attempt waits for the store's lock. It should exit promptly, and the next attempt
+# can record how it ended.
 _ENDING_LOCK_WAIT = 1
 
 
 def begin(store: Store, workspace: Workspace, attempt: Attempt, layout: Layout) -> tuple[list[int], Layout | None]:
-    """Records an attempt as running. Returns the sizes of the runs before it, and their layout if there were any."""
+    """Record an attempt as running, and set its `run_id`.
+
+    Return the row counts of the recent runs before it, and the store's layout, or None if there were no earlier runs.
+    """
     with store.writing(layout) as opened:
         _mark_dead(opened.ledger, workspace)
         run_id = opened.ledger.add(attempt)
         volumes = opened.ledger.recent_volumes(run_id, RECENT_RUNS)
         stored = opened.schema.layout if opened.schema.is_bound else None
-    attempt.run_id = run_id  # only now, since after a failed commit the number may go to another attempt
+    # The id is set only after the commit, since the number from a failed commit may go to another attempt.
+    attempt.run_id = run_id
     workspace.forget_ending()
     return volumes, stored
 
 
 def skip(store: Store, workspace: Workspace, attempt: Attempt, unfinished: Sequence[Attempt]) -> None:
-    """A run with nothing to do writes only to mark the dead, or to show that its partition is no longer failing."""
+    """Finish an attempt that found its partition up to date.
+
+    The store is written only to mark attempts whose process has died, or to show that the partition is no longer
+    failing.
+    """
     follows_failure = any(other.partition_id == attempt.partition_id for other in unfinished)
     if follows_failure or any(workspace.area.ending_if_dead(other, workspace) for other in unfinished):
         with store.writing() as opened:
@@ -43,9 +52,10 @@ def skip(store: Store, workspace: Workspace, attempt: Attempt, unfinished: Seque
 
 @contextmanager
 def recording_failure(store: Store, workspace: Workspace, attempt: Attempt, guess: Layout) -> Iterator[None]:
-    """Records in the store how the work inside it failed. A new store is created with the layout `guess`.
+    """Record in the store any failure of the enclosed work. If there is no store yet, it gets the layout `guess`.
 
-    Before `begin`, only refused data is recorded, so a scheduler that waits for its input adds no attempts.
+    Before `begin` is called, only a refusal of the data is recorded, so a scheduler that retries until its input
+    arrives adds no attempts.
     """
     try:
         yield
@@ -59,6 +69,7 @@ def recording_failure(store: Store, workspace: Workspace, attempt: Attempt, gues
 
 
 def _record_end(store: Store, workspace: Workspace, attempt: Attempt, ending: Ending, guess: Layout) -> None:
+    """Record how an attempt failed. If the store cannot be written, leave a note for the next attempt to record."""
     run_id = attempt.run_id
     store.wait_for_locks_at_most(_ENDING_LOCK_WAIT)
     workspace.free_space()
@@ -69,7 +80,7 @@ def _record_end(store: Store, workspace: Workspace, attempt: Attempt, ending: En
             else:
                 _mark_dead(opened.ledger, workspace)
                 opened.ledger.add(attempt)
-    except (BatchcredalError, OSError) as error:  # the first error matters more
+    except (BatchcredalError, OSError) as error:  # this must not hide the error that ended the attempt
         if run_id:
             workspace.note_ending(run_id, ending)
         else:
@@ -86,6 +97,7 @@ def _ending(error: BaseException) -> Ending:
 
 
 def _mark_dead(ledger: Ledger, own: Workspace) -> None:
+    """Record the end of each attempt that the ledger shows as running, but whose process is gone."""
     for attempt in ledger.running():
         if ending := own.area.ending_if_dead(attempt, own):
             attempt.status, attempt.message = ending

@@ -1,4 +1,4 @@
-"""Streaming the source through the scorer, from wherever an earlier attempt got to."""
+"""Streaming the source through the scorer, resuming from an earlier attempt's checkpoint if there is one."""
 
 import itertools
 import logging
@@ -76,9 +76,10 @@ def check_counts(count: RejectCount, checks: Checks, where: str) -> None:
 
 
 def _after(checkpoint: Checkpoint, chunks: Iterator[Chunk], fingerprint: Fingerprint) -> Iterator[Chunk] | None:
-    """The rows after a checkpoint, or None unless those before it are the very ones that it scored.
+    """Skip the rows that a checkpoint covers and return the rest, or None if those rows have since changed.
 
-    They are compared in the stream that goes on, since a query may give its rows in another order each time.
+    The skipped rows are hashed from the same stream that is then scored, since a query may give its rows in another
+    order each time.
     """
     for chunk in chunks:
         scored = checkpoint.rows_read - chunk.first_row
@@ -92,6 +93,7 @@ def _after(checkpoint: Checkpoint, chunks: Iterator[Chunk], fingerprint: Fingerp
 
 
 def watched(chunks: Iterator[Chunk], key: RisingKey) -> Iterator[Chunk]:
+    """Pass chunks through, showing the first key column of each to `key`."""
     for chunk in chunks:
         key.see(chunk.carried[0])
         yield chunk
@@ -105,6 +107,7 @@ def score_chunks(
     fingerprint: Fingerprint,
     after_chunk: Callable[[], None],
 ) -> None:
+    """Score chunks on several threads, and add each to `count` and `fingerprint` in the order of the source."""
     work = map_in_order(lambda chunk: (chunk.hashes, writer.score(chunk)), chunks, threads, writer.abandoned)
     with closing(work) as scored:
         for hashes, rejects in scored:

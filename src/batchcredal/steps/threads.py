@@ -22,9 +22,10 @@ _LEAST_SHARED_ROWS = 2000
 def map_in_order(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int, ended: threading.Event | None = None
 ) -> Generator[Result]:
-    """Like `Executor.map`, but it reads only one item ahead of the threads, so memory follows the chunk.
+    """Apply `work` to items on a pool of threads, and yield the results in order.
 
-    `ended` is set once no more results are wanted, so that work in hand can give up.
+    Unlike `ThreadPoolExecutor.map`, this reads only one item ahead of the threads, so memory use does not grow with the
+    number of items. `ended` is set once no more results are wanted, so that running work can give up.
     """
     pool = ThreadPoolExecutor(threads, thread_name_prefix="batchcredal")
     pending: deque[Future[Result]] = deque()
@@ -42,7 +43,11 @@ def map_in_order(
 
 
 def chunk_rows(model: Model, runtime: Runtime, row_count: int | None) -> int:
-    """Whole row groups of the store where they fit, and a share for every thread where the length is known."""
+    """Return the number of rows in a chunk: the job's own setting, or else a size that suits the model.
+
+    That size is a whole number of the store's row groups where they fit. If the table's length is known, the size is
+    reduced so that every thread gets a share.
+    """
     if runtime.chunk_rows is not None:
         return runtime.chunk_rows
     most = default_chunk_rows(model)

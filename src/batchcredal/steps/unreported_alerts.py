@@ -6,7 +6,10 @@ from batchcredal.store.records import Alert
 
 
 class UnreportedAlerts:
-    """The alerts that one command will report. It keeps those that it has seen, even if another reports them too."""
+    """The alerts that one command will report.
+
+    It keeps those that it has collected, even if another command reports them too.
+    """
 
     def __init__(self) -> None:
         self._notices: dict[str, Notice] = {}
@@ -22,7 +25,10 @@ class UnreportedAlerts:
         self._notices |= {notice.note.name: notice for notice in store.unreported()}
 
     def mark_reported(self, *partition_ids: str) -> None:
-        """Call it last of all, when nothing else can keep these partitions' alerts from the caller."""
+        """Mark these partitions' alerts as reported.
+
+        Call this last, when nothing can still fail and keep the alerts from reaching the user.
+        """
         for notice in self._notices.values():
             if notice.partition_id in partition_ids:
                 notice.mark_reported()

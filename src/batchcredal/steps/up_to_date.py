@@ -1,4 +1,4 @@
-"""Whether a partition's current run still stands. Where that cannot be shown, it does not."""
+"""Deciding whether a partition's current run is up to date. If that cannot be proved, the partition is scored again."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ from batchcredal.steps.executor import Executor
 from batchcredal.store.base import Store
 from batchcredal.store.records import Attempt
 
-# A partition is scored when anything has changed, only when its input has, or whatever the case.
+# When a partition is scored again: if its input or its recipe has changed, only if its input has, or always.
 When = Literal["changed", "input_changed", "always"]
 
 
@@ -32,7 +32,10 @@ def is_up_to_date(
     stamp: FileStamp,
     when: When,
 ) -> bool:
-    """Whether the `earlier` run makes `attempt` needless. The source is read only where its stamp proves nothing."""
+    """Whether the `earlier` run makes `attempt` needless.
+
+    The source's rows are read and hashed only if its files' stamp does not prove that they are unchanged.
+    """
     if when == "always" or (when == "changed" and (earlier.recipe_id != attempt.recipe_id or earlier.pruned_at)):
         return False
     if stamp.proves(earlier.input_stamp):
@@ -45,11 +48,12 @@ def is_up_to_date(
             pieces = executor.map_pieces(bound.table, bound.columns.fingerprint)
             if str(Fingerprint.joined(pieces)) != earlier.input_fingerprint:
                 return False
-    except DataError:  # it has lost a column, or worse, which scoring it will report
+    except DataError:  # the source may have lost a column, for example, and scoring it will report the fault
         if stop_requested.is_set():
             raise
         return False
-    if when == "input_changed" and stamp.value is not None:  # or a touched partition would be read every night
+    # Save the new stamp, or a partition whose files were only touched would be read again every night.
+    if when == "input_changed" and stamp.value is not None:
         with store.writing() as opened:
             opened.ledger.restamp(earlier.run_id, stamp.value)
     return True

@@ -65,7 +65,7 @@ class PartWriter:
         return pa.concat_tables(results)
 
     def _rows(self, users: pa.Table, ours: pa.Table | None = None) -> pa.Table:
-        """The user's columns of some rows, with ours beside them."""
+        """Join the partition id, the user's columns (`users`) and batchcredal's own (`ours`) into one table."""
         users = self.stage.part_format.with_partition(users, self.partition_id)
         if ours is None:
             return users

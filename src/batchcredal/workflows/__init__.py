@@ -1,1 +1,1 @@
-"""One module for each command, which puts its steps in order."""
+"""The workflows: one module for each command, which calls the command's steps in order."""

@@ -1,4 +1,4 @@
-"""Several partitions in turn, each with its own commit. One bad or late partition does not hold up the others."""
+"""Running several partitions in turn, each with its own commit, so that a bad or late one does not hold up the rest."""
 
 import logging
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Backfill:
+    """The partitions that one `run` command will score, and the failures among them so far."""
+
     def __init__(self, file: JobFile, executor: Executor, wanted: Sequence[str], when: When, *, is_range: bool) -> None:
         self._file = file
         self._executor = executor
@@ -32,7 +34,7 @@ class Backfill:
         self.partitions: Sequence[str | None] = self._pending(wanted) if when == "input_changed" else wanted or [None]
 
     def run(self, partition: str | None, progress: Progress | None, unreported: UnreportedAlerts) -> RunResult | None:
-        """None where the partition failed, and others may still succeed."""
+        """Run one partition. If it is one of several and its input is refused or missing, note that and return None."""
         try:
             return run_partition(self._file, self._executor, partition, self._when, progress, unreported)
         except (DataError, InputMissingError) as error:
@@ -43,7 +45,10 @@ class Backfill:
             return None
 
     def raise_failures(self) -> None:
-        """A refusal outweighs a late input, since no retry will mend it."""
+        """Raise one error for all the partitions that failed, if any did.
+
+        It is a DataError if any input was refused, since no retry will mend that, and otherwise a TryLaterError.
+        """
         if self._failures:
             is_refused = any(isinstance(error, DataError) for error in self._failures.values())
             raise (DataError if is_refused else TryLaterError)(

@@ -1,4 +1,4 @@
-"""`calibrate`: what a job's calibration is, and what to expect of it. It writes nothing."""
+"""`calibrate`: computing a job's calibration, and measuring what sets to expect from it. It writes nothing."""
 
 import os
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from batchcredal.steps.context import open_job
 from batchcredal.steps.threads import map_in_order
 from batchcredal.vocabulary import DISTANCES
 
+# Distances and rules are compared on a sample of at most this many calibration rows.
 _COMPARED_ROWS = 2000
 
 
@@ -36,7 +37,7 @@ def review_calibration(path: str | os.PathLike[str], partition: str | None, *, c
             raise UsageError(f"{path} has no [calibration] section. Add one that locates labelled, held-out rows.")
         scorer = context.scorer()
         assert scorer.calibration is not None
-        # The same rows every time, spread over the whole table.
+        # The sample is drawn from the whole table, with a fixed seed so that it is the same every time.
         row_count = scorer.calibration.tuning["labelled"][0].as_py()
         sampled = np.sort(np.random.default_rng(0).choice(row_count, min(row_count, _COMPARED_ROWS), replace=False))
         tallies: list[pl.DataFrame] = []
@@ -51,7 +52,8 @@ def review_calibration(path: str | os.PathLike[str], partition: str | None, *, c
 
     comparison = None
     if compare:
-        rows, labels = pa.Table.from_batches(sample_rows), np.concatenate(sample_labels)
+        rows = pa.Table.from_batches(sample_rows)
+        labels = np.concatenate(sample_labels)
         distances = dict.fromkeys([*DISTANCES, job.credal.distance])
         by_distance = map_in_order(
             lambda d: compare_rules(scorer, d, rows, labels, table.name), distances, job.runtime.threads

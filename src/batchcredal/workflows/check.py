@@ -49,9 +49,9 @@ class Checked:
 
 
 def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: int) -> Checked:
-    """Without a partition, a partitioned source is checked on its last."""
+    """Check a job, and score a sample of its source. If no partition is named, the source's last one is used."""
     file = JobFile(path)
-    executor = choose_executor(file)  # which is given no work, and so starts no Spark
+    executor = choose_executor(file)  # the executor is given no work, so Spark is never started
     job = file.job
     check_partition(partition)
     check_names(job.source.key, job.source.kept, job.source.segments)
@@ -96,20 +96,20 @@ def _last_partition(file: JobFile) -> str | None:
         return file.partitions(context.db)[-1]
 
 
-def _check_is_writable(*places: AnyPath) -> None:
-    """Only a write would tell on S3."""
-    for place in (place for place in places if isinstance(place, Path)):
-        nearest = next(path for path in (place, *place.parents) if path.exists())
-        if not os.access(nearest, os.W_OK) or (nearest != place and not nearest.is_dir()):
+def _check_is_writable(*paths: AnyPath) -> None:
+    """Refuse local paths that cannot be written. Paths on S3 are skipped, since only a write could test them."""
+    for path in (path for path in paths if isinstance(path, Path)):
+        nearest = next(candidate for candidate in (path, *path.parents) if candidate.exists())
+        if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
             raise UsageError(f"The results cannot be written to {nearest}. Check [output], and the permissions.")
 
 
 def _score_sample(source: BoundSource, scorer: ChunkScorer, checks: Checks, db: DuckDb, sample_rows: int) -> Sample:
-    """The source's first rows, held to the job's checks as if they were all."""
+    """Score the source's first rows, and apply the job's checks to them as if they were the whole source."""
     where = source.table.name
     count = RejectCount(checks.max_rejected, where, source.table.row_count)
     keys = []
-    credal = conformal = 0  # the classes in all the sets of each kind
+    credal = conformal = 0  # the total size of the sets of each kind
     with closing(source.selection.chunks(min(sample_rows, default_chunk_rows(scorer.model)))) as chunks:
         for chunk in chunks:
             wanted = sample_rows - count.read

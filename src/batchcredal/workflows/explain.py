@@ -30,6 +30,8 @@ _CREDAL_REASONS = {
 
 @dataclass(frozen=True)
 class ClassAccount:
+    """One class's figures for a row, and the reasons why it is in or out of each set."""
+
     value: ClassValue
     probability: float
     reference: float
@@ -59,13 +61,14 @@ class Explanation:
 
 
 def explain_row(path: str | os.PathLike[str], given_key: Sequence[str], partition: str | None) -> Explanation:
-    """In the latest partition, unless one is named."""
+    """Explain the sets of the row with a given key, in the latest partition unless one is named."""
     with open_job(path) as context:
         run = context.store.current_runs([] if partition is None else [partition])[-1]
         with context.store.reading() as store:
             assert store.schema.layout is not None
             types = store.schema.layout.key
-            key, classes = parse_key(given_key, list(types)), Classes(store.ledger.classes(run.model_id))
+            key = parse_key(given_key, list(types))
+            classes = Classes(store.ledger.classes(run.model_id))
             calibration = store.ledger.calibration(run.calibration_id)
             rows, vertices, rejects = (
                 rows_with_key(store.connection, view, run.run_id, types, key)
@@ -79,25 +82,28 @@ def explain_row(path: str | os.PathLike[str], given_key: Sequence[str], partitio
     if rejects:
         explanation.reject = rejects[0]
         return explanation
-    row, thresholds = rows[0], calibration.thresholds.to_pylist() if calibration else None
-    explanation.prediction, explanation.credal_set = row["prediction"], row["credal_set"]
+    row = rows[0]
+    thresholds = calibration.thresholds.to_pylist() if calibration else None
+    explanation.prediction = row["prediction"]
+    explanation.credal_set = row["credal_set"]
     explanation.conformal_set = row["conformal_set"]
     explanation.vertices = [
         vertex | {"probabilities": list(map(_on_grid, vertex["probabilities"]))} for vertex in vertices
     ]
     reasons = _credal_reasons(row, vertices, classes, credal)
-    for place, value in enumerate(classes.values):
-        probability, threshold = _on_grid(row["probabilities"][place]), thresholds[place] if thresholds else None
+    for position, value in enumerate(classes.values):
+        probability = _on_grid(row["probabilities"][position])
+        threshold = thresholds[position] if thresholds else None
         is_in = None if threshold is None else value in row["conformal_set"]
         explanation.classes.append(
             ClassAccount(
                 value=value,
                 probability=probability,
-                reference=_on_grid(row["reference"][place]),
-                lower=_on_grid(row["lower_probabilities"][place]),
-                upper=_on_grid(row["upper_probabilities"][place]),
+                reference=_on_grid(row["reference"][position]),
+                lower=_on_grid(row["lower_probabilities"][position]),
+                upper=_on_grid(row["upper_probabilities"][position]),
                 in_credal_set=value in row["credal_set"],
-                credal_reason=reasons[place],
+                credal_reason=reasons[position],
                 threshold=None if threshold is None else _on_grid(threshold["threshold"]),
                 in_conformal_set=is_in,
                 conformal_reason=None if threshold is None else _conformal_reason(probability, threshold, bool(is_in)),
@@ -111,10 +117,11 @@ def _credal_reasons(
 ) -> list[str | None]:
     if not vertices:
         return [None] * len(classes)
-    points, credits = np.array([vertex["probabilities"] for vertex in vertices]), credal_method(credal, classes).credits
+    points = np.array([vertex["probabilities"] for vertex in vertices])
+    credits = credal_method(credal, classes).credits
     gains = to_ticks(points if credits is None else points @ credits)
     in_set = np.array([value in row["credal_set"] for value in classes.values])
-    reasons = (credal_reason(gains, in_set, place, credal.rule) for place in range(len(classes)))
+    reasons = (credal_reason(gains, in_set, position, credal.rule) for position in range(len(classes)))
     return [
         _CREDAL_REASONS[reason.kind].format(
             vertex=vertices[reason.vertex or 0]["vertex"], rival=classes.values[reason.rival or 0]
@@ -138,4 +145,5 @@ def _conformal_reason(probability: float, calibrated: dict[str, Any], is_in: boo
 
 
 def _on_grid(stored: float) -> float:
+    """Round a stored probability to the grid of 1e-7 on which the sets were decided."""
     return round(stored, 7)

@@ -16,6 +16,8 @@ from batchcredal.store.staging import SCORED_TABLES
 
 @dataclass(frozen=True)
 class Retention:
+    """What to prune: the ages beyond which vertices and whole partitions are removed. None keeps them."""
+
     vertices: timedelta | None = None
     partitions: timedelta | None = None
     given_up: Collection[str] = ()  # partitions to remove whatever their age
@@ -31,7 +33,7 @@ class Removal:
 
 
 def prune_job(path: str | os.PathLike[str], retention: Retention, *, dry_run: bool) -> list[Removal]:
-    """In one commit."""
+    """Remove superseded runs and whatever `retention` does not keep, in one commit, and return the removals."""
     file = JobFile(path)
     with open_job(file) as context, context.store.ledger() as ledger:
         if ledger is None:
@@ -48,7 +50,8 @@ def prune_job(path: str | os.PathLike[str], retention: Retention, *, dry_run: bo
             whole = [removal.run_id for removal in removals if removal.removes == "rows"]
             store.ledger.mark_pruned([removal.run_id for removal in removals], only_vertices=True)
             store.ledger.mark_pruned(whole, only_vertices=False)
-            for table in SCORED_TABLES:  # predictions come first, so no time goes into their vertices
+            # Predictions are removed first, so that no time is spent on the vertices of rows that are going anyway.
+            for table in SCORED_TABLES:
                 run_ids = [removal.run_id for removal in removals] if table == "vertices" else whole
                 store.rows.remove(table, run_ids)
             store.rows.forget_missing([run.run_id for run in store.ledger.finished() if run.pruned_at is not None])
@@ -56,15 +59,17 @@ def prune_job(path: str | os.PathLike[str], retention: Retention, *, dry_run: bo
 
 
 def _plan(store: Store, ledger: Ledger, retention: Retention) -> list[Removal]:
-    """The newest partition is never old, so a job that has stalled keeps its last results."""
-    latest, now = ledger.latest_finished(), utc_now()
+    """List what to remove. The newest partition never counts as old, so a stalled job keeps its last results."""
+    latest = ledger.latest_finished()
+    now = utc_now()
     failed = {attempt.partition_id: attempt for attempt in ledger.unfinished() if attempt.status != "running"}
     store.check_has(retention.given_up, latest | failed)
     kept = [run for name, run in latest.items() if run.pruned_at is None and name not in retention.given_up]
     removals = [Removal(failed[name].run_id, name, "rows", "named", 0) for name in failed if name in retention.given_up]
     for run in ledger.finished():
         age = timedelta.min if kept and run.run_id == kept[-1].run_id else now - run.partition_time
-        where, rows = (run.run_id, run.partition_id), run.rows_scored or 0
+        where = (run.run_id, run.partition_id)
+        rows = run.rows_scored or 0
         has_vertices = run.vertices_pruned_at is None and run.settings["output"]["vertices"] != "none"
         if run.pruned_at is not None:
             continue

@@ -16,14 +16,17 @@ from batchcredal.workflows.status import job_status
 
 
 def report_job(path: str | os.PathLike[str], partition: str | None, output: Path | None) -> Report:
-    """As of the latest partition, unless one is named. Without `output`, nothing is drawn."""
+    """Summarise a job's results as of the latest partition, unless one is named.
+
+    The page is drawn and written only if `output` is given.
+    """
     if output is not None:
         _check_output(output)
     with open_job(path) as context:
         context.store.current_runs([] if partition is None else [partition])
         with context.store.reading(for_analysis=True) as store:
             tables = read_tables(partial(report_rows, store.connection), partition)
-    # Only the locks tell a run that is going from one that was killed.
+    # The store shows a killed attempt as still running. `job_status` tells the two apart by their locks.
     failures = {attempt.run_id: attempt.status for attempt in job_status(path, None).failing}
     report = summarise(context.job, tables, failures, utc_now())
     if output is not None:

@@ -38,18 +38,24 @@ class Status:
 
 
 def job_status(path: str | os.PathLike[str], max_age: timedelta | None) -> Status:
-    """The age is that of the newest partition's run, so a backfill does not make a stalled job look fresh."""
+    """Return a job's status, which is stale if its results are older than `max_age`.
+
+    The age is that of the newest partition's run, so a backfill does not make a stalled job look fresh.
+    """
     with open_job(path) as context, context.store.ledger() as ledger:
         if error := context.store.missing_file():
             raise error
-        status, work = Status(context.job.name, context.store.path), work_area(context.job, context.file.folder)
+        status = Status(context.job.name, context.store.path)
+        work = work_area(context.job, context.file.folder)
         current = ledger.current() if ledger else []
         if ledger and current:
             newest = current[-1]
             assert newest.finished_at is not None
-            status.partitions, status.newest = len(current), _summary(newest)
+            status.partitions = len(current)
+            status.newest = _summary(newest)
             status.age_seconds = (utc_now() - newest.finished_at).total_seconds()
-            status.alerts, status.partitions_with_alerts = ledger.alerts(newest.run_id), ledger.alerted_partitions()
+            status.alerts = ledger.alerts(newest.run_id)
+            status.partitions_with_alerts = ledger.alerted_partitions()
         for attempt in ledger.unfinished() if ledger else []:
             if ending := work.ending_if_dead(attempt):
                 attempt.status, attempt.message = ending

@@ -1,4 +1,4 @@
-"""A scorer on its way to Spark's workers. The model is sent once, and each Python worker loads it once."""
+"""Sending a scorer to Spark's executors. The model is broadcast once, and each Python worker loads it once."""
 
 from dataclasses import dataclass
 
@@ -10,11 +10,14 @@ from batchcredal.scorer.calibration import Calibration
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.steps.job_file import job_model
 
-_loaded: dict[tuple[str, str], Model] = {}  # a worker outlives its tasks, and keeps the last model
+# A Python worker outlives its tasks, so it caches the last model that it loaded, by model id and tree engine.
+_loaded: dict[tuple[str, str], Model] = {}
 
 
 @dataclass(frozen=True)
 class ShippedScorer:
+    """A picklable description of a scorer, from which a task builds the scorer itself."""
+
     job: Job
     model_id: str
     files: Broadcast[ModelFiles | None]
@@ -25,7 +28,7 @@ class ShippedScorer:
         return (self.model_id, self.job.runtime.trees) in _loaded
 
     def scorer(self) -> ChunkScorer:
-        """On a worker."""
+        """Build the scorer inside a task, loading the model unless this Python worker already has it."""
         name = self.model_id, self.job.runtime.trees
         if not self.is_loaded:
             _loaded.clear()

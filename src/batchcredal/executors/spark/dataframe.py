@@ -1,4 +1,4 @@
-"""A job's answers for the rows of a Spark DataFrame."""
+"""Scoring the rows of a Spark DataFrame with a job's model and settings."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,8 +24,10 @@ _FRAME = "the DataFrame"
 def score_frame(
     frame: DataFrame, path: str | os.PathLike[str], keep: Sequence[str] | None, partition: str | None
 ) -> DataFrame:
+    """Return a lazy DataFrame of the `keep` columns and the results. The job is calibrated now, on the driver."""
     with open_job(path, partition) as context:
-        source, model = context.job.source, context.file.model
+        source = context.job.source
+        model = context.file.model
         wanted = [*source.key, *source.kept] if keep is None else [keep] if isinstance(keep, str) else keep
         kept = find_columns(wanted, frame.columns, _FRAME, "keep")
         results = prediction_schema(model.classes.array)
@@ -35,8 +37,9 @@ def score_frame(
         model.binder.columns(to_arrow_schema(StructType([needed.schema[name] for name in features])), _FRAME)
         files = frame.sparkSession.sparkContext.broadcast(context.file.read_model_again())
         shipped = ShippedScorer(context.job, model.model_id, files, context.scorer().calibration)
-    names, fields = [*kept, *results.names], [*(needed.schema[name] for name in kept), *from_arrow_schema(results)]
-    # Spark takes a dot in a name for a field, so columns pass through by number.
+    names = [*kept, *results.names]
+    fields = [*(needed.schema[name] for name in kept), *from_arrow_schema(results)]
+    # Spark reads a dot in a column's name as access to a struct's field, so the columns are numbered while they pass.
     numbered = StructType(list(map(StructField, _numbers(fields), (field.dataType for field in fields))))
     work = partial(_score_batches, shipped, needed.columns, kept)
     return map_in_arrow(needed.toDF(*_numbers(needed.columns)), work, numbered).toDF(*names)
@@ -49,7 +52,8 @@ def _numbers(names: Sequence[object]) -> list[str]:
 def _score_batches(
     shipped: ShippedScorer, names: list[str], kept: list[str], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    job, scorer = shipped.job, shipped.scorer()
+    job = shipped.job
+    scorer = shipped.scorer()
 
     def score(batch: pa.RecordBatch) -> pa.Table:
         rows = pa.table(batch).rename_columns(names)

@@ -29,7 +29,7 @@ class SparkExecutor:
             raise UsageError(f"On Spark, {not_parquet(section)}, and {table.name} is CSV.")
 
     def expect(self, model: Model, row_count: int | None) -> None:
-        """Nothing to do: each task tells its own copy of the model."""
+        """Nothing to do: each task tells its own copy of the model how many rows to expect."""
 
     def map_pieces(self, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
         return over_pieces(self._cluster, table, work)

@@ -1,6 +1,7 @@
-"""Python values that pass from function to function through `mapInArrow`. Spark schedules and retries the tasks.
+"""Pipelines of Python functions that run as Spark tasks, through `mapInArrow`. Spark schedules and retries the tasks.
 
-Rows travel inside those values, so that Spark never converts their types.
+The values that pass between the functions are pickled. Rows travel inside those values, so that Spark never converts
+their types.
 """
 
 import json
@@ -27,12 +28,13 @@ from batchcredal.storage.urls import without_secrets
 
 log = logging.getLogger("batchcredal")
 
-# A step takes a task's values, and gives new ones, each with a bucket in case they are regrouped.
+# A step takes one task's values and yields (bucket, value) pairs. The bucket matters only if the flow is regrouped.
 Step = Callable[[Iterator[Any]], Iterable[tuple[int, Any]]]
 
 _SCHEMA = pa.schema({"bucket": pa.int64(), "value": pa.binary()})
-_BATCH_BYTES = 2**22
-_POLL_SECONDS = 0.2
+_BATCH_BYTES = 2**22  # a task hands its pickled values to Spark once they reach this size
+_POLL_SECONDS = 0.2  # how often the driver looks at a running Spark job
+# This finds one of our errors, as `_run_task` encodes it, in the text of Spark's exception.
 _REFUSAL = re.compile(r'batchcredal (\w+Error) (".*")')
 
 
@@ -42,7 +44,7 @@ def map_in_arrow(frame: DataFrame, work: Callable[[Any], Any], schema: StructTyp
 
 
 class _Union(AccumulatorParam[set[Any]]):
-    """A retried task reports the same things again."""
+    """An accumulator of sets, so that what a retried task reports again is counted once."""
 
     def zero(self, value: set[Any]) -> set[Any]:
         return set()
@@ -53,6 +55,8 @@ class _Union(AccumulatorParam[set[Any]]):
 
 @dataclass(frozen=True)
 class Flow:
+    """A lazy pipeline of steps over a list of items. Nothing runs until `collect` is called."""
+
     _frame: DataFrame
     _items: Broadcast[Sequence[Any]]
     _notes: Accumulator[set[Any]]  # the tasks' warnings, and the numbers of the items that are done
@@ -60,8 +64,9 @@ class Flow:
 
     @classmethod
     def over(cls, session: SparkSession, items: Sequence[Any]) -> "Flow":
-        """A task for each."""
-        context, numbers = session.sparkContext, session.range(len(items), numPartitions=len(items))
+        """Start a flow that has one task for each item."""
+        context = session.sparkContext
+        numbers = session.range(len(items), numPartitions=len(items))
         return cls(numbers, context.broadcast(items), context.accumulator(set(), _Union()))
 
     def then(self, step: Step) -> "Flow":
@@ -69,12 +74,16 @@ class Flow:
         return replace(self, _frame=map_in_arrow(self._frame, task, "bucket long, value binary"), _has_steps=True)
 
     def regrouped(self, tasks: int) -> "Flow":
-        """All the values of a bucket come to one task."""
+        """Shuffle the values among `tasks` tasks, so that all the values of a bucket reach the same task."""
         return replace(self, _frame=self._frame.repartition(tasks, "bucket"))
 
     def collect(self, on_done: Callable[[set[int]], None] = lambda numbers: None) -> list[Any]:
-        """Of one try at each task, in the tasks' order. `on_done` hears now and then which items are done."""
-        session, tag = self._frame.sparkSession, f"batchcredal-{unique_name()}"
+        """Run the flow and return its values, in the order of the tasks. A retried task's values appear only once.
+
+        While the flow runs, `on_done` is called regularly with the indexes of the items that are done.
+        """
+        session = self._frame.sparkSession
+        tag = f"batchcredal-{unique_name()}"
 
         def collected() -> list[Any]:
             session.sparkContext.addJobTag(tag)
@@ -97,6 +106,8 @@ class Flow:
 
 
 class _Noting(logging.Handler):
+    """A log handler that sends a task's warnings to the driver, through the accumulator."""
+
     def __init__(self, notes: Accumulator[set[Any]]) -> None:
         super().__init__(logging.WARNING)
         self._notes = notes
@@ -108,8 +119,10 @@ class _Noting(logging.Handler):
 def _run_task(
     step: Step, items: Broadcast[Sequence[Any]] | None, notes: Accumulator[set[Any]], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    """Run one step inside a task. A first step takes its values from `items`, and a later one from `batches`."""
     if items is None:
-        numbers, values = [], (pickle.loads(value.as_buffer()) for batch in batches for value in batch["value"])
+        numbers = []
+        values = (pickle.loads(value.as_buffer()) for batch in batches for value in batch["value"])
     else:
         numbers = [number for batch in batches for number in batch["id"].to_pylist()]
         values = (items.value[number] for number in numbers)
@@ -120,23 +133,26 @@ def _run_task(
     except (errors.BatchcredalError, OSError) as error:
         explained = errors.explained(error) if isinstance(error, OSError) else error
         kind = next(kind for kind in type(explained).__mro__ if kind.__module__ == errors.__name__)
-        # Only an error's text reaches the driver.
+        # Only an error's text reaches the driver, so the text names the class, and `_explained` rebuilds the error.
         raise RuntimeError(f"batchcredal {kind.__name__} {json.dumps(str(explained))}") from None
     finally:
         log.removeHandler(handler)
 
 
 def _batched(results: Iterable[tuple[int, Any]]) -> Iterator[pa.RecordBatch]:
-    rows, size = [], 0
+    rows = []
+    size = 0
     for bucket, value in results:
         rows.append({"bucket": bucket, "value": (pickled := pickle.dumps(value))})
         if (size := size + len(pickled)) >= _BATCH_BYTES:
             yield pa.RecordBatch.from_pylist(rows, _SCHEMA)
-            rows, size = [], 0
+            rows = []
+            size = 0
     yield pa.RecordBatch.from_pylist(rows, _SCHEMA)
 
 
 def _explained(error: Exception) -> Exception:
+    """Translate a failed Spark job's exception into the error that the user should see."""
     text = without_secrets(str(error))
     if refusal := _REFUSAL.search(text):
         return getattr(errors, refusal[1])(json.loads(refusal[2]))  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""The key check on Spark: equal keys meet in one task."""
+"""Checking on Spark that a run's key is unique. The keys are shuffled, so that equal ones meet in one task."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,7 +18,8 @@ from batchcredal.store.staging import Parts
 
 
 def check_key_on_spark(cluster: Cluster, db: DuckDb, parts: Parts, where: str) -> None:
-    runtime, key = cluster.job.runtime, cluster.job.source.key
+    runtime = cluster.job.runtime
+    key = cluster.job.source.key
     pieces = [*pieces_of_parts(cluster, db, parts, "predictions"), *pieces_of_parts(cluster, db, parts, "rejects")]
     dealt = Flow.over(cluster.session, pieces).then(partial(_deal, runtime, key, buckets_for(len(pieces))))
     dealt.regrouped(len(pieces)).then(partial(_check, runtime, key, where)).collect()

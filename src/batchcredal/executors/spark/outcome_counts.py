@@ -1,4 +1,8 @@
-"""Coverage tallies on Spark. A row meets its labels in one task, and a slice's counts meet in another."""
+"""Counting a run's outcomes on Spark, for its coverage table.
+
+One shuffle, by key, brings each row and its labels to the same task. A second, by slice, brings each slice's counts
+together to be summed.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -42,7 +46,8 @@ def tally_on_spark(
     partition_id: str,
     key: Mapping[str, str],
 ) -> Tally:
-    session, runtime = cluster.session, cluster.job.runtime
+    session = cluster.session
+    runtime = cluster.job.runtime
     pieces = [("predictions", piece) for piece in pieces_of_parts(cluster, db, parts, "predictions")]
     tasks = len(pieces)
     plan = _Plan(
@@ -97,7 +102,10 @@ def _join(plan: _Plan, dealt: Iterator[Dealt]) -> Iterator[tuple[int, Tally]]:
 
 
 def _by_slice(plan: _Plan, connection: Connection, tally: Tally) -> Iterator[tuple[int, Tally]]:
-    """A segment's most common values are known only once each value's counts are together."""
+    """Split a tally into buckets by slice.
+
+    A segment's most common values can be picked only once all the counts for each value are in one task.
+    """
     for bucket, counts in deal(connection, connection.from_arrow(tally.counts), SLICE_COLUMNS, plan.buckets):
         yield bucket, replace(tally, counts=counts)
 

@@ -40,7 +40,8 @@ from batchcredal.store.staging import SCORED_TABLES, Parts, PieceStage
 
 log = logging.getLogger(__name__)
 
-_MOST_CHUNKS = 32  # in a piece, so that a wide model gets fewer rows
+# The most chunks in one piece. A wide model has shorter chunks, so this gives it pieces of fewer rows.
+_MOST_CHUNKS = 32
 
 
 @dataclass(frozen=True)
@@ -50,19 +51,22 @@ class _Plan:
     signatures: CalibrationSignatures | None
     folder: RunFolder
     part_format: PartFormat
-    shared_scratch: Path | None  # on the disk of a store that is not on S3
+    # A scratch folder on the store's own disk, which every task must be able to see. It is None for a store on S3.
+    shared_scratch: Path | None
     row_count: int
 
 
 @dataclass(frozen=True)
 class _Done:
+    """What a task reports to the driver about the piece that it scored."""
+
     count: RejectCount
     fingerprint: Fingerprint
     key: RisingKey
     tables: set[RowTable]
     trees: str | None
     worker: str
-    has_loaded: bool
+    has_loaded: bool  # whether the task had to load the model
 
 
 def score_on_spark(
@@ -84,7 +88,8 @@ def score_on_spark(
 
     done: list[_Done] = Flow.over(session, list(enumerate(pieces))).then(partial(_score_pieces, plan)).collect(show)
     show(set(range(len(pieces))))
-    workers, loads = len({own.worker for own in done}), sum(own.has_loaded for own in done)
+    workers = len({own.worker for own in done})
+    loads = sum(own.has_loaded for own in done)
     log.info("Spark's tasks: %d. Python workers: %d. Loads of the model: %d.", len(pieces), workers, loads)
     count = RejectCount.joined([own.count for own in done])
     fingerprint = Fingerprint.joined([own.fingerprint for own in done])
@@ -111,12 +116,16 @@ def _score_pieces(plan: _Plan, pieces: Iterator[tuple[int, Piece]]) -> Iterator[
 
 
 def _score_piece(plan: _Plan, piece: Piece, stage: PieceStage, db: DuckDb) -> _Done:
-    job, has_loaded, scorer = plan.scorer.job, not plan.scorer.is_loaded, plan.scorer.scorer()
-    runtime, model = for_task(job.runtime), scorer.model
+    job = plan.scorer.job
+    has_loaded = not plan.scorer.is_loaded
+    scorer = plan.scorer.scorer()
+    runtime = for_task(job.runtime)
+    model = scorer.model
     model.expect(piece.row_count)
     count = RejectCount(job.checks.max_rejected, piece.table_name, plan.row_count, piece.first_row)
     with open_piece(piece, db) as table:
-        source, key = plan.columns.bind(table), RisingKey(is_from_the_start=True)
+        source = plan.columns.bind(table)
+        key = RisingKey(is_from_the_start=True)
         writer = PartWriter(scorer, source, stage, plan.folder.partition_id, job.output.vertices, plan.signatures)
         fingerprint = source.empty_fingerprint()
         with closing(source.selection.chunks(chunk_rows(model, runtime, piece.row_count))) as chunks:
@@ -126,7 +135,10 @@ def _score_piece(plan: _Plan, piece: Piece, stage: PieceStage, db: DuckDb) -> _D
 
 
 def _completed(folder: RunFolder, written: Sequence[set[RowTable]], part_format: PartFormat, db: DuckDb) -> Parts:
-    """A manifest counts a table's files from 0, so a piece with no rows for it gets an empty one."""
+    """Return the run's parts, after writing an empty file wherever a piece had no rows for a table.
+
+    A manifest numbers each table's files from 0, so the numbers must have no gaps.
+    """
     tables = [table for table in SCORED_TABLES if any(table in own for own in written)]
     for table in tables:
         if gaps := [number for number, own in enumerate(written) if table not in own]:

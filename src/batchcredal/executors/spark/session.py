@@ -45,7 +45,10 @@ _started = _Started()
 
 @contextmanager
 def spark_session(master: str | None, name: str) -> Iterator["SparkSession"]:
-    """The program's own if it has one. One that is started here is stopped when its last user leaves."""
+    """Yield the program's running Spark session, or start one on `master` if there is none.
+
+    A session that is started here is stopped when its last user leaves.
+    """
     with _started.lock:
         if (session := _running_session()) is None:
             assert master is not None
@@ -64,10 +67,12 @@ def spark_session(master: str | None, name: str) -> Iterator["SparkSession"]:
 
 
 class LazySession:
-    """A session that is found or started at its first use, and one value that is sent to its executors once."""
+    """A Spark session that is found or started at its first use, and can broadcast one value to Spark's executors."""
 
     def __init__(self, master: str | None, name: str) -> None:
-        self._master, self._name, self._entered = master, name, ExitStack()
+        self._master = master
+        self._name = name
+        self._entered = ExitStack()
         self._sent: Broadcast[Any] | None = None
 
     @cached_property
@@ -75,18 +80,20 @@ class LazySession:
         return self._entered.enter_context(spark_session(self._master, self._name))
 
     def sent_once(self, make: Callable[[], Any]) -> "Broadcast[Any]":
+        """Broadcast the result of `make` at the first call, and return that same broadcast at every later one."""
         self._sent = self._sent or self.session.sparkContext.broadcast(make())
         return self._sent
 
     def close(self) -> None:
-        with self._entered, suppress(Exception):  # the session may have died, which is the error to report
+        # If the session has died, this clean-up fails too, and must not hide the first error.
+        with self._entered, suppress(Exception):
             if self._sent is not None:
                 self._sent.unpersist()
 
 
 @contextmanager
 def without_pandas_warning() -> Iterator[None]:
-    """Nothing here passes through pandas."""
+    """Silence PySpark's warning about the version of pandas, since no data here passes through pandas."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
         yield
@@ -143,4 +150,4 @@ def _start(master: str, name: str) -> "SparkSession":
         ) from error
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, handler)  # Spark has put its own in place
+            signal.signal(signal.SIGINT, handler)  # Spark replaces the Ctrl-C handler as it starts

@@ -1,4 +1,4 @@
-"""Dealing rows into buckets by a key, so that machines can join or group them, each its own buckets."""
+"""Splitting rows into buckets by a hash of their key, so that each task can join or group its own buckets."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,29 +9,39 @@ import pyarrow as pa
 from batchcredal.db.instance import Connection, Relation
 from batchcredal.db.sql_text import quoted
 
-_DEALT_AT_ONCE = 2**19
-_INSERTED_AT_ONCE = 2**17
+_DEALT_AT_ONCE = 2**19  # the rows that `deal` reads and splits at a time
+_INSERTED_AT_ONCE = 2**17  # the rows of a table that `gather` collects before it inserts them
 
 
 def deal(connection: Connection, rows: Relation, key: Sequence[str], buckets: int) -> Iterator[tuple[int, pa.Table]]:
-    """`key` is SQL. Rows with equal values of equal types get the same bucket, on any machine."""
+    """Split rows into buckets by `key`, a list of SQL expressions, and yield each group with its bucket's number.
+
+    Rows whose keys have equal values and equal types get the same bucket, on any machine.
+    """
     connection.execute("SET arrow_lossless_conversion = true")
     with rows.project(f"(hash({', '.join(key)}) % {buckets})::INTEGER, *").to_arrow_reader(_DEALT_AT_ONCE) as reader:
         for batch in reader:
-            own = batch[0].to_numpy().astype(np.min_scalar_type(buckets))  # which sorts in linear time
-            order, table = own.argsort(kind="stable"), pa.table(batch.columns[1:], names=rows.columns)
-            for places in np.split(order, np.flatnonzero(np.diff(own[order])) + 1):
-                yield int(own[places[0]]), table.take(places)
+            # NumPy's stable sort takes linear time on small integer types.
+            own = batch[0].to_numpy().astype(np.min_scalar_type(buckets))
+            order = own.argsort(kind="stable")
+            table = pa.table(batch.columns[1:], names=rows.columns)
+            for positions in np.split(order, np.flatnonzero(np.diff(own[order])) + 1):
+                yield int(own[positions[0]]), table.take(positions)
 
 
 def gather(connection: Connection, dealt: Iterable[tuple[str, pa.Table]]) -> dict[str, Relation]:
-    """The tables of which any rows came, by name. They spill to disk if they must."""
-    waiting, tables = defaultdict[str, list[pa.Table]](list), dict[str, Relation]()
+    """Load groups of rows into DuckDB tables, which can spill to disk, and return the tables by name.
+
+    A name for which no rows arrived has no table.
+    """
+    waiting = defaultdict[str, list[pa.Table]](list)
+    tables = dict[str, Relation]()
     counts = defaultdict[str, int](int)
 
     def insert(name: str) -> None:
         connection.register("_dealt", pa.concat_tables(waiting.pop(name), promote_options="permissive"))
-        table, counts[name] = quoted(f"_gathered_{name}"), 0
+        table = quoted(f"_gathered_{name}")
+        counts[name] = 0
         connection.execute(
             f"INSERT INTO {table} FROM _dealt" if name in tables else f"CREATE TABLE {table} AS FROM _dealt"
         )

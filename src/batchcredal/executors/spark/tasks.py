@@ -1,4 +1,4 @@
-"""What the tasks of every step share: a piece of a table each, and an engine sized to their cores."""
+"""What the Spark tasks of every step share: each gets a piece of a table, and a DuckDB sized to its cores."""
 
 import math
 import os
@@ -22,7 +22,7 @@ from batchcredal.store.staging import Parts
 
 Result = TypeVar("Result")
 
-# A piece is worth a task's start-up, and is cheap to do again.
+# A piece should be long enough to be worth a task's start-up, and short enough to be cheap to retry.
 _LEAST_ROWS, _MOST_ROWS = 2**17, 2**22
 _TASKS_FOR_A_CORE = 4
 
@@ -37,16 +37,21 @@ class Cluster(NamedTuple):
 def pieces_of(
     cluster: Cluster, table: SourceTable, *, tasks_for_a_core: int = _TASKS_FOR_A_CORE, most_rows: int = _MOST_ROWS
 ) -> list[Piece]:
+    """Split a table into pieces, one for each task."""
     tasks = tasks_for_a_core * cluster.session.sparkContext.defaultParallelism
     row_count = table.row_count or 1
-    tasks *= math.ceil(row_count / (tasks * most_rows))  # so that no core is left with a last one alone
+    # The number of tasks stays a multiple of the number of cores, so that no core runs a last task alone.
+    tasks *= math.ceil(row_count / (tasks * most_rows))
     return table.pieces(
         max(min(cluster.job.runtime.chunk_rows or _LEAST_ROWS, most_rows), math.ceil(row_count / tasks))
     )
 
 
 def pieces_of_parts(cluster: Cluster, db: DuckDb, parts: Parts, name: RowTable) -> list[Piece]:
-    """Only a few of their columns are read, so these pieces are longer."""
+    """Split one of a run's result tables into pieces.
+
+    Only a few of its columns are read, so these pieces are longer than those of a source.
+    """
     if not (files := parts.files.get(name)):
         return []
     with open_parquet(str(files[0].parent), ParquetFiles.of_parts(files), db) as table:
@@ -54,18 +59,22 @@ def pieces_of_parts(cluster: Cluster, db: DuckDb, parts: Parts, name: RowTable) 
 
 
 def buckets_for(tasks: int) -> int:
-    """Spark deals buckets to tasks by a hash of its own, which is even only over many."""
+    """Return the number of buckets for a shuffle among `tasks` tasks.
+
+    Spark assigns buckets to tasks by a hash of its own, which spreads them evenly only if there are many.
+    """
     return max(128, 4 * tasks)
 
 
 def for_task(runtime: Runtime) -> Runtime:
+    """Return the runtime settings for the current Spark task, with one thread for each of its cores."""
     context = TaskContext.get()
     assert context is not None
     return runtime.model_copy(update={"threads": max(1, int(context.cpus()))})
 
 
 def task_duckdb(runtime: Runtime) -> AbstractContextManager[DuckDb]:
-    """It spills where Spark does, and Spark clears up after a task that dies."""
+    """Start a task's DuckDB. It spills into Spark's local folder, which Spark clears even if the task dies."""
     folders = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")
     return start_duckdb(for_task(runtime), Path(folders[0]) if folders[0] else None)
 
