@@ -29,7 +29,7 @@ class ByColumn(Mapping[str, Value]):
 
 
 def column_names(names: Iterable[str]) -> ByColumn[str]:
-    """Some column names, for asking whether a name is among them in any letter case, and how they spell it."""
+    """Return a mapping that finds the given names in any letter case, and gives their original spelling."""
     return ByColumn((name, name) for name in names)
 
 
@@ -47,15 +47,16 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def innermost(kind: pa.DataType) -> tuple[pa.DataType, int]:
-    """The type inside any lists, and how many lists deep it lies."""
+    """Return the type inside any nested lists, and how many lists deep it lies."""
     depth = 0
     while is_list(kind):
-        kind, depth = kind.value_type, depth + 1
+        kind = kind.value_type
+        depth += 1
     return kind, depth
 
 
 def is_filled(texts: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Which values are neither NULL nor blank."""
+    """Return a mask of the values that are neither NULL nor blank."""
     return pc.not_equal(pc.utf8_trim_whitespace(texts.cast(pa.string())), "").fill_null(False)
 
 
@@ -64,14 +65,17 @@ def _decoded(kind: pa.DataType) -> pa.DataType:
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """As one array, copied only if it is in several."""
+    """Return a column as one contiguous array. It is copied only if it has several chunks."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def joined_batches(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.RecordBatch]:
-    """Short batches joined into longer ones, since each chunk has fixed costs and makes a file of its own."""
+    """Join short batches into longer ones, of up to `most_rows` rows.
+
+    Each batch becomes a chunk, and each chunk has fixed costs and makes a file of its own.
+    """
     waiting: list[pa.RecordBatch] = []
     waiting_rows = 0
     for batch in batches:
@@ -88,22 +92,24 @@ def joined_batches(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterato
 
 
 def _drained(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Return the batches joined into one, and empty the list."""
     joined = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
     batches.clear()
     return joined
 
 
 def is_pandas_index(name: str) -> bool:
-    """What pandas calls a frame's row labels when it writes them."""
+    """Return whether a column has the name that pandas gives to an unnamed index when it writes a frame."""
     return re.fullmatch(r"__index_level_\d+__", name) is not None
 
 
 def as_arrow(table: Any, needed: Sequence[str] = ()) -> pa.Table:
-    """An Arrow, polars or pandas table as an Arrow table. Where `needed` is given, other columns may be left out."""
+    """Convert an Arrow, polars or pandas table to Arrow. If `needed` names columns, others may be left out."""
     if not hasattr(table, "__arrow_c_stream__"):
         raise UsageError(f"Expected an Arrow, polars or pandas table, but got {type(table).__name__}.")
     if hasattr(table, "loc"):  # pandas converts by copying, and fails on a column of mixed objects
-        wanted, names = {name.casefold() for name in needed}, [str(name).casefold() for name in table.columns]
+        wanted = {name.casefold() for name in needed}
+        names = [str(name).casefold() for name in table.columns]
         if wanted and wanted <= set(names):
             table = table.loc[:, [name in wanted for name in names]]
     try:
@@ -114,7 +120,7 @@ def as_arrow(table: Any, needed: Sequence[str] = ()) -> pa.Table:
 
 
 def check_are_not_results(carried: Iterable[str], result_names: Collection[str]) -> None:
-    """Refuses a key or kept column that has the name of a result, in any letter case, since SQL ignores case."""
+    """Refuse a key or kept column that has the name of a result, in any letter case, since SQL ignores case."""
     if taken := [name for name in carried if name.casefold() in result_names]:
         raise UsageError(
             f"The results have a column {listed(taken)} of their own, so no key or kept column can have that name. "
@@ -123,11 +129,12 @@ def check_are_not_results(carried: Iterable[str], result_names: Collection[str])
 
 
 def find_columns(wanted: Sequence[str], present: Sequence[str], where: str, needed_by: str) -> list[str]:
-    """The table's own spelling of each wanted column. Letter case is ignored where that is unambiguous."""
+    """Return the table's own spelling of each wanted column. Letter case is ignored where that is unambiguous."""
     by_folded_name: dict[str, list[str]] = {}
     for name in present:
         by_folded_name.setdefault(name.casefold(), []).append(name)
-    found, missing = [], []
+    found = []
+    missing = []
     for name in wanted:
         alike = by_folded_name.get(name.casefold(), [])
         matches = [other for other in alike if other == name] or [o for o in alike if o not in wanted]

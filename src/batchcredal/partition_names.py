@@ -1,4 +1,4 @@
-"""Partitions' names: how one enters a path, and the time that it spells, if it spells one."""
+"""Partition names: putting one into a path, and reading the period of time that it stands for, if any."""
 
 import re
 from collections.abc import Collection
@@ -27,7 +27,7 @@ _LENGTHS = {
 
 
 class Span(NamedTuple):
-    """In UTC. The end is not part of it."""
+    """The period of time that a partition covers, in UTC. It includes `start` and excludes `end`."""
 
     start: datetime
     end: datetime
@@ -38,7 +38,7 @@ class Span(NamedTuple):
 
 
 def certain_spans(partition_ids: Collection[str], partition_format: str | None) -> dict[str, Span]:
-    """The time of each of a job's partitions, leaving out those for which it would be a guess.
+    """Return the period of each of a job's partitions, leaving out those for which it would be a guess.
 
     `prune` deletes by these times, and a shop's number such as 200105 can look like one. So a name that could be a
     mere number is judged together with the job's other names.
@@ -61,13 +61,17 @@ def certain_spans(partition_ids: Collection[str], partition_format: str | None) 
 
 
 def oldest_first(partition_ids: Collection[str], partition_format: str | None) -> list[str]:
-    """Names that are no times come last, in alphabetical order."""
+    """Sort partitions by their start. Those whose names are not certain to be times come last, alphabetically."""
     spans = certain_spans(partition_ids, partition_format)
     return sorted(partition_ids, key=lambda name: (spans[name].start if name in spans else datetime.max, name))
 
 
 def possible_span(partition_id: str, partition_format: str | None) -> Span | None:
-    """The time that a name spells if it is one at all. This is enough to compare it with a column of times."""
+    """Return the period that a name stands for if it is read as a time, or None if it cannot be.
+
+    Unlike `certain_spans`, this accepts a name that might be a mere number, which is good enough for comparing the
+    partition with a column of times.
+    """
     return _formatted_span(partition_id, partition_format) or _spelled_span(partition_id)
 
 
@@ -76,7 +80,10 @@ def _is_bare_day(name: str) -> bool:
 
 
 def _spelled_span(name: str) -> Span | None:
-    """A month, a day or an hour, with dashes or without, or an ISO time, which is an instant."""
+    """Parse a name as a month, a day or an hour, with or without dashes, or as an ISO time.
+
+    An ISO time is an instant, and gets a span of one microsecond. A name in none of these forms gives None.
+    """
     name = unquote(name)  # Spark and Hive write the colons of a time as %3A
     matches = (pattern.fullmatch(name) for pattern in (_DASHED_DAY, _DASHED_MONTH, _BARE_DAY, _BARE_MONTH))
     if (match := next(filter(None, matches), None)) is None:
@@ -96,6 +103,7 @@ def _spelled_span(name: str) -> Span | None:
 
 
 def _formatted_span(name: str, partition_format: str | None) -> Span | None:
+    """Parse a name with the job's `partition_format`. Return None if there is no format or the name does not fit."""
     if partition_format is None:
         return None
     length = next((length for units, length in _LENGTHS.items() if re.search(units, partition_format)), None)

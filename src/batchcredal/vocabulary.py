@@ -1,4 +1,4 @@
-"""The names of distances, rules and tables, which several layers share."""
+"""The names of distances, decision rules and tree engines, which several layers share."""
 
 import re
 from typing import Literal
@@ -9,12 +9,12 @@ Rule = Literal["maximality", "e_admissibility", "interval_dominance"]
 TreeEngine = Literal["auto", "onnxruntime", "compiled"]
 
 DISTANCES = ("sqeuclidean", "l1", "euclidean", "minkowski:3", "chebyshev", "kl", "jensen_shannon", "inner_product")
-# Beyond this the solver cannot prove its answer, and chebyshev is all but the same.
+# Above this power the solver cannot prove its answer, and the distance is almost the same as chebyshev.
 MOST_MINKOWSKI_POWER = 10
 
 
 def checked_distance(name: str) -> str:
-    """Raises a ValueError that says what to use instead."""
+    """Return `name` if it is a valid distance, or raise a ValueError that lists the valid ones."""
     power = re.fullmatch(r"minkowski:([0-9]+(?:\.[0-9]+)?)", str(name))
     if name in DISTANCES or (power and 1 <= float(power[1]) <= MOST_MINKOWSKI_POWER):
         return name

@@ -15,15 +15,18 @@ from batchcredal.decide.grid import TICKS_IN_ONE, Indices, Mask, Ticks, exact
 
 @dataclass(frozen=True)
 class Thresholds:
-    """One value for each class. An overall threshold is repeated."""
+    """Fitted conformal thresholds, as arrays with one value for each class.
+
+    A single threshold that was fitted for all the classes together is repeated for each.
+    """
 
     ticks: Ticks
-    rows: Indices  # the calibration rows behind the threshold
-    ranks: Indices  # which of them, from the smallest; 0 where there are too few
+    rows: Indices  # how many calibration rows the threshold was fitted on
+    ranks: Indices  # the threshold's rank among those rows' scores, from 1 for the smallest; 0 if they are too few
 
 
 def label_scores(probabilities: Ticks) -> Ticks:
-    """LABEL's score of a class is its probability."""
+    """Return the conformal scores of the LABEL method, in which a class's score is its probability."""
     return probabilities
 
 
@@ -46,28 +49,36 @@ class ConformalMethod:
         return self.empty == "accretive"
 
     def fit(self, true_class_scores: Ticks, labels: Indices, every_score: Ticks) -> tuple[Ticks, Thresholds]:
-        """The thresholds to use, and those that were fitted. They differ only under accretive completion."""
+        """Return the thresholds to use, and those that were fitted. They differ only under accretive completion."""
         fitted = fit_thresholds(true_class_scores, labels, self.coverages, self.per_class)
         return complete_accretively(every_score, fitted.ticks) if self.needs_every_score else fitted.ticks, fitted
 
     def sets(self, probabilities: Ticks, thresholds: Ticks, uncompleted: Ticks) -> tuple[Mask, Mask]:
-        """Each row's set, and whether none of its classes reached the `uncompleted` thresholds."""
+        """Return each row's set, and whether none of its classes reached the `uncompleted` thresholds."""
         scores = self.scores(probabilities)
         return conformal_sets(scores, thresholds, self.empty != "keep"), are_empty(scores >= uncompleted)
 
 
 def conformal_rank(rows: int, coverage: float) -> int:
-    """A new row scores below the r-th smallest of n exchangeable rows with probability at most r / (n + 1)."""
+    """Return the rank of the calibration score that serves as the threshold, or 0 if there are too few rows.
+
+    A new row scores below the r-th smallest of n exchangeable rows with probability at most r / (n + 1). The rank is
+    the largest r for which that is at most 1 - coverage.
+    """
     return math.floor((1 - exact(coverage)) * (rows + 1))
 
 
 def rows_needed(coverage: float) -> int:
-    """The fewest calibration rows that give a threshold."""
+    """Return the fewest calibration rows from which a threshold can be fitted for this coverage."""
     return math.ceil(1 / (1 - exact(coverage))) - 1
 
 
 def fit_thresholds(true_class_ticks: Ticks, labels: Indices, coverages: Sequence[float], per_class: bool) -> Thresholds:
-    """From the probability that each calibration row gave to its true class, and a coverage for each class."""
+    """Fit the thresholds from each calibration row's score for its true class, given a coverage for each class.
+
+    Without `per_class`, one threshold is fitted on all the rows, for the first coverage. Where there are too few rows
+    the threshold is 0, which puts the class in every set.
+    """
     class_count = len(coverages)
     groups = [true_class_ticks[labels == k] for k in range(class_count)] if per_class else [true_class_ticks]
     ranks = [conformal_rank(len(group), coverage) for group, coverage in zip(groups, coverages, strict=False)]
@@ -80,25 +91,27 @@ def fit_thresholds(true_class_ticks: Ticks, labels: Indices, coverages: Sequence
 
 
 def complete_accretively(probabilities: Ticks, thresholds: Ticks) -> Ticks:
-    """Lower thresholds until they sum to at most 1, when no set can be empty.
+    """Lower thresholds until they sum to at most 1, at which point no set can be empty.
 
     Each step takes 1% of its starting value off the threshold that adds the fewest classes to the calibration rows'
-    sets, the first such on a tie.
+    sets. A tie goes to the first class.
     """
+    # A class's ladder is its threshold at 100%, 99%, ..., 0%. Adding 50 makes the division round to the nearest tick.
     ladders = (thresholds[:, None].astype(np.int64) * np.arange(100, -1, -1) + 50) // 100  # [classes, steps]
     rows_below = [
         np.searchsorted(np.sort(column), ladder) for column, ladder in zip(probabilities.T, ladders, strict=True)
     ]
     added = np.pad(-np.diff(rows_below).astype(float), [(0, 0), (0, 1)], constant_values=np.inf)
     added[thresholds == 0] = np.inf
-    classes, steps = np.arange(len(thresholds)), np.zeros(len(thresholds), dtype=np.intp)
+    classes = np.arange(len(thresholds))
+    steps = np.zeros(len(thresholds), dtype=np.intp)
     while ladders[classes, steps].sum() > TICKS_IN_ONE:
         steps[added[classes, steps].argmin()] += 1
     return np.asarray(ladders[classes, steps], dtype=np.int32)
 
 
 def conformal_sets(probabilities: Ticks, thresholds: Ticks, fill_empty: bool) -> Mask:
-    """Each row's set, as [rows, classes]. `fill_empty` gives an empty set the most probable class."""
+    """Return each row's set, as [rows, classes]. `fill_empty` gives an empty set the most probable class."""
     sets = probabilities >= thresholds
     if fill_empty:
         rows = np.flatnonzero(are_empty(sets))

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Check:
+    """One comparison that may raise an alert. `subject` is the phrase for its rows in the alert's message."""
+
     kind: AlertKind
     method: str
     class_name: str | None
@@ -24,6 +26,7 @@ class _Check:
 
 
 def volume_alerts(rows: int, recent: Sequence[int], settings: Alerts) -> list[Alert]:
+    """Return an alert if the source's number of rows is far from that of each recent run."""
     if not settings.volume or (p_value := jumped(rows, recent, settings.volume_ratio)) is None:
         return []
     usual = f"{recent[0]:,}" if min(recent) == max(recent) else f"from {min(recent):,} to {max(recent):,}"
@@ -34,11 +37,17 @@ def volume_alerts(rows: int, recent: Sequence[int], settings: Alerts) -> list[Al
 def drift_alerts(
     coverage: pl.DataFrame, calibration: StoredCalibration, per_class: bool, rows_in_calibration: int, settings: Alerts
 ) -> list[Alert]:
-    """`coverage` is a run's table. Of the checks on a method's set sizes, the one that moved most is reported."""
-    baseline, tonight = pl.DataFrame(calibration.baseline), coverage.filter(pl.col("class").is_null())
+    """Return alerts for the ways in which a run's answers differ from those for the calibration rows.
+
+    `coverage` is the run's coverage table, and `rows_in_calibration` counts the calibration rows found among its rows.
+    Of the checks on a method's set sizes, only the one with the largest effect is reported.
+    """
+    baseline = pl.DataFrame(calibration.baseline)
+    tonight = coverage.filter(pl.col("class").is_null())
     if not (settings.drift and _total(tonight)):
         return []
-    # A calibration row helped to set its class's threshold, which spares about one row of each class a miss.
+    # The thresholds were fitted on the calibration rows, so about one such row for each threshold escapes a miss that
+    # a new row would not. The baseline may be off by that much.
     bias = (calibration.thresholds.num_rows if per_class else 1) / _total(baseline)
     checks = list(_drift_checks(tonight, baseline, bias))
     if rows_in_calibration > _total(baseline) / 2:
@@ -47,10 +56,12 @@ def drift_alerts(
         checks = [replace(check, comparison=replace(check.comparison, sides="rise")) for check in doubts]
     found = moved([check.comparison for check in checks], settings.min_effect)
     alerts = {}
-    for place in sorted(found, key=lambda place: checks[place].comparison.effect):
-        check, seen, expected = checks[place], checks[place].comparison.share, checks[place].comparison.baseline
+    for index in sorted(found, key=lambda index: checks[index].comparison.effect):
+        check = checks[index]
+        seen = check.comparison.share
+        expected = check.comparison.baseline
         message = f"{seen:.1%} of the rows {check.subject}, against {expected:.1%} of the calibration rows."
-        alert = Alert(check.kind, check.method, check.class_name, seen, expected, found[place], message)
+        alert = Alert(check.kind, check.method, check.class_name, seen, expected, found[index], message)
         alerts[check.kind, check.method, check.class_name] = alert
     return list(reversed(alerts.values()))
 
@@ -58,14 +69,17 @@ def drift_alerts(
 def coverage_alerts(
     coverage: pl.DataFrame, calibration: StoredCalibration, credal: Credal, conformal: Conformal, settings: Alerts
 ) -> list[Alert]:
-    """Only what the job promised is checked."""
+    """Return an alert for each coverage that the job promised and that the labelled rows fall clearly short of."""
     if not settings.coverage:
         return []
     labelled = coverage.filter(pl.col("slice_column").is_null(), pl.col("labelled") > 0)
-    checks, alerts = list(_coverage_checks(labelled, calibration, credal, conformal)), []
-    for place, p_value in moved([check.comparison for check in checks], settings.min_effect).items():
-        check, misses = checks[place], checks[place].comparison
-        seen, promised = (misses.rows - misses.hits) / misses.rows, round(1 - misses.baseline, 12)
+    checks = list(_coverage_checks(labelled, calibration, credal, conformal))
+    alerts = []
+    for index, p_value in moved([check.comparison for check in checks], settings.min_effect).items():
+        check = checks[index]
+        misses = check.comparison
+        seen = (misses.rows - misses.hits) / misses.rows
+        promised = round(1 - misses.baseline, 12)  # Rounding removes the floating-point noise of 1 - (1 - target).
         message = (
             f"The {check.method} sets hold the true class in {seen:.1%} of {misses.rows:,} labelled rows"
             f"{check.subject}, where the job promises {promised:.1%}."
@@ -75,7 +89,8 @@ def coverage_alerts(
 
 
 def _drift_checks(tonight: pl.DataFrame, baseline: pl.DataFrame, conformal_bias: float) -> Iterator[_Check]:
-    rows, baseline_rows = _total(tonight), _total(baseline)
+    rows = _total(tonight)
+    baseline_rows = _total(baseline)
 
     def counts(method: str, column: str) -> list[tuple[str, int, int]]:
         own, other = (
@@ -93,9 +108,11 @@ def _drift_checks(tonight: pl.DataFrame, baseline: pl.DataFrame, conformal_bias:
     empty = next((hits for value, *hits in counts("conformal", "conformal_was_empty") if value == "true"), [0, 0])
     yield _Check("empty_sets", "conformal", None, "reach no class's threshold", compared("conformal", *empty))
     for method in ("credal", "conformal"):
-        larger, baseline_larger = 0, 0
+        larger = 0
+        baseline_larger = 0
         for size, own, other in sorted(counts(method, "set_size"), key=lambda count: -int(count[0])):
-            larger, baseline_larger = larger + own, baseline_larger + other
+            larger += own
+            baseline_larger += other
             if int(size) > 1:
                 subject = f"have a {method} set of {size} or more classes"
                 yield _Check("set_size", method, None, subject, compared(method, larger, baseline_larger))
@@ -119,17 +136,23 @@ def _coverage_checks(
         comparison = misses(overall["conformal"], conformal.coverage, thresholds[0]["rows"])
         yield _Check("coverage", "conformal", None, "", comparison)
         return
-    target, variance = 0.0, 0.0  # of tonight's mix of classes
+    # The overall target is the mean of the classes' targets, weighted by this run's mix of classes. It is as uncertain
+    # as if it had been measured on 1 / variance calibration rows.
+    target = 0.0
+    variance = 0.0
     for measured in labelled.filter(method="conformal").drop_nulls("class").to_dicts():
-        own, weight = thresholds[measured["class"]], measured["labelled"] / overall["conformal"]["labelled"]
+        own = thresholds[measured["class"]]
+        weight = measured["labelled"] / overall["conformal"]["labelled"]
         target += weight * own["target_coverage"]
-        if own["rank"]:  # the other classes are in every set
+        if own["rank"]:  # A class with rank 0 is in every set, so it is never missed.
             variance += weight**2 / own["rows"]
-            name, comparison = measured["class_name"], misses(measured, own["target_coverage"], own["rows"])
+            name = measured["class_name"]
+            comparison = misses(measured, own["target_coverage"], own["rows"])
             yield _Check("coverage", "conformal", name, f' of the class "{name}"', comparison)
     if variance:
         yield _Check("coverage", "conformal", None, "", misses(overall["conformal"], target, 1 / variance))
 
 
 def _total(slices: pl.DataFrame) -> int:
+    """Return the number of scored rows that a coverage or baseline table describes."""
     return int(slices.filter(pl.col("slice_column").is_null(), method="point")["scored"].sum())

@@ -12,7 +12,7 @@ from batchcredal.monitoring.outcome_counts import SLICE_COLUMNS, Tally
 from batchcredal.scorer.decisions import Decisions
 from batchcredal.store.records import Evaluation
 
-# The rows in each slice, by method, `slice_column`, and the slice's value as a number.
+# The number of rows in each slice, keyed by method, `slice_column`, and the slice's value as a number.
 SliceCounts = Counter[tuple[str, str | None, int]]
 
 _TALLY = pl.Schema(
@@ -24,7 +24,10 @@ _BASELINE = pa.schema(dict.fromkeys(SLICE_COLUMNS, pa.string()) | {"scored": pa.
 
 
 def coverage_table(tally: Tally | None, has_conformal: bool, class_names: list[str]) -> pl.DataFrame:
-    """The measures of each method and slice. `class` is a position here, and `class_name` has its text."""
+    """Compute the measures of each method and slice from a tally.
+
+    In the result, `class` is a position among the model's classes, and `class_name` is that class as text.
+    """
     methods = ["credal", "point", *(["conformal"] if has_conformal else [])]
     # Each method gets its overall row, even in a run without rows.
     no_rows = pl.DataFrame({"method": methods, "size": 1, "rows": 0})
@@ -41,7 +44,7 @@ def coverage_table(tally: Tally | None, has_conformal: bool, class_names: list[s
 
 
 def account_for_labels(tally: Tally | None, rows_in_calibration: int) -> Evaluation:
-    """How many of a run's rows have a usable label, and why others do not."""
+    """Count the rows of a run that have a usable label, and those whose label is conflicting or unknown."""
     rows = _counts(tally).filter(pl.col("slice_column").is_null(), method="point")
     conflicting, unknown = (int(rows.filter(label_fault=fault)["rows"].sum()) for fault in ("conflicting", "unknown"))
     return Evaluation(
@@ -55,7 +58,7 @@ def account_for_labels(tally: Tally | None, rows_in_calibration: int) -> Evaluat
 
 
 def baseline_counts(blocks: Iterable[Decisions]) -> SliceCounts:
-    """Counts calibration rows in the slices that sql/queries/tally.sql counts a run's rows in."""
+    """Count the calibration rows in the same slices in which sql/queries/tally.sql counts a run's rows."""
     counts = SliceCounts()
     for block in blocks:
         assert block.conformal is not None and block.conformal_was_empty is not None
@@ -75,7 +78,7 @@ def baseline_counts(blocks: Iterable[Decisions]) -> SliceCounts:
 
 
 def baseline_table(counts: SliceCounts, class_names: list[str]) -> pa.Table:
-    """The rows of `_baselines`, with each slice's value spelled as it is in `coverage`."""
+    """Build the rows of `_baselines`, with each slice's value spelled as it is in `coverage`."""
     spellings: dict[str | None, Sequence[str | None]] = {
         None: [None],
         "prediction": class_names,

@@ -1,4 +1,4 @@
-"""The labels of a partition: picking them out, telling whether they changed, and setting them aside for the join."""
+"""Selecting a partition's labels, telling whether they have changed, and copying them for the join."""
 
 import logging
 from collections import defaultdict
@@ -24,11 +24,13 @@ from batchcredal.storage.atomic import unique_name
 
 log = logging.getLogger(__name__)
 
+# The columns of `LabelTable._partition_table` that each hold one way to write a partition's name.
 _SPELLINGS = ("id", "decoded", "undashed", "dashed")
-_YEAR_FIRST = r"^(19|20)\d\d[-_/]?\d"
+_YEAR_FIRST = r"^(19|20)\d\d[-_/]?\d"  # matches text that starts like a date with its year first
 
 
 def check_labels_are_placed(labels: Labels, picks_partition: bool, partition_id: str) -> None:
+    """Refuse a partitioned job whose `[labels]` section does not say which partition a label belongs to."""
     if partition_id and not (picks_partition or labels.timeless or labels.partition_column):
         raise UsageError(
             "A key comes back in every partition, so [labels] must say to which one a label belongs. "
@@ -37,14 +39,14 @@ def check_labels_are_placed(labels: Labels, picks_partition: bool, partition_id:
 
 
 class Survey(NamedTuple):
-    """Of one scan of some labels."""
+    """What one scan found in a table of labels, or in a piece of one."""
 
-    totals: dict[str, list[int]]  # for each partition that has any: how many, and the sum of their hashes
-    spellings: dict[bool, str]  # an example of a partition's name that is a date, and of one that is not
+    totals: dict[str, list[int]]  # for each partition with labels: their number, and the sum of their hashes
+    spellings: dict[bool, str]  # examples from the partition column: under True a date, and under False another value
 
 
 class LabelTable:
-    """Refuses a table that lacks a column of the join."""
+    """An open table of labels. Creating one raises a DataError if the table lacks a column that the join needs."""
 
     def __init__(self, table: SourceTable, labels: Labels, source: Source) -> None:
         self.table = table
@@ -56,9 +58,12 @@ class LabelTable:
         self._columns = table.find(list(dict.fromkeys(others)), "[labels]")
 
     def survey(self, partition_ids: Sequence[str]) -> Survey:
-        table, columns = self.table, [*self._key.values(), *self._columns.values()]
+        """Count and hash the labels of each of the given partitions."""
+        table = self.table
+        columns = [*self._key.values(), *self._columns.values()]
         totals = f"count(*), sum({row_hash((quoted('_labels', column), table.types[column]) for column in columns)})"
-        found, spellings = {}, {}
+        found = {}
+        spellings = {}
         with table.reading():
             table.connection.register("_all_labels", table.relation)
             if named := [name for name in partition_ids if name and self.settings.partition_column]:
@@ -79,7 +84,7 @@ class LabelTable:
         return Survey(found, spellings)
 
     def fingerprints(self, pieces: Sequence[Survey]) -> dict[str, str]:
-        """Of each partition's labels. Those with none are left out."""
+        """Combine surveys into a fingerprint of each partition's labels. Partitions without labels are left out."""
         self._check_spells_dates(
             dict(sorted((pair for piece in pieces for pair in piece.spellings.items()), reverse=True))
         )
@@ -93,8 +98,12 @@ class LabelTable:
             return set_aside(self.table.connection, self.picked(partition_id, key), key)
 
     def picked(self, partition_id: str, key: Mapping[str, str]) -> Relation:
-        """The key in the given types, `_label`, and `_latest` if the job has such a column. Inside `reading`."""
-        table, relation = self.table, self.table.relation.set_alias("_labels")
+        """Return a relation of one partition's labels. Call this, and read its result, inside `table.reading()`.
+
+        Its columns are the key, cast to the types in `key`, then `_label`, and `_latest` if the job sets `latest_by`.
+        """
+        table = self.table
+        relation = self.table.relation.set_alias("_labels")
         if partition_id and self.settings.partition_column:
             table.connection.execute("SET VARIABLE partition = ?", self._partition_table([partition_id]).to_pylist())
             relation = relation.filter(self._is_in([partition_id], "getvariable('partition')"))
@@ -106,9 +115,10 @@ class LabelTable:
         return _with_key_types(relation.project(", ".join(values)), key)
 
     def _is_in(self, partition_ids: Sequence[str], partition: str) -> str:
-        """SQL for whether a label belongs to `partition`, which is a row of `_partition_table`."""
+        """Return SQL for whether a label belongs to `partition`, which is SQL for a row of `_partition_table`."""
         name = self._columns[str(self.settings.partition_column)]
-        column, kind = quoted("_labels", name), self.table.types[name]
+        column = quoted("_labels", name)
+        kind = self.table.types[name]
         time = f"timezone('UTC', {column})" if has_a_zone(str(kind)) else column
         is_spelled = "false"
         if not _holds_times(kind):
@@ -120,7 +130,10 @@ class LabelTable:
         return f"({is_spelled} OR ({time} >= ({partition}).start_time AND {time} < ({partition}).end_time))"
 
     def _spellings(self, column: str, partition_ids: Sequence[str]) -> dict[bool, str]:
-        """Of a column of text or numbers, where the partitions are dates that begin with their year."""
+        """Find one value of the partition column that looks like a date, and one that does not, as `Survey.spellings`.
+
+        This applies only if the column holds text or numbers, and the partitions are dates that begin with their year.
+        """
         are_dates = self._partition_format is None and all(possible_span(name, None) for name in partition_ids)
         if not are_dates or _holds_times(self.table.types[column]):
             return {}
@@ -134,7 +147,7 @@ class LabelTable:
         return dict(self.table.connection.execute(query, [_YEAR_FIRST, harmless]).fetchall())
 
     def _partition_table(self, partition_ids: Sequence[str]) -> pa.Table:
-        """Each partition with the other ways to write its name, and with the times that belong to it.
+        """Return a row for each partition, with the ways to write its name and the period of time that it covers.
 
         2027-1-31, 2027-01-31 and 20270131 are one partition, and so are all the times of that day. A folder spells
         "São Paulo" as S%C3%A3o%20Paulo.
@@ -152,7 +165,10 @@ class LabelTable:
         return pa.table(list(zip(*rows, strict=True)), names=[*_SPELLINGS, "start_time", "end_time"])
 
     def _check_spells_dates(self, examples: Mapping[bool, str]) -> None:
-        """Labels under 01/02/2027 would never join, and would pass for labels that have not come yet."""
+        """Warn if some values of the partition column are not year-first dates, and raise a DataError if none is.
+
+        Labels under 01/02/2027 would never join, and would be mistaken for labels that have not arrived yet.
+        """
         if False in examples:
             column = self._columns[str(self.settings.partition_column)]
             message = (
@@ -164,7 +180,10 @@ class LabelTable:
             log.warning("%s", message)
 
     def _in_order(self, rows: Relation, column: str) -> str:
-        """SQL for a value that sorts as the column is meant. As text, 9 would come after 10."""
+        """Return SQL for a value by which the `latest_by` column sorts correctly.
+
+        Text is read as a number or a time, since as text 9 would come after 10. Text that is neither is refused.
+        """
         value = quoted(column)
         if self.table.types[column].id != "varchar":
             return value
@@ -178,16 +197,17 @@ class LabelTable:
 
 
 class CopiedLabels(NamedTuple):
-    """A partition's labels in a table of DuckDB's own, which spills to disk if it must.
+    """A partition's labels, copied into a table of DuckDB's own, which spills to disk if it must.
 
-    A relation would need its file to stay open, and the store may have to be opened in its stead.
+    A relation would need the labels' file to stay open, but that file may have to be closed so that the store can be
+    opened.
     """
 
     table: str  # SQL for its name
 
 
 def set_aside(connection: Connection, picked: Relation, key: Collection[str]) -> CopiedLabels:
-    """Copies the labels that `LabelTable.picked` gives, keeping only each key's latest where the job says which."""
+    """Copy the labels from `LabelTable.picked`. If the job sets `latest_by`, keep only the latest for each key."""
     query = "FROM _picked"
     if "_latest" in picked.columns:
         window = f"PARTITION BY {', '.join(map(quoted, key))} ORDER BY _latest DESC NULLS LAST"
@@ -203,7 +223,10 @@ def _holds_times(kind: DuckDBPyType) -> bool:
 
 
 def _with_key_types(labels: Relation, key: Mapping[str, str]) -> Relation:
-    """A label's key that the source's type cannot hold exactly becomes NULL, and joins no row."""
+    """Cast the key columns of the labels to the types that they have in the source.
+
+    A value that the source's type cannot hold exactly becomes NULL, and so joins no row.
+    """
     columns = []
     for (name, kind), own_kind in zip(key.items(), labels.types, strict=False):
         value = quoted(name)

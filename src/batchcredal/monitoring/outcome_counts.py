@@ -14,24 +14,31 @@ from batchcredal.monitoring.label_table import CopiedLabels
 from batchcredal.scorer.output_columns import RESULT_COLUMNS
 from batchcredal.sources.csv.text import MISSING_MARKS
 
+# Only this many values of a segment column get a slice of their own: those with the most rows.
 MOST_SEGMENT_VALUES = 1000
 SLICE_COLUMNS = ["method", "slice_column", "slice_value"]
 
 # The results that a tally reads. Lists of probabilities are most of a row's bytes, and Spark need not shuffle them.
 _TALLIED_COLUMNS = [column.name for column in RESULT_COLUMNS if column.sql_type != "FLOAT[]"]
-_EXAMPLES = 10
+_EXAMPLES = 10  # how many conflicting keys, and how many unknown labels, a tally keeps to show the user
 
 
 @dataclass(frozen=True)
 class Tally:
+    """The counts of outcomes in each slice, with a few examples of the labels that could not be used."""
+
     counts: pa.Table
-    conflicting_keys: Sequence[str] = ()  # a few, as are the next
-    unknown_labels: Sequence[str] = ()
+    conflicting_keys: Sequence[str] = ()  # keys that have two different labels
+    unknown_labels: Sequence[str] = ()  # labels that are not among the model's classes
 
 
 @dataclass(frozen=True)
 class OutcomeCounter:
-    """`credits` is [true, predicted], or None under 0/1 costs. `of_pieces` leaves it to `summed` to drop slices."""
+    """Counts the outcomes of scored rows in DuckDB, by method and slice.
+
+    `credits` is a [true, predicted] matrix, or None under 0/1 costs. Set `of_pieces` when the rows are only a piece of
+    a run. Every slice is then kept, since only `summed` can tell which are the largest.
+    """
 
     classes: Classes
     credits: Floats | None
@@ -40,7 +47,7 @@ class OutcomeCounter:
     of_pieces: bool = False
 
     def needed(self, rows: Relation, key: Collection[str]) -> Relation:
-        """The columns that a tally reads."""
+        """Narrow the scored rows to the columns that a tally reads."""
         wanted = column_names([*key, *self.segments, *_TALLIED_COLUMNS])
         return rows.project(", ".join(quoted(name) for name in rows.columns if name in wanted))
 
@@ -57,9 +64,9 @@ class OutcomeCounter:
         key: Mapping[str, str],
         calibration_rows: Relation | None,
     ) -> Tally:
-        """Counts the rows against their labels, whose copy is then dropped. `key` has the key's types."""
+        """Count the rows against their labels, and then drop the labels' copy. `key` maps key columns to SQL types."""
         labels = connection.sql(f"SELECT DISTINCT _label FROM {copied.table}").to_arrow_table()["_label"]
-        positions, in_calibration = pa.array(map(self.classes.position, labels.to_pylist()), pa.int64()), "false"
+        positions = pa.array(map(self.classes.position, labels.to_pylist()), pa.int64())
         known = {"_label": labels, "_position": positions, "_class": self.classes.array.take(positions)}
         connection.register("_known_labels", pa.table(known))
         # A label such as NA is a missing one, unless the model has a class of that name.
@@ -68,6 +75,7 @@ class OutcomeCounter:
             "WHERE _position IS NULL AND regexp_full_match(trim(_label::VARCHAR), ?, 'i'))",
             [f"({MISSING_MARKS})?"],
         )
+        in_calibration = "false"
         if calibration_rows is not None:
             connection.register("_calibrated", calibration_rows)
             in_calibration = f"EXISTS (FROM _calibrated AS _scored WHERE {_keys_match(key)})"
@@ -84,7 +92,10 @@ class OutcomeCounter:
         return tally
 
     def summed(self, connection: Connection, tallies: Sequence[Tally]) -> Tally:
-        """Between them, they must hold the whole of any slice that they hold a part of."""
+        """Add up several tallies, and keep only the largest slices of each segment.
+
+        Slices are ranked by size, so the tallies together must hold all the rows of any slice that appears in them.
+        """
         connection.register("_tallies", pa.concat_tables([tally.counts for tally in tallies]))
         return Tally(
             self._largest_slices(connection, "FROM _tallies"),
@@ -122,13 +133,17 @@ class OutcomeCounter:
 
 
 def class_names(connection: Connection, classes: Classes) -> list[str]:
-    """The classes as `slice_value` spells them, which is DuckDB's way."""
+    """Return the classes as DuckDB casts them to text, which is how `slice_value` spells them."""
     connection.register("_classes", pa.table({"class": classes.array}))
     return [name for (name,) in connection.execute("SELECT class::VARCHAR FROM _classes").fetchall()]
 
 
 def _segment(name: str, kind: str | None) -> str:
-    """A kept column with only NULLs is not stored. -0.0 and 0.0 are one group, which needs one spelling."""
+    """Return SQL for a segment column's value, given its DuckDB type, or None if the column is not stored.
+
+    A kept column that holds only NULLs is not stored. Floats have -0.0 turned into 0.0, because the two form one group,
+    which needs one spelling.
+    """
     value = "NULL" if kind is None else quoted("_scored", name)
     return f"if({value} = 0, abs({value}), {value})" if kind in ("float", "double") else value
 

@@ -1,19 +1,24 @@
-"""Which of many shares have really moved: by enough to matter, and by more than chance explains."""
+"""Significance tests for the alerts: whether a share or a count moved by enough to matter, and beyond chance."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-# The chance of any false alarm from one family of checks on one night. There are three families.
+# The chance of any false alarm from one family of checks on one night. The three families are coverage, drift and
+# volume.
 _FALSE_ALARM_CHANCE = 1 / 3000
-# scipy's distribution is not computed beyond 2^32 rows. Counting fewer only makes the test more cautious.
+# scipy does not compute the hypergeometric distribution beyond 2^32 rows, so larger counts are capped. That only
+# makes the test more cautious.
 _MOST_ROWS = 10**9
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`hits` of `rows`, against a share that was itself measured, on `baseline_rows`."""
+    """An observed share, `hits` out of `rows`, and a `baseline` share that was measured on `baseline_rows` rows.
+
+    `sides` says whether only a rise counts as a change, or a fall too.
+    """
 
     hits: int
     rows: int
@@ -27,43 +32,65 @@ class Comparison:
         return self.hits / self.rows
 
     def as_rise(self) -> tuple[float, float]:
-        """The share and the baseline, of whichever outcome became more common."""
+        """Return the share and the baseline, turned so that the change to test is a rise.
+
+        In a two-sided comparison, a fall is treated as a rise of the opposite outcome. The baseline includes `bias`.
+        """
         if self.sides == "both" and self.share < self.baseline:
             return 1 - self.share, min(1, 1 - self.baseline + self.bias)
         return self.share, min(1, self.baseline + self.bias)
 
     @property
     def effect(self) -> float:
-        """Cohen's h, on which equal steps are equally easy to detect: a rare class may double, a common one may not."""
+        """The effect size, as Cohen's h.
+
+        Equal steps of h are equally easy to detect. So a rare class may double its share with little effect, where a
+        common one may not.
+        """
         share, baseline = self.as_rise()
         return 2 * (math.asin(math.sqrt(share)) - math.asin(math.sqrt(baseline)))
 
     def p_value(self) -> float:
-        """Fisher's exact test. For coverage it is the beta-binomial law of split conformal prediction."""
+        """Return the p-value of Fisher's exact test.
+
+        For coverage, this is the beta-binomial law of split conformal prediction.
+        """
         from scipy.stats import hypergeom
 
         share, baseline = self.as_rise()
-        rows, baseline_rows = min(self.rows, _MOST_ROWS), min(math.ceil(self.baseline_rows), _MOST_ROWS)
-        hits, baseline_hits = round(share * rows), math.ceil(round(baseline * baseline_rows, 6))
+        rows = min(self.rows, _MOST_ROWS)
+        baseline_rows = min(math.ceil(self.baseline_rows), _MOST_ROWS)
+        hits = round(share * rows)
+        # Rounding to six decimals first keeps floating-point noise from lifting a whole number to the next.
+        baseline_hits = math.ceil(round(baseline * baseline_rows, 6))
         one_sided = float(hypergeom.sf(hits - 1, rows + baseline_rows, hits + baseline_hits, rows))
         return min(1, one_sided * (2 if self.sides == "both" else 1))
 
 
 def moved(comparisons: Sequence[Comparison], min_effect: float) -> dict[int, float]:
-    """The p-value of each comparison that is significant, by its place. Bonferroni allows for their number."""
+    """Return the p-value of each comparison that shows a significant change, keyed by its index.
+
+    The effect must be at least `min_effect`, and the p-value must pass a Bonferroni correction for the number of
+    comparisons.
+    """
     found = {}
-    for place, comparison in enumerate(comparisons):
+    for index, comparison in enumerate(comparisons):
         standard_error = math.sqrt(1 / comparison.rows + 1 / comparison.baseline_rows)
-        # Nothing within three standard errors passes the test, and scipy takes longer to import than a small job.
+        # An effect within three standard errors is never significant. Skipping its test avoids importing scipy, which
+        # takes longer than a small job does.
         if comparison.effect >= max(min_effect, 3 * standard_error):
             p_value = comparison.p_value()
             if p_value <= _FALSE_ALARM_CHANCE / len(comparisons):
-                found[place] = p_value
+                found[index] = p_value
     return found
 
 
 def jumped(rows: int, recent: Sequence[int], ratio: float) -> float | None:
-    """The p-value, if a count is `ratio` times above or below each recent one. Counts are taken to be Poisson."""
+    """Return a p-value if a row count differs significantly from every recent count, and None otherwise.
+
+    It must also be more than `ratio` times above or below each of them. The counts are taken to be Poisson, so that of
+    two counts with the same mean, each is binomial with probability 0.5 given their sum.
+    """
     if not recent or any(max(rows, other) <= ratio * min(rows, other) for other in recent):
         return None
     from scipy.stats import binom

@@ -1,1 +1,1 @@
-"""Arrow chunks in, Arrow chunks out. No files and no database."""
+"""Scoring and calibration on Arrow chunks. This package touches no files and no database."""

@@ -7,7 +7,11 @@ from batchcredal.decide.grid import Indices, Mask, Ticks, from_ticks
 
 
 def true_cells(mask: Mask) -> tuple[Indices, Indices, Indices]:
-    """Where each row's true cells start among all the true cells, their flat indices, and their columns."""
+    """Locate the true cells of a [rows, columns] mask.
+
+    Returns the offsets at which each row's cells start among all the true cells, the cells' indices in the flattened
+    mask, and their column indices.
+    """
     cells = np.flatnonzero(mask)
     rows = cells // mask.shape[1]
     offsets = np.zeros(len(mask) + 1, dtype=np.intp)
@@ -16,6 +20,7 @@ def true_cells(mask: Mask) -> tuple[Indices, Indices, Indices]:
 
 
 def class_lists(sets: Mask, classes: pa.Array) -> pa.Array:
+    """Turn a [rows, classes] mask into a column that lists the classes in each row's set."""
     offsets, _, positions = true_cells(sets)
     return lists(offsets, classes.take(positions))
 

@@ -24,12 +24,15 @@ from batchcredal.scorer.rejects import RejectCount
 
 log = logging.getLogger(__name__)
 
-_MOST_CLASSES_NAMED = 12
+_MOST_CLASSES_NAMED = 12  # in the warning about classes with too few calibration rows
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Held as the two tables that are published, so that a stored calibration is the same thing as a fresh one."""
+    """The fitted conformal thresholds and the chosen discard.
+
+    They are held as the two tables that the store publishes, so a stored calibration behaves exactly as a fresh one.
+    """
 
     thresholds: pa.Table  # one row for each class, in class order
     tuning: pa.Table  # one row for each candidate discard, ascending
@@ -45,6 +48,7 @@ class Calibration:
         return [to_ticks(self.thresholds[name].to_numpy().astype(np.float64)) for name in columns]
 
     def warn_of_shortfalls(self, credal: Credal, conformal: Conformal) -> None:
+        """Warn of classes with too few calibration rows, and of tuning for coverage that cannot do its job."""
         short = [row for row in self.thresholds.to_pylist() if row["rank"] == 0]
         if short:
             named = [f"{row['class']} (has {row['rows']}, needs {row['rows_needed']})" for row in short]
@@ -58,7 +62,8 @@ class Calibration:
             log.warning('tune = "coverage" does nothing beside a number for discard. Set discard = "auto".')
         elif credal.tune == "coverage":
             widest = self.tuning.slice(0, 1).to_pylist()[0]
-            rows, covered = widest["labelled"], round(widest["labelled"] * widest["coverage"])
+            rows = widest["labelled"]
+            covered = round(widest["labelled"] * widest["coverage"])
             if rows - covered >= conformal_rank(rows, conformal.coverage):
                 log.warning(
                     "No discard gives the credal sets a coverage of %g. With discard 0 they hold the true class in "
@@ -66,7 +71,7 @@ class Calibration:
                     conformal.coverage,
                     covered,
                     rows,
-                    covered * 10**4 // (rows + 1) / 10**4,  # rounded down
+                    covered * 10**4 // (rows + 1) / 10**4,  # rounded down to the four decimals that are shown
                 )
 
 
@@ -77,23 +82,32 @@ class Evidence:
     labels: Indices
     true_class_ticks: Ticks  # the probability that each row gave to its true class
     true_class_scores: Ticks
-    shares_against: Floats
-    swept: Sweep
-    every_score: Ticks  # of no rows, unless the conformal method needs them
+    shares_against: Floats  # for each row, the share of members that give its true class no probability
+    swept: Sweep  # how the credal sets do at each candidate discard
+    every_score: Ticks  # [rows, classes], but left without rows unless the conformal method needs every score
 
 
 class Observed(NamedTuple):
-    """What the model made of one chunk of calibration rows."""
+    """The model's answers for one chunk of calibration rows, and the evidence from each of its blocks."""
 
     inference: Inference
     evidence: list[Evidence]
 
 
 class Calibrator:
+    """Fits a `Calibration` in two steps: `observe` each chunk of labelled rows, and then `conclude` from them all.
+
+    `where` and `label` are the names of the table and of its label column, for messages.
+    """
+
     def __init__(
         self, model: Model, credal: Credal, conformal: Conformal, where: str, label: str, max_rejected: float
     ) -> None:
-        self._model, self._credal, self._conformal, self._where, self._label = model, credal, conformal, where, label
+        self._model = model
+        self._credal = credal
+        self._conformal = conformal
+        self._where = where
+        self._label = label
         self._max_rejected = max_rejected
         self._method = credal_method(credal, model.classes)
         self._conformal_method = conformal_method(conformal, model.classes)
@@ -101,14 +115,16 @@ class Calibrator:
         self._discards = sorted({*candidate_discards(credal.tune, model.member_count), *given})
 
     def observe(self, chunk: pa.RecordBatch | pa.Table, labels: pa.Array) -> Observed:
-        """Runs the model on a chunk of calibration rows. Threads may call it at once."""
+        """Run the model on a chunk of calibration rows. Several threads may call this at the same time."""
         positions = self._model.classes.positions(labels, f'Column "{self._label}" of {self._where}')
         inference = infer(self._model, chunk, self._where)
         evidence = [self._evidence(members, positions[rows]) for rows, members in inference.blocks()]
         return Observed(inference, evidence)
 
     def conclude(self, observed: Iterable[Observed]) -> Calibration:
-        evidence, count = [], RejectCount(self._max_rejected, self._where)
+        """Fit the thresholds and choose the discard, from the results of `observe` in the table's order."""
+        evidence = []
+        count = RejectCount(self._max_rejected, self._where)
         for inference, blocks in observed:
             count.add(inference.row_count, inference.rejects)
             evidence += blocks
@@ -158,7 +174,8 @@ class Calibrator:
         )
 
     def _tuning(self, evidence: list[Evidence]) -> pa.Table:
-        swept, discard = Sweep.joined([block.swept for block in evidence]), self._credal.discard
+        swept = Sweep.joined([block.swept for block in evidence])
+        discard = self._credal.discard
         if discard == "auto":
             discard = choose_discard(swept, self._discards, self._credal.tune, self._conformal.coverage)
         return swept.curve().with_columns(chosen=pl.col("discard") == discard).to_arrow()

@@ -13,20 +13,23 @@ from batchcredal.model.graph import Matrix
 
 Signatures = NDArray[np.uint64]
 
-# The share of rows with a twin is about the chance that a new row matches one by coincidence.
+# Twins are calibration rows with equal features. Their share is about the chance that a new row matches a calibration
+# row by coincidence, so above this share the features alone are not taken to identify a row.
 _MOST_TWINS = 0.05
+# This many leading bits of a signature index a look-up table, which rules out most rows before the exact search.
 _PREFIX_BITS = 18
 
 
 def feature_signatures(matrix: Matrix) -> Signatures:
-    """A hash of each row as the model sees it, so the columns' types in the two tables do not matter."""
+    """Hash each row of the model's input matrix, so that the columns' types in the user's tables do not matter."""
+    # Each column gets an odd random multiplier. The seed is fixed so that every call gives a row the same hash.
     salts = np.random.default_rng(0).integers(2**63, size=matrix.shape[1], dtype=np.uint64) * 2 + 1
     bits = matrix.astype(np.float32, copy=False).view(np.uint32)
     return np.asarray(np.einsum("kr,k->r", bits.T, salts))
 
 
 def key_signatures(key: pa.Table | pa.RecordBatch) -> Signatures:
-    """Of the keys as text."""
+    """Hash each row's key as text, so that the key's types in the user's tables do not matter."""
     signatures = np.zeros(key.num_rows, dtype=np.uint64)
     for seed, column in enumerate(key.columns):
         is_binary = pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type)
@@ -36,33 +39,36 @@ def key_signatures(key: pa.Table | pa.RecordBatch) -> Signatures:
 
 
 class CalibrationSignatures:
-    """A row is the same if its features are, and its key too where the calibration rows have one.
+    """The hashes of the calibration rows, for finding those rows among the scored ones.
 
-    The key alone would not do: a customer comes back every night.
+    A scored row is a calibration row if it has the same features, and also the same key if the calibration rows have
+    one. The key alone would not be enough, since a customer comes back every night with new features.
     """
 
     def __init__(self, features: Signatures, keys: Signatures | None, key: Sequence[str]) -> None:
-        self.row_count, self._key = len(features), list(key)
+        self.row_count = len(features)
+        self._key = list(key)
         distinct, counts = np.unique(features, return_counts=True)
         is_telling = keys is not None or counts[counts > 1].sum() <= _MOST_TWINS * len(features)
         distinct = distinct if is_telling else distinct[:0]
-        self._features, self._has_prefix = pa.array(distinct), np.zeros(2**_PREFIX_BITS, dtype=bool)
+        self._features = pa.array(distinct)
+        self._has_prefix = np.zeros(2**_PREFIX_BITS, dtype=bool)
         self._has_prefix[_prefixes(distinct)] = True
         self._with_keys = None if keys is None else pa.array(features + keys)
 
     def find(self, features: Signatures, carried: pa.Table) -> Indices:
-        """The places of the calibration rows among these."""
-        places = np.flatnonzero(self._has_prefix.take(_prefixes(features)))  # which rules out most rows quickly
-        places = places[_places_in(features[places], self._features)]
-        if self._with_keys is None or not len(places):
-            return places
-        keys = key_signatures(carried.select(self._key).take(places))
-        return places[_places_in(features[places] + keys, self._with_keys)]
+        """Return the positions of the calibration rows among some scored rows. `carried` holds those rows' keys."""
+        positions = np.flatnonzero(self._has_prefix.take(_prefixes(features)))  # This rules out most rows quickly.
+        positions = positions[_positions_in(features[positions], self._features)]
+        if self._with_keys is None or not len(positions):
+            return positions
+        keys = key_signatures(carried.select(self._key).take(positions))
+        return positions[_positions_in(features[positions] + keys, self._with_keys)]
 
 
 def _prefixes(signatures: Signatures) -> Indices:
     return (signatures >> np.uint64(64 - _PREFIX_BITS)).astype(np.intp)
 
 
-def _places_in(signatures: Signatures, known: pa.Array) -> Indices:
+def _positions_in(signatures: Signatures, known: pa.Array) -> Indices:
     return np.flatnonzero(pc.is_in(signatures, known).to_numpy(zero_copy_only=False))

@@ -1,4 +1,4 @@
-"""How a scorer, and the methods that it might have used, do on labelled rows."""
+"""Measuring a scorer on labelled rows, and comparing the other distances and rules that it could use."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,10 @@ from batchcredal.scorer.scoring import ChunkScorer
 
 
 def tally_answers(scorer: ChunkScorer, chunk: pa.RecordBatch, labels: Indices, where: str) -> list[pl.DataFrame]:
-    """Tallies, with a column `method`, for the three answers that a job gives."""
+    """Tally the outcomes of a job's credal sets, conformal sets and point predictions on a labelled chunk.
+
+    There is one tally for each block and kind of answer, and its column `method` names the kind.
+    """
     tallies = []
     for decisions in scorer.score(chunk, where).blocks:
         credal = decisions.credal
@@ -29,7 +32,7 @@ def tally_answers(scorer: ChunkScorer, chunk: pa.RecordBatch, labels: Indices, w
 
 
 def compare_rules(scorer: ChunkScorer, distance: str, rows: pa.Table, labels: Indices, where: str) -> pl.DataFrame:
-    """Each rule's measures under one distance, at the discard that the job's settings would give it."""
+    """Measure each decision rule under one distance, at the discard that the job's settings would give it."""
     credal = scorer.credal
     is_tuned = credal.discard == "auto"
     discards: Sequence[float] = (

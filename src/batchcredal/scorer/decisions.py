@@ -8,9 +8,12 @@ from batchcredal.decide.grid import Indices, Mask, Ticks
 
 @dataclass(frozen=True)
 class Decisions:
-    """Each array has an entry for each row of the block. The conformal ones are None without a calibration."""
+    """The scorer's results for one block, as arrays with an entry for each of its rows.
 
-    rows: Indices  # their positions within the chunk
+    `conformal` and `conformal_was_empty` are None if the scorer has no calibration.
+    """
+
+    rows: Indices  # the positions of the block's rows within their chunk
     probabilities: Ticks
     credal: CredalDecisions
     conformal: Mask | None

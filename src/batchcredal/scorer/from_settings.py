@@ -1,4 +1,4 @@
-"""A job's settings, with the classes that they name resolved against a model."""
+"""Building the credal and conformal methods from a job's settings, with class names resolved against a model."""
 
 import numpy as np
 

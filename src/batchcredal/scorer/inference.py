@@ -13,7 +13,8 @@ from batchcredal.model.directory import Model
 from batchcredal.model.features import rejected
 from batchcredal.scorer.calibration_overlap import Signatures, feature_signatures
 
-# Long chunks make the trees faster, and short blocks the decisions.
+# The model runs on a whole chunk, since trees are faster on many rows at once. Its answers are then decided in
+# smaller blocks, which is faster for that step. A chunk is limited in rows and bytes, and a block in array entries.
 _CHUNK_ROWS = 2**17
 _CHUNK_BYTES = 2**27
 _BLOCK_VALUES = 2**20
@@ -21,19 +22,23 @@ _BLOCK_VALUES = 2**20
 
 @dataclass(frozen=True)
 class Inference:
-    """Rows count from 0 within the chunk. Each is either accepted or rejected."""
+    """The result of running the model on one chunk.
+
+    Each row is either accepted or rejected. `accepted` and `rejects` give rows by their position in the chunk, from 0.
+    """
 
     model: Model
     accepted: Indices
-    answers: Ids | Floats  # of the accepted rows
+    answers: Ids | Floats  # for each accepted row and member: probabilities, or an id in `ensemble.distributions`
     rejects: pa.Table
-    signatures: Signatures | None = None  # of the accepted rows' features, where asked for
+    signatures: Signatures | None = None  # a hash of each accepted row's features, if `infer` was asked for it
 
     @property
     def row_count(self) -> int:
         return len(self.accepted) + int(self.rejects.num_rows)
 
     def blocks(self) -> Iterator[tuple[Indices, Members]]:
+        """Yield the accepted rows a block at a time: their positions in the chunk, and their members' distributions."""
         table = self.model.ensemble.distributions
         step = max(1, _BLOCK_VALUES // max(_answer_size(self.model), 2 * len(self.model.classes)))
         for start in range(0, len(self.answers), step):
@@ -46,7 +51,7 @@ class Inference:
 
 
 def infer(model: Model, chunk: pa.RecordBatch | pa.Table, where: str, *, signed: bool = False) -> Inference:
-    """Runs the model on a chunk. `where` names the table in messages, and `signed` asks for a hash of each row."""
+    """Run the model on a chunk. `where` names the table in messages, and `signed` asks for a hash of each row."""
     bound = model.binder.bind(chunk, where)
     signatures = feature_signatures(bound.matrix) if signed else None
     if not len(bound.accepted):
@@ -63,9 +68,14 @@ def infer(model: Model, chunk: pa.RecordBatch | pa.Table, where: str, *, signed:
 
 
 def default_chunk_rows(model: Model) -> int:
-    """As many rows as fit a fixed budget of memory."""
+    """Return how many rows a chunk can have within a fixed budget of memory.
+
+    The factors below estimate the bytes that a row needs for each of its answers, feature values, input columns and
+    classes.
+    """
     width = sum(feature.size for feature in model.features)
-    if model.ensemble.distributions is None:  # the answers, their copy, and the vertices and bounds made of them
+    if model.ensemble.distributions is None:
+        # The first term covers the answers, their copy, and the vertices and bounds that are made from them.
         row_bytes = 56 * _answer_size(model) + 28 * width + 32 * model.column_count
     else:
         row_bytes = 10 * model.member_count + 20 * width + 24 * max(0, model.column_count - width)
@@ -73,4 +83,5 @@ def default_chunk_rows(model: Model) -> int:
 
 
 def _answer_size(model: Model) -> int:
+    """Return how many values the ensemble gives for one row: an id or a whole distribution from each member."""
     return model.member_count * (len(model.classes) if model.ensemble.distributions is None else 1)

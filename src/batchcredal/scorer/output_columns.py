@@ -1,7 +1,7 @@
 """The result columns of `predictions`, each declared once, and the `vertices` table.
 
-A column's Arrow type, its place in the views, its COMMENT, its entry in schemas/tables.json and the reservation of its
-name all follow from `RESULT_COLUMNS`. A new column needs an entry there, and a migration that adds it to `_scored`.
+A column's Arrow type, its position in the views, its COMMENT, its entry in schemas/tables.json and the reservation of
+its name all follow from `RESULT_COLUMNS`. A new column needs an entry there, and a migration that adds it to `_scored`.
 """
 
 from collections.abc import Callable
@@ -18,9 +18,9 @@ from batchcredal.scorer.decisions import Decisions
 @dataclass(frozen=True)
 class ResultColumn:
     name: str
-    sql_type: str  # in which CLASS stands for the type of the classes
+    sql_type: str  # CLASS stands for the SQL type of the model's classes.
     description: str
-    # Makes the column for a block of rows, given the model's classes. None means that it is NULL throughout.
+    # Makes the column for a block of rows, given the model's classes. It returns None for a column of NULLs.
     build: Callable[[Decisions, pa.Array], pa.Array | None]
     # Where a DuckDB store does not hold the column as it is: SQL that derives it in sql/views/database.sql.
     unpacked_by: str | None = None
@@ -31,6 +31,8 @@ class ResultColumn:
 
 
 _COARSE = "With pure leaves it is coarse, mostly 0 or 1."
+# A DuckDB store holds bounds only for the classes listed in `_bounded`. This SQL expands them to every class, given the
+# stored column and the value for the other classes.
 _BOUND = "list_transform(reference, lambda _value, _position: coalesce({}[list_position(_bounded, _position)], {}))"
 
 RESULT_COLUMNS = (
@@ -98,7 +100,7 @@ def prediction_schema(classes: pa.Array) -> pa.Schema:
 
 
 def prediction_columns(block: Decisions, classes: pa.Array) -> pa.Table:
-    """Every result column, for a block of rows."""
+    """Build every result column for a block of rows."""
     built = {}
     for column in RESULT_COLUMNS:
         values = column.build(block, classes)
@@ -107,7 +109,11 @@ def prediction_columns(block: Decisions, classes: pa.Array) -> pa.Table:
 
 
 def vertex_columns(block: Decisions, kept: Members, first_row: int, *, include_reference: bool) -> pa.Table:
-    """The `vertices` table of a block, given its `kept` members. `first_row` counts the rows before its chunk."""
+    """Build a block's rows of the `vertices` table from its `kept` members.
+
+    `first_row` counts the rows before the block's chunk. Each row's vertices are numbered from 1. With
+    `include_reference`, its reference point is added as vertex 0, with no members.
+    """
     rows = kept.rows
     counts = kept.counts
     points = kept.distributions.ticks[kept.ids]

@@ -12,7 +12,10 @@ log = logging.getLogger(__name__)
 
 
 def describe_first(rejects: pa.Table, rows_before: int | None = 0) -> str:
-    """`rows_before` is None where the row has no number."""
+    """Return a sentence that says why the first of a chunk's rejected rows was rejected.
+
+    `rows_before` counts the rows before the chunk. If it is None, the sentence gives no row number.
+    """
     first = rejects.sort_by("row").slice(0, 1).to_pylist()[0]
     subject = "The result" if first["column_name"] is None else f'Column "{first["column_name"]}"'
     value = "NULL" if first["value"] is None else f'"{first["value"]}"'
@@ -21,24 +24,30 @@ def describe_first(rejects: pa.Table, rows_before: int | None = 0) -> str:
 
 
 class RejectCount:
-    """`row_count` is the table's length where that is known, which lets a refusal come early."""
+    """Counts a table's rejected rows, and raises a DataError if their share is above `max_rejected`.
+
+    `row_count` is the table's length, if that is known. It lets the error come before the whole table has been read.
+    """
 
     def __init__(self, max_rejected: float, where: str, row_count: int | None = None, first_row: int = 0) -> None:
         self.read = self.rejected = 0
         self.example = ""
-        self._most, self._where, self._row_count = max_rejected, where, row_count
-        self._first_row = first_row  # of a piece of the table
+        self._most = max_rejected
+        self._where = where
+        self._row_count = row_count
+        self._first_row = first_row  # for a piece of a table, how many rows come before it
 
     @classmethod
     def joined(cls, pieces: Sequence["RejectCount"]) -> "RejectCount":
-        """Give them in order."""
+        """Add up the counts of a table's pieces. Give them in order, so that the example is the first rejected row."""
         whole = cls(pieces[0]._most, pieces[0]._where, pieces[0]._row_count)
-        whole.read, whole.rejected = sum(piece.read for piece in pieces), sum(piece.rejected for piece in pieces)
+        whole.read = sum(piece.read for piece in pieces)
+        whole.rejected = sum(piece.rejected for piece in pieces)
         whole.example = next((piece.example for piece in pieces if piece.rejected), "")
         return whole
 
     def add(self, rows: int, rejects: pa.Table) -> None:
-        """Give the chunks in order."""
+        """Count a chunk of `rows` rows and its rejects. Add chunks in order, or the example's row number is wrong."""
         if rejects.num_rows and not self.rejected:
             self.example = describe_first(rejects, self._first_row + self.read)
         self.read += rows
@@ -47,6 +56,7 @@ class RejectCount:
             self._check(self._row_count or self.read)
 
     def finish(self) -> None:
+        """Make the final check once every row is counted, and warn if any were rejected."""
         self._check(self.read)
         if self.rejected == self.read > 0:
             raise DataError(f"The model can score no row of {self._where}. {self.example}")

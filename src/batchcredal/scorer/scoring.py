@@ -1,4 +1,4 @@
-"""The only scoring logic: every executor and every interface calls this."""
+"""Scoring a chunk of rows. Every executor and every interface calls this one implementation."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,13 +22,16 @@ from batchcredal.scorer.rejects import describe_first
 
 @dataclass(frozen=True)
 class ScoredChunk:
-    """A chunk that the model has run on. Its rows are decided a block at a time, as `blocks` is read, once."""
+    """A chunk that the model has run on.
+
+    `blocks` is lazy: each block of rows is decided as it is read, and the iterator can be read only once.
+    """
 
     inference: Inference
     blocks: Iterator[Decisions]
 
     def row_for_row(self) -> pa.Table:
-        """The result columns, with a row for each of the chunk's rows. A rejected row's results are NULL."""
+        """Return the result columns, with a row for each of the chunk's rows. A rejected row's results are NULL."""
         classes = self.inference.model.classes.array
         blocks = (prediction_columns(block, classes) for block in self.blocks)
         results = pa.concat_tables([prediction_schema(classes).empty_table(), *blocks])
@@ -58,12 +61,12 @@ class ChunkScorer:
         self._keep = kept_count(model.member_count, self.discard)
 
     def score(self, chunk: pa.RecordBatch | pa.Table, where: str, *, signed: bool = False) -> ScoredChunk:
-        """Runs the model on a chunk of features. `where` and `signed` are as for `infer`."""
+        """Run the model on a chunk of features. `where` and `signed` are as for `infer`."""
         inference = infer(self.model, chunk, where, signed=signed)
         return ScoredChunk(inference, self.decide(inference))
 
     def decide(self, inference: Inference) -> Iterator[Decisions]:
-        """The decisions for the accepted rows, in blocks and in order."""
+        """Yield the decisions for the accepted rows, in blocks and in order."""
         for rows, members in inference.blocks():
             probabilities = to_ticks(members.mean)
             credal = self.method.decide(self.method.rank(members), self._keep)
@@ -74,22 +77,27 @@ class ChunkScorer:
                 yield Decisions(rows, probabilities, credal, sets, was_empty)
 
     def kept_members(self, block: Decisions, vertices: str) -> Members:
-        """The distinct kept members of the rows that `vertices`, the setting of `[output]`, asks for."""
+        """Return the distinct kept members of the rows whose vertices are to be written.
+
+        `vertices` is the setting of `[output]`. Unless it is "all", only rows with several classes in their credal set
+        are included.
+        """
         kept = block.credal.kept
         if vertices != "all":
             kept = kept.where((block.credal.sets.sum(axis=1) > 1)[kept.rows])
-        # Equal leaves of trees were merged at the export.
+        # Trees need no merging here, because their equal leaves were merged when the model was exported.
         return kept.merged_on_grid() if self.model.ensemble.distributions is None else kept
 
     def vertices(self, block: Decisions, first_row: int, vertices: str = "all") -> pa.Table:
-        """The `vertices` table of a block, whose chunk comes after `first_row` other rows."""
+        """Build a block's rows of the `vertices` table. `first_row` counts the rows before the block's chunk."""
         kept = self.kept_members(block, vertices)
         return vertex_columns(block, kept, first_row, include_reference=self.credal.include_reference)
 
     def score_in_query(self, rows: pa.Table, where: str, *, allows_rejects: bool) -> pa.Table:
-        """The results for some rows of a query in DuckDB or Spark, which never shows us the whole table.
+        """Score a batch of rows that a query in DuckDB or Spark passes in, and return a row of results for each.
 
-        So rejected rows cannot be held to a share, and are either all allowed or all refused.
+        The whole table is never seen here, so rejected rows cannot be limited to a share of it. With `allows_rejects`
+        they all get NULL results, and without it the first raises a DataError.
         """
         parts = [prediction_schema(self.model.classes.array).empty_table()]
         for chunk in rows.to_batches(default_chunk_rows(self.model)):

@@ -1,4 +1,4 @@
-"""What a step does with the columns of a table. A CSV file has no types, so it is read by these uses."""
+"""How a step uses each column of a table. A CSV file has no types, so these uses decide how its text is read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,18 +9,21 @@ from batchcredal.model.manifest import Feature
 
 @dataclass(frozen=True)
 class ColumnUses:
+    """The columns that a step reads, grouped by the role that they play in it."""
+
     features: Sequence[Feature] = ()
     key: Sequence[str] = ()
-    joined: Sequence[str] = ()  # compared with values from outside CSV, where the text "1.0" is not "1"
+    # These are compared with values that do not come from CSV, where it matters that the text "1.0" is not "1".
+    joined: Sequence[str] = ()
     kept: Sequence[str] = ()
-    label: str | None = None  # of rows that a model is measured on
-    label_to_learn: str | None = None
+    label: str | None = None  # the label column of rows that a model is calibrated or evaluated on
+    label_to_learn: str | None = None  # the label column of rows that a model is trained on
     latest_by: str | None = None
     others: Sequence[str] = ()
-    are_rows_scored: bool = True  # in labels, a row that belongs to no key does no harm
+    are_rows_scored: bool = True  # False for a table of labels, where a row that matches no key does no harm
 
     def at(self, location: Location) -> "ColumnUses":
-        """The same uses, with those that a `[labels]` or `[calibration]` section adds."""
+        """Return these uses, together with those that a `[labels]` or `[calibration]` section adds."""
         if isinstance(location, Labels):
             joined = [*self.joined, *filter(None, [location.partition_column])]
             return replace(
@@ -30,7 +33,7 @@ class ColumnUses:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of every column that is used, in folded case."""
+        """The names of all the columns that are used, case-folded and sorted."""
         names = [feature.name for feature in self.features]
         names += [*self.key, *self.joined, *self.kept, *self.others]
         names += filter(None, [self.label, self.label_to_learn, self.latest_by])

@@ -22,19 +22,19 @@ from batchcredal.sources.table import SourceTable
 
 @dataclass(frozen=True)
 class DuckDbFileReader:
-    """The `SourceReader` for a location with a `database`. `folder` is where a relative path starts."""
+    """The `SourceReader` for a location with a `database`. Relative paths are resolved against `folder`."""
 
     location: Location
     database: str
     folder: Path
 
     can_split = False
-    can_stay_open = False  # only one file is attached at a time, and the store may be in this very one
+    can_stay_open = False  # Only one database file is attached at a time, and the store may be in this same file.
 
     @cached_property
     def picks_partition(self) -> bool:
         if self.location.query is not None and PARTITION_MARK not in self.database:
-            with duckdb.connect() as parser, suppress(duckdb.Error):  # opening the table explains a broken query
+            with duckdb.connect() as parser, suppress(duckdb.Error):  # `open` reports a broken query
                 return "partition" in single_select(parser, self.location.query)[1]
         return PARTITION_MARK in self.database
 
@@ -78,7 +78,7 @@ class DuckDbFileReader:
         return partition
 
     def stamp(self, partition: str | None) -> FileStamp:
-        """A stamp of no files, which proves nothing: the file's views and queries may read anything."""
+        """Return an empty stamp, which never proves the table unchanged: a view or a query may read any other file."""
         return FileStamp([], self.folder)
 
     @property

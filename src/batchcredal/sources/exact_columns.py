@@ -1,4 +1,4 @@
-"""Refusing keys and kept columns that DuckDB would read from Parquet as other values than they are."""
+"""Refusing key and kept columns whose values DuckDB would change as it reads them from Parquet."""
 
 from collections.abc import Collection, Mapping
 
@@ -14,7 +14,10 @@ from batchcredal.sources.table import SourceTable
 
 
 def check_are_read_exactly(table: SourceTable, names: Collection[str]) -> None:
-    """Values are read only where a type is in doubt."""
+    """Raise a DataError if DuckDB would round or otherwise change a value in one of the named columns.
+
+    The files' footers settle most cases. A column's values are scanned only if its type leaves room for doubt.
+    """
     if table.files is None or not names:
         return
     columns = ByColumn((name, table.types[name]) for name in names)
@@ -29,7 +32,7 @@ def check_are_read_exactly(table: SourceTable, names: Collection[str]) -> None:
 
 
 def _check_decimals(group: AlikeFiles, columns: Collection[str]) -> None:
-    """DuckDB reads wider ones as floats."""
+    """Refuse decimals with more digits than DuckDB's DECIMAL holds, since it reads those as floats."""
     for field in group.schema:
         if field.name in columns and (digits := _most_digits(field.type)) > MOST_DECIMAL_DIGITS:
             raise DataError(
@@ -45,8 +48,12 @@ def _most_digits(kind: pa.DataType) -> int:
 
 
 def _check_int96_times(connection: Connection, group: AlikeFiles, columns: Collection[str]) -> None:
-    """As a struct, such a time is a date and a time of day, which keeps its nanoseconds in any year."""
-    usual, split = _read(connection, group, "timestamp"), _read(connection, group, "struct")
+    """Refuse INT96 timestamps that have nanoseconds, since DuckDB reads them only to the microsecond.
+
+    To see the nanoseconds, the column is read as a struct of a date and a time of day, which keeps them in any year.
+    """
+    usual = _read(connection, group, "timestamp")
+    split = _read(connection, group, "struct")
     for name, usual_type, split_type in zip(split.columns, usual.types, split.types, strict=True):
         is_int96 = name in columns and str(usual_type) != str(split_type)
         if is_int96 and is_changed_by(split, name, replaced_in(split_type, {"time_ns": "TIME"})):
@@ -57,7 +64,10 @@ def _check_int96_times(connection: Connection, group: AlikeFiles, columns: Colle
 
 
 def _check_survive_widening(connection: Connection, group: AlikeFiles, columns: Mapping[str, DuckDBPyType]) -> None:
-    """Integers in one file and floats in another, for instance, are all read as floats, which rounds large ones."""
+    """Refuse a column whose values change when they are cast to the type that it has across all the files.
+
+    For instance, integers in one file and floats in another are all read as floats, which rounds large integers.
+    """
     rows = _read(connection, group, "timestamp")
     for name, kind in zip(rows.columns, map(str, rows.types), strict=True):
         table_type = str(columns.get(name, kind))

@@ -1,4 +1,4 @@
-"""Reading a `path`: a file, folder or glob of Parquet or CSV files, here or on S3."""
+"""Reading a `path`: a file, folder or glob of Parquet or CSV files, on the local disk or on S3."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ from batchcredal.storage.paths import AnyPath, anchored, path_of
 
 @dataclass(frozen=True)
 class FileReader:
-    """The `SourceReader` for a location with a `path`. `folder` is where a relative path starts."""
+    """The `SourceReader` for a location with a `path`. Relative paths are resolved against `folder`."""
 
     location: Location
     path: str
@@ -61,7 +61,10 @@ class FileReader:
         return list_partitions(self.path, self.folder)
 
     def spelling_of(self, partition: str) -> str:
-        """Each writer escapes other characters in a folder's name, such as : as %3A."""
+        """Return the partition's name as this path's files and folders spell it.
+
+        Writers differ in which characters they percent-encode. One writes a colon as it is, and another as %3A.
+        """
         text = unquote(partition)
         has_one_spelling = not self.picks_partition or quote(text, safe="") == partition == text
         if has_one_spelling or list_files(self.path, self.folder, partition):
@@ -74,12 +77,15 @@ class FileReader:
 
 
 def is_named_as_csv(location: Location) -> bool:
-    """Without opening it. A folder may turn out to hold CSV files too."""
+    """Return whether a location's file name or settings say that it is CSV, without opening it.
+
+    False is not final: a folder may still turn out to hold CSV files.
+    """
     return location.path is not None and (location.csv is not None or has_csv_name(Path(location.path)))
 
 
 def _csv_files(paths: Sequence[AnyPath], settings: Csv | None, name: str, uses: ColumnUses) -> list[CsvFile]:
-    """All of the files, or none."""
+    """Return every path as a `CsvFile`, or an empty list if the files are Parquet. A mixture is refused."""
     if settings is None:
         others = [path for path in paths if not has_csv_name(path)]
         if len(others) == len(paths):

@@ -1,4 +1,4 @@
-"""Two proofs that an input is unchanged: its files' stamp, which is quick, and a fingerprint of its values."""
+"""Two ways to tell that an input is unchanged: a quick stamp of its files, and a fingerprint of its values."""
 
 import re
 import time
@@ -16,14 +16,20 @@ from batchcredal.storage.paths import AnyPath, FileVersion, for_each, looked_up_
 
 Hashes = NDArray[np.uint64]
 
+# DuckDB's hash is used directly on these types, and on lists of them. Other types are hashed as the bytes of their
+# text.
 _HASHED_EXACTLY = re.compile(
     r"U?(TINYINT|SMALLINT|INTEGER|BIGINT)|BOOLEAN|FLOAT|DOUBLE|DECIMAL\(.*\)|DATE|BLOB|TIME[A-Z_ ]*"
 )
-_SECOND = 10**9
+_SECOND = 10**9  # in nanoseconds, the unit of the files' times
 
 
 def row_hash(columns: Iterable[tuple[str, DuckDBPyType]]) -> str:
-    """SQL for a hash of each row. DuckDB's own would take "a" for "A" under a collation, and [1] for [0, 1]."""
+    """Return an SQL expression that hashes each row, given the SQL and the type of each column.
+
+    DuckDB's `hash` is not enough by itself: it gives "a" and "A" the same hash under a collation, and also the lists
+    [1] and [0, 1].
+    """
     terms = []
     for value, kind in columns:
         element, bracket, _ = str(kind).partition("[")
@@ -36,23 +42,31 @@ def row_hash(columns: Iterable[tuple[str, DuckDBPyType]]) -> str:
 
 @dataclass
 class Fingerprint:
-    """Of the rows so far, however they were cut into chunks. Their order counts only where it numbers them."""
+    """A running hash of a table's rows, which does not depend on how they were cut into chunks.
+
+    The order of the rows affects it only if `is_ordered`, which is for tables whose rows are identified by their
+    number.
+    """
 
     types: str
     is_ordered: bool
-    first_row: int = 0  # of a piece of the table
+    first_row: int = 0  # for a piece of a table, how many rows come before it
     rows: int = 0
     total: int = 0
 
     def add(self, hashes: Hashes) -> None:
         if self.is_ordered:
             start = self.first_row + self.rows
+            # Each hash is weighted by its row's position. The weights are odd, so that no bit is lost modulo 2^64.
             hashes = hashes * (2 * np.arange(start, start + len(hashes), dtype=np.uint64) + 1)
-        self.rows, self.total = self.rows + len(hashes), (self.total + int(hashes.sum())) % 2**64
+        self.rows = self.rows + len(hashes)
+        self.total = (self.total + int(hashes.sum())) % 2**64
 
     @classmethod
     def joined(cls, pieces: Sequence["Fingerprint"]) -> "Fingerprint":
-        rows, total = sum(piece.rows for piece in pieces), sum(piece.total for piece in pieces)
+        """Combine the fingerprints of a table's pieces into that of the whole table."""
+        rows = sum(piece.rows for piece in pieces)
+        total = sum(piece.total for piece in pieces)
         return cls(pieces[0].types, pieces[0].is_ordered, 0, rows, total % 2**64)
 
     def __str__(self) -> str:
@@ -60,12 +74,17 @@ class Fingerprint:
 
 
 class FileStamp:
-    """Names, sizes, times and ETags. A program can set a file's modification time back, but not its change time."""
+    """A hash of some files' names, sizes, times and ETags, which shows without reading them that they are unchanged.
+
+    The times include the change time (ctime), which a program cannot set back as it can the modification time. `value`
+    is None, and proves nothing, if there are no files, or if one is missing or has only just been written.
+    """
 
     def __init__(self, files: Iterable[AnyPath], folder: Path) -> None:
         now = time.time_ns()
         self._facts = {file: _facts(file) for file in files}
-        # Within one tick of the file system's clock, a second write would leave the same times.
+        # A second write within one tick of the file system's clock would leave the same times. So the change time,
+        # facts[2], must be over 50 ms old, or over 2 s old where the clock seems to count whole seconds.
         is_settled = all(
             facts is not None and now - facts[2] > (_SECOND // 20 if facts[2] % _SECOND else 2 * _SECOND)
             for facts in self._facts.values()
@@ -74,6 +93,7 @@ class FileStamp:
         self.value = short_hash(named) if named and is_settled else None
 
     def proves(self, earlier: str | None) -> bool:
+        """Return whether the files are certain to be as they were when the stamp's value was `earlier`."""
         return self.value is not None and self.value == earlier
 
     def check_is_unchanged(self) -> None:

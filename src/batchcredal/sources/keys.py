@@ -12,14 +12,19 @@ from batchcredal.errors import DataError, listed
 
 
 class RisingKey:
-    """Watches the chunks of a source go by. A key whose first column only ever rises is unique without a check."""
+    """Tracks whether the first column of a key is an integer that strictly increases through the chunks of a source.
+
+    Such a key is unique, so `check_key` can be skipped. That holds only if every row was seen, which is what
+    `is_from_the_start` says.
+    """
 
     def __init__(self, is_from_the_start: bool) -> None:
-        self.has_risen, self._ends = is_from_the_start, list[int]()
+        self.has_risen = is_from_the_start
+        self._ends = list[int]()  # the first and the last value seen, or empty before any
 
     @classmethod
     def joined(cls, pieces: Sequence["RisingKey"]) -> "RisingKey":
-        """Give them in order."""
+        """Combine the results for the pieces of a table, which must be given in the table's order."""
         ranges = [piece._ends for piece in pieces if piece._ends]
         return cls(all(piece.has_risen for piece in pieces) and all(a[-1] < b[0] for a, b in pairwise(ranges)))
 
@@ -32,6 +37,7 @@ class RisingKey:
 
 
 def check_key(connection: Connection, rows: Relation, key: Sequence[str], where: str) -> None:
+    """Raise a DataError if the key is NULL in a row or is repeated. `where` names the table in the message."""
     connection.register("_keyed", rows)
     has_null = " OR ".join(f"{scored_columns([name])} IS NULL" for name in key)
     query = script("queries/bad_key.sql", key_columns=scored_columns(key), has_null=has_null)

@@ -1,4 +1,4 @@
-"""Which files a path means."""
+"""Listing the files and the partitions that a path refers to."""
 
 import glob
 import os
@@ -14,8 +14,11 @@ from batchcredal.storage.s3.path import S3Path
 
 
 def list_files(path: str, job_folder: Path, partition: str | None) -> list[AnyPath]:
-    """The files of a path, which is a file, a folder or a glob."""
-    with_partition(path, partition)  # its errors name the whole path
+    """Return the files that a path refers to, sorted. The path is a file, a folder or a glob.
+
+    Hidden files and folders are left out, unless the path itself asks for them.
+    """
+    with_partition(path, partition)  # Called only to validate, so that an error quotes the whole path.
     folder, path = anchored(path, job_folder)
     named = Path(with_partition(path, partition))
     if (folder / named).is_file():
@@ -26,8 +29,8 @@ def list_files(path: str, job_folder: Path, partition: str | None) -> list[AnyPa
         found = matches(with_partition(path, partition and glob.escape(partition)), folder)
     asked_for = [part for part in named.parts if is_hidden(part)]
     visible = [
-        place
-        for match, place in found.items()
+        full_path
+        for match, full_path in found.items()
         if all(
             any(part == asked or fnmatch(part, asked) for asked in asked_for) for part in match.parts if is_hidden(part)
         )
@@ -38,33 +41,33 @@ def list_files(path: str, job_folder: Path, partition: str | None) -> list[AnyPa
 
 
 def matches(pattern: str, folder: AnyPath) -> dict[Path, AnyPath]:
-    """Of a glob, by their names as the glob spells them."""
+    """Return the paths that a glob matches in `folder`, each under its name as the glob spells it."""
     if isinstance(folder, S3Path):
-        return {Path(relative_name(place, folder)): place for place in folder.glob(Path(pattern).as_posix())}
+        return {Path(relative_name(match, folder)): match for match in folder.glob(Path(pattern).as_posix())}
     return {Path(name): folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True)}  # noqa: PTH207
 
 
 def would_include(path: AnyPath, file: AnyPath) -> bool:
-    """Whether a path or a glob would take in a file that is yet to be written."""
-    pattern, target = (Path(os.sep, str(place.resolve())) for place in (path, file))
+    """Return whether a path or a glob would include `file`, which need not exist yet."""
+    pattern, target = (Path(os.sep, str(given.resolve())) for given in (path, file))
     if "**" in str(path):
         return fnmatch(str(target), str(pattern).replace("**/", "*"))
-    return any(place == pattern or place.match(str(pattern)) for place in (target, *target.parents))
+    return any(candidate == pattern or candidate.match(str(pattern)) for candidate in (target, *target.parents))
 
 
-def _files_at(place: AnyPath) -> list[AnyPath]:
-    if not place.is_dir():
-        return [place]
-    return [file for child in place.iterdir() if not is_hidden(child.name) for file in _files_at(child)]
+def _files_at(path: AnyPath) -> list[AnyPath]:
+    if not path.is_dir():
+        return [path]
+    return [file for child in path.iterdir() if not is_hidden(child.name) for file in _files_at(child)]
 
 
 def is_hidden(name: str) -> bool:
-    """Writers keep markers and unfinished files under such names."""
+    """Return whether a name starts with _ or a dot. Writers give such names to markers and unfinished files."""
     return name.startswith(("_", "."))
 
 
 def list_partitions(path: str, job_folder: Path) -> list[str]:
-    """The partitions for which a path has any file."""
+    """Return the partitions for which a path has at least one file."""
     if PARTITION_MARK not in path:
         raise UsageError(
             f"The source's partitions cannot be listed. Put {PARTITION_MARK} in its path, or give a query that uses "
@@ -74,12 +77,12 @@ def list_partitions(path: str, job_folder: Path) -> list[str]:
 
 
 def _candidates(path: str, job_folder: Path) -> set[str]:
-    """From the names that match the first part of the path that has the mark."""
+    """Return the possible partitions, from the names that match the path's first component with {partition} in it."""
     folder, path = anchored(path, job_folder)
     parts = Path(path).parts
     depth = next(number for number, part in enumerate(parts) if PARTITION_MARK in part)
     before, after = parts[depth].split(PARTITION_MARK, 1)
-    # In "{partition}-*.parquet" a date's own dashes belong to it, so the partition takes all that it can.
+    # In "{partition}-*.parquet" a date's own dashes belong to it, so the partition is matched greedily.
     name = re.compile(f"{_as_regex(before)}(?P<partition>.+){_as_regex(after)}")
     pattern = str(Path(*parts[: depth + 1])).replace(PARTITION_MARK, "*")
     names = {match.name for match in matches(pattern, folder)}
@@ -88,6 +91,7 @@ def _candidates(path: str, job_folder: Path) -> set[str]:
 
 
 def _as_regex(pattern: str) -> str:
+    """Translate part of a glob into a regular expression. {partition} must repeat the group of that name."""
     wildcards = {"*": ".*?", "?": ".", PARTITION_MARK: "(?P=partition)"}
     pieces = re.split(rf"(\*|\?|\[[^]]+\]|{re.escape(PARTITION_MARK)})", pattern)
     return "".join(wildcards.get(piece, ".") if number % 2 else re.escape(piece) for number, piece in enumerate(pieces))

@@ -18,7 +18,10 @@ from batchcredal.sources.reader import InputMissingError
 
 
 def location_of(data: str, table: str | None, csv_options: Mapping[str, object]) -> Location:
-    """`csv_options` has the settings of `Csv`, with None for those that were not given."""
+    """Build a `Location` from the command line's data argument, `--table` and CSV options.
+
+    `csv_options` has the settings of `Csv`, with None for those that were not given.
+    """
     given = {name: value for name, value in csv_options.items() if value is not None}
     csv = validated(Csv, given, "the CSV options") if given else None
     if table:
@@ -36,7 +39,11 @@ def read_table(
     most_rows: int | None = None,
     label: str | None = None,
 ) -> pa.Table:
-    """Without the excluded columns. The key is checked, and comes first. Give `label` for rows to train on."""
+    """Read a table into memory, leaving out the columns in `exclude` and any pandas index.
+
+    The `key` columns are checked to identify each row, and come first. Give `label`, the name of the label column, when
+    the rows are to be trained on.
+    """
     uses = ColumnUses(key=key, label_to_learn=label, others=exclude)
     try:
         with start_duckdb(Runtime.model_validate({})) as db, reader_for(location, Path()).open(db, None, uses) as table:

@@ -20,7 +20,10 @@ def open_parquet(name: str, files: ParquetFiles, db: DuckDb) -> Iterator[SourceT
 
 @contextmanager
 def open_piece(piece: Piece, db: DuckDb) -> Iterator[SourceTable]:
-    """Its columns have the types that they have in the whole table, where other files may widen them."""
+    """Open one piece of a table, with each column cast to the type that it has in the whole table.
+
+    That type may be wider than the piece's own, because of the table's other files.
+    """
     with _scanning(piece.table_name, piece.scan, db) as (connection, relation):
         own = ByColumn(zip(relation.columns, map(str, relation.types), strict=True))
         columns = (

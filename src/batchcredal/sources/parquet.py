@@ -1,4 +1,4 @@
-"""Several Parquet files as one table, without the silent surprises of reading them together."""
+"""Reading several Parquet files as one table, with guards against values that would silently change or go NULL."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -20,21 +20,28 @@ from batchcredal.partition_names import PARTITION_MARK
 from batchcredal.storage.paths import AnyPath, arrow_source, for_each, relative_name
 from batchcredal.storage.urls import raise_if_s3_failed
 
+# In a Hive-style folder name such as day=NULL, these values stand for NULL.
 _HIVE_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
-_ROW_IN_FILE = "file_row_number"
+_ROW_IN_FILE = "file_row_number"  # DuckDB's virtual column, which a real column of that name would hide
 
 
 @dataclass(frozen=True)
 class ParquetScan:
+    """All that DuckDB needs to read some Parquet files, or a range of the rows of one."""
+
     files: list[AnyPath]
-    examples: list[AnyPath]  # one of the files for each set of columns and types that they have
-    folder_columns: dict[str, list[object]]  # with a value for each file
-    rows: range | None = None  # of the one file, in place of all
+    examples: list[AnyPath]  # one file for each distinct schema among `files`
+    folder_columns: dict[str, list[object]]  # the columns that folder names give, with a value for each file
+    rows: range | None = None  # if set, there is a single file, and only these rows of it are read
 
     def relation(self, connection: Connection) -> Relation:
-        """Folders such as day=1 give a column only where the files have none, which DuckDB's own reading overrides."""
+        """Return the files' rows as a DuckDB relation.
+
+        A folder such as day=1 gives a column only if the files have none of that name. DuckDB's Hive partitioning is
+        turned off, because it would replace the files' own column with the folder's value.
+        """
         values: list[object] = [literal_paths(self.files), *self.folder_columns.values()]
-        names = enumerate(self.folder_columns, 2)
+        names = enumerate(self.folder_columns, 2)  # parameter $1 is the list of files
         columns = "".join(f", ${number}[file_index::BIGINT + 1] AS {quoted(name)}" for number, name in names)
         options = "hive_partitioning = false"
         if len(self.examples) > 1:
@@ -62,22 +69,26 @@ class Piece:
 
 class _Footer(NamedTuple):
     schema: pa.Schema
-    stored_types: int  # a hash, of more than the Arrow schema tells
-    group_rows: list[int]
-    may_hide_nanoseconds: bool  # in INT96 times, which DuckDB reads to the microsecond
+    stored_types: int  # a hash of the Parquet schema, which tells apart types that are the same in Arrow
+    group_rows: list[int]  # the number of rows in each row group
+    may_hide_nanoseconds: bool  # whether INT96 times may have nanoseconds, which DuckDB would drop
 
 
 class AlikeFiles(NamedTuple):
-    example: AnyPath  # for messages
+    """A group of files that have the same columns and types."""
+
+    example: AnyPath  # the user's file that messages name
     files: list[AnyPath]
     schema: pa.Schema
     may_hide_nanoseconds: bool
 
 
 class ParquetFiles:
-    """`files` has each of the user's files with the Parquet file that holds its rows: itself, or a copy of it.
+    """The Parquet files of one table, with what their footers and their folders' names say about it.
 
-    `path` is as the job gives it. `folder` is where that starts: the names of folders above it give no columns.
+    `files` maps each of the user's files to the Parquet file that holds its rows: the file itself, or the Parquet copy
+    of a CSV file. `path` is as the job gives it, and `folder` is where that path starts. The names of folders above
+    `folder` give no columns.
     """
 
     def __init__(self, files: Mapping[AnyPath, AnyPath], path: str, folder: AnyPath) -> None:
@@ -94,12 +105,12 @@ class ParquetFiles:
 
     @classmethod
     def of_parts(cls, parts: Sequence[AnyPath]) -> "ParquetFiles":
-        """Files of ours, from one folder."""
+        """Describe Parquet parts that batchcredal wrote itself, all of which are in one folder."""
         return cls(dict(zip(parts, parts, strict=True)), "", parts[0].parent)
 
     @property
     def spellings(self) -> list[list[str]]:
-        """Each file's own column names. DuckDB renames those that differ only in case."""
+        """Each file's column names as the file spells them, since DuckDB renames those that differ only in case."""
         return [schema.names for schema in self._schemas.values()]
 
     def scan(self, files: slice = slice(None), rows: range | None = None) -> ParquetScan:
@@ -110,7 +121,10 @@ class ParquetFiles:
         return ParquetScan(self._parquet_files[files], list(examples.values()), folder_columns, rows)
 
     def split(self, rows: int) -> Iterator[tuple[ParquetScan, range]]:
-        """Into runs of small files, and runs of the row groups of a large one, each with its rows of the table."""
+        """Split the table into scans of about `rows` rows, and yield each with the range of table rows that it reads.
+
+        Small files are grouped with their neighbours, and a large file is cut between its row groups.
+        """
         start = 0
         for files, own_rows in self._cuts(rows):
             count = sum(map(sum, self._group_rows[files])) if own_rows is None else len(own_rows)
@@ -118,7 +132,10 @@ class ParquetFiles:
             start += count
 
     def check_all_have(self, names: Collection[str]) -> None:
-        """A file that lacks a column would give NULLs for it, which a forest scores."""
+        """Refuse a column that only some of the files have.
+
+        The other files would give NULLs for it, which a forest would score without complaint.
+        """
         for name in names:
             lacking = [file for file, own in self._names.items() if name not in own]
             if len(lacking) == len(self._names):
@@ -127,7 +144,7 @@ class ParquetFiles:
                 raise DataError(f'{lacking[0]} has no column "{name}", which the other files have. Add it there.')
 
     def alike(self) -> list[AlikeFiles]:
-        """The files in groups that have the same columns and types."""
+        """Group the files that have the same columns and types."""
         groups: dict[tuple[int, bool], AlikeFiles] = {}
         kinds = zip(self._stored_types, self._may_hide_nanoseconds, strict=True)
         for kind, (file, schema), parquet_file in zip(kinds, self._schemas.items(), self._parquet_files, strict=True):
@@ -135,20 +152,21 @@ class ParquetFiles:
         return list(groups.values())
 
     def _cuts(self, rows: int) -> Iterator[tuple[slice, range | None]]:
+        """Yield the files of each piece, and its range of rows within the file, or None if it has whole files."""
         lengths = list(map(sum, self._group_rows))
         can_cut = not any(_ROW_IN_FILE in names for names in self._names.values())
         # Files of different types stay apart, or a value would be cast twice on its way to the table's type.
         kinds = [(can_cut and length > rows, types) for length, types in zip(lengths, self._stored_types, strict=True)]
         for (is_large, _), alike in groupby(range(len(lengths)), kinds.__getitem__):
-            places = list(alike)
+            indices = list(alike)
             if is_large:
-                for place in places:
-                    edges = [0, *accumulate(self._group_rows[place])]
-                    for groups in _runs(self._group_rows[place], rows):
-                        yield slice(place, place + 1), range(edges[groups.start], edges[groups.stop])
+                for index in indices:
+                    edges = [0, *accumulate(self._group_rows[index])]
+                    for groups in _runs(self._group_rows[index], rows):
+                        yield slice(index, index + 1), range(edges[groups.start], edges[groups.stop])
             else:
-                for files in _runs([lengths[place] for place in places], rows):
-                    yield slice(places[0] + files.start, places[0] + files.stop), None
+                for files in _runs([lengths[index] for index in indices], rows):
+                    yield slice(indices[0] + files.start, indices[0] + files.stop), None
 
     @cached_property
     def _folder_columns(self) -> dict[str, list[object]]:
@@ -160,7 +178,11 @@ class ParquetFiles:
         return columns
 
     def _folder_column(self, name: str) -> list[object]:
-        """Integers or dates where all the values are written as such. A partition is text, whatever tonight's is."""
+        """Return each file's value of a column that comes from folder names such as day=1.
+
+        The values are integers or dates if all of them are written as such, and text otherwise. The column that holds
+        the partition is always text, so that its type does not depend on which partition is read.
+        """
         values = (values.get(name) for values in self._folder_values.values())
         texts = pa.array([None if value in _HIVE_NULLS else value for value in values], pa.string())
         for kind in () if name in self._partition_names else (pa.int64(), pa.date32()):
@@ -182,18 +204,20 @@ def _read_footer(file: AnyPath, parquet_file: AnyPath) -> _Footer:
         ) from error
     group_rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
     stored_types = str(footer.schema).partition("\n")[2]  # the first line has the object's address
-    is_from_spark = b"org.apache.spark.version" in (footer.metadata or {})  # whose times end at microseconds
+    is_from_spark = b"org.apache.spark.version" in (footer.metadata or {})  # Spark's times have no nanoseconds.
     return _Footer(schema, hash(stored_types), group_rows, " int96 " in stored_types and not is_from_spark)
 
 
 def _runs(lengths: Sequence[int], least: int) -> Iterator[range]:
-    """Consecutive places whose lengths add up to `least`, or to what is left."""
-    start, total = 0, 0
-    for place, length in enumerate(lengths, 1):
+    """Cut `lengths` into ranges of consecutive indices that each add up to at least `least`, except the last."""
+    start = 0
+    total = 0
+    for stop, length in enumerate(lengths, 1):
         total += length
-        if total >= least or place == len(lengths):
-            yield range(start, place)
-            start, total = place, 0
+        if total >= least or stop == len(lengths):
+            yield range(start, stop)
+            start = stop
+            total = 0
 
 
 def _hive_values(folder: Path) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What the rest of the product asks of a place that a job reads a table from."""
+"""The interface that every kind of source implements, so that the rest of the product can read its table."""
 
 from contextlib import AbstractContextManager
 from typing import Protocol
@@ -18,7 +18,7 @@ class InputMissingError(TryLaterError):
 
 
 class SourceReader(Protocol):
-    """Reads the table of one `[source]`, `[calibration]` or `[labels]` section. Making one opens nothing."""
+    """Reads the table of one `[source]`, `[calibration]` or `[labels]` section. Creating a reader opens nothing."""
 
     @property
     def can_split(self) -> bool:
@@ -39,13 +39,16 @@ class SourceReader(Protocol):
     def open(
         self, db: DuckDb, partition: str | None, uses: ColumnUses = NO_USES
     ) -> AbstractContextManager[SourceTable]:
-        """Raises InputMissingError where the table has not arrived. A table without types is read by its `uses`."""
+        """Open the partition's table, or raise InputMissingError if it has not arrived.
+
+        A table without types of its own, such as a CSV file, takes them from `uses`.
+        """
 
     def partitions(self, db: DuckDb) -> list[str]:
-        """The partitions that have arrived, in any order."""
+        """Return the partitions that have arrived, in any order."""
 
     def spelling_of(self, partition: str) -> str:
-        """The name that a partition of the job's source has in this location."""
+        """Return the name that a partition of the job's source has in this location."""
 
     def stamp(self, partition: str | None) -> FileStamp:
-        """Something that changes whenever the table does, and is quicker to take than reading it."""
+        """Return a stamp that changes whenever the table does, and is quicker to take than reading the table."""

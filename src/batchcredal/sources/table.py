@@ -20,45 +20,56 @@ from batchcredal.sources.csv.types import CsvValues
 from batchcredal.sources.fingerprints import Fingerprint, Hashes, row_hash
 from batchcredal.sources.parquet import ParquetFiles, Piece
 
-_HASHED_AT_ONCE = 2**17
+_HASHED_AT_ONCE = 2**17  # rows in a batch, when a table is read only for its fingerprint
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """Consecutive rows of a table that are read and scored together."""
+
     first_row: int  # how many rows came before
     features: pa.RecordBatch | pa.Table
     carried: pa.RecordBatch | pa.Table  # columns that pass through unchanged
-    hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))  # of each row of a file or database
+    # A hash of each row, for the fingerprint. It is empty unless the chunk comes from `Selection.chunks`.
+    hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
 
     def after(self, rows: int) -> "Chunk":
+        """Return this chunk without its first `rows` rows."""
         return Chunk(self.first_row + rows, self.features.slice(rows), self.carried.slice(rows), self.hashes[rows:])
 
 
 @dataclass(frozen=True)
 class SourceTable:
+    """An open table of the user's, with the DuckDB connection that reads it."""
+
     name: str  # for messages
     connection: Connection
     relation: Relation
     files: ParquetFiles | None = None
     csv: CsvValues | None = None
-    first_row: int = 0  # of a piece, within its table
+    first_row: int = 0  # for a piece of a table, how many rows come before it
 
     @property
     def row_count(self) -> int | None:
+        """The number of rows according to the Parquet footers, or None where there are no footers to ask."""
         return self.files.row_count if self.files else None
 
     def check_has(self, rows_read: int) -> None:
+        """Raise a DataError if the number of rows that were read is not the number that the footers gave."""
         if self.row_count not in (None, rows_read):
             raise DataError(f"{self.name} changed while it was read. Run again once it is written.")
 
     def pieces(self, rows: int) -> list[Piece]:
-        """Of a table in Parquet, in order, each of about that many rows. There is at least one."""
+        """Split a Parquet table into consecutive pieces of about `rows` rows each. There is always at least one."""
         assert self.files is not None and self.csv is None
         types = {name: str(kind) for name, kind in self.types.items()}
         return [Piece(self.name, scan, types, span.start, len(span)) for scan, span in self.files.split(rows)]
 
     def find(self, wanted: Sequence[str], needed_by: str) -> dict[str, str]:
-        """Each wanted column, with the table's spelling of it."""
+        """Map each wanted column to the table's own spelling of its name.
+
+        A missing or ambiguous column raises a DataError. `needed_by` says in that message what needs the column.
+        """
         try:
             found = find_columns(wanted, self.relation.columns, self.name, needed_by)
         except DataError as error:
@@ -71,7 +82,7 @@ class SourceTable:
         return dict(zip(wanted, found, strict=True))
 
     def holding(self, column: str, value: str) -> str:
-        """The start of a message about a value, with its line where the table is CSV."""
+        """Return the start of a message that says a column holds a value. For a CSV file it includes the line."""
         return self.csv.text.holding(column, value) if self.csv else f'Column "{column}" of {self.name} holds "{value}"'
 
     @cached_property
@@ -82,7 +93,7 @@ class SourceTable:
         return {name: stored_type(self.types[column], column) for name, column in columns.items()}
 
     def exportable(self, column: str) -> str:
-        """SQL for the column in a type that Arrow and Parquet hold exactly."""
+        """Return SQL that selects the column in a type that Arrow and Parquet hold exactly."""
         return quoted(column) + ("::VARCHAR" if travels_as_text(self.types[column]) else "")
 
     def select(
@@ -92,7 +103,7 @@ class SourceTable:
         numeric: Collection[str],
         unhashed: Sequence[str] = (),
     ) -> "Selection":
-        """The columns that a step reads. Both mappings are as `find` gives them.
+        """Select the columns that a step reads. `features` and `carried` are mappings as `find` returns them.
 
         `numeric` names the features that the model takes as numbers. The `unhashed` columns are carried after the
         others, and are no part of the table's fingerprint.
@@ -103,13 +114,13 @@ class SourceTable:
                 values = [*self.csv.features(features, numeric), *map(self.csv.carried, passing)]
             else:
                 values = [*map(quoted, features.values()), *map(self.exportable, passing)]
-            # Numbered, because a feature may be carried too.
+            # The columns are named by number, because one column may be both a feature and carried.
             relation = self._as_written.project(", ".join(f'{value} AS "#{n}"' for n, value in enumerate(values)))
         types = [(name, str(self.types[column])) for name, column in [*features.items(), *carried.items()]]
         return Selection(self, relation, list(features), [*carried, *unhashed], repr(types), len(types))
 
     def read(self, columns: Sequence[str], most_rows: int | None, key: Collection[str] = ()) -> pa.Table:
-        """Into memory. The columns of `key` come as a job would carry them."""
+        """Read columns into memory. Those in `key` get the types in which a job would carry them to its results."""
         with self.reading():
             if self.csv:
                 values = self.csv.typed(columns, key)
@@ -120,18 +131,21 @@ class SourceTable:
             return (relation if most_rows is None else relation.limit(most_rows)).to_arrow_table()
 
     def reading(self) -> AbstractContextManager[None]:
-        """Wrap whatever reads the table's rows in this, so that an error names the table."""
+        """Return a context manager to wrap around any reading of rows, so that an error names the table."""
         return translating(
             lambda error: DataError(f"Cannot read {self.name}: {first_line(error)} Repair it, and run again.")
         )
 
     @property
     def _as_written(self) -> Relation:
-        """For CSV files, the text from which `relation` has its typed columns."""
+        """The table before any typing. For CSV files that is their text, and otherwise it is `relation` itself."""
         return self.csv.text.relation if self.csv else self.relation
 
     def _check_have_no_twins(self, columns: Sequence[str]) -> None:
-        """DuckDB cannot tell "A" from "a", and would give one for the other."""
+        """Refuse a column whose name differs from another's only in letter case.
+
+        DuckDB cannot tell "A" from "a", and would return one column for the other.
+        """
         folded = {column.casefold() for column in columns}
         for names in self.files.spellings if self.files else [self.relation.columns]:
             for name, count in Counter(name.casefold() for name in names).items():
@@ -148,11 +162,12 @@ class Selection:
     relation: Relation
     features: list[str]
     carried: list[str]
-    types: str  # of the hashed columns, which are part of the fingerprint
-    hashed_count: int
+    types: str  # the names and types of the hashed columns, which go into the fingerprint
+    hashed_count: int  # how many of the leading columns of `relation` are hashed
 
     def chunks(self, rows: int) -> Generator[Chunk]:
-        first_row, table = self.table.first_row, self.table
+        first_row = self.table.first_row
+        table = self.table
         with table.reading(), self.relation.project(f"*, {self._row_hash}").to_arrow_reader(rows) as reader:
             for batch in joined_batches(reader, rows):  # DuckDB ends a batch with each file, however small
                 *arrays, hashes = batch.columns
@@ -166,7 +181,7 @@ class Selection:
         table.check_has(first_row)
 
     def fingerprint(self, *, is_ordered: bool) -> Fingerprint:
-        """The same as the hashes of `chunks` add up to."""
+        """Scan the table only for its fingerprint. Adding up the hashes from `chunks` gives the same result."""
         fingerprint = Fingerprint(self.types, is_ordered, self.table.first_row)
         with self.table.reading(), self.relation.project(self._row_hash).to_arrow_reader(_HASHED_AT_ONCE) as reader:
             for batch in reader:

@@ -1,4 +1,4 @@
-"""Refusing files that belong to a table whose own log says which of them count."""
+"""Refusing files inside a Delta, Hudi or Iceberg table or a batchcredal store, where a log says which files count."""
 
 import re
 from collections.abc import Sequence
@@ -8,11 +8,15 @@ from batchcredal.errors import DataError, UsageError
 from batchcredal.storage.paths import AnyPath, for_each
 from batchcredal.storage.store_names import FILE_TABLES, PRIVATE_FOLDER
 
+# Iceberg names its metadata files like v3.metadata.json or 00003-<uuid>.metadata.json, and may compress them.
 _ICEBERG_METADATA = re.compile(r"(v\d+|\d+-.+?)(\.gz)?\.metadata\.json(\.gz)?")
 
 
 def check_are_plain_files(files: Sequence[AnyPath]) -> None:
-    """Such a table's folder also holds deleted, replaced and uncommitted rows, whichever part of it a path names."""
+    """Raise a DataError if any of the files lies inside a table that has a log of its current files.
+
+    Such a table's folder also holds deleted, replaced and uncommitted rows, whichever part of it a path names.
+    """
     # A link may lead into a table from outside it, and a table's own files may be links to elsewhere.
     holders = {folder.resolve() for folder in {file.parent for file in files}}
     holders |= {file.resolve().parent for file in files if isinstance(file, Path) and file.is_symlink()}
@@ -23,6 +27,7 @@ def check_are_plain_files(files: Sequence[AnyPath]) -> None:
 
 
 def _refusal(folder: AnyPath) -> str | None:
+    """Return the error message for a folder that is such a table or part of a store, or None for any other."""
     try:
         if table := _table_at(folder):
             return (
@@ -34,7 +39,7 @@ def _refusal(folder: AnyPath) -> str | None:
                 f"{folder} is part of a batchcredal store, whose files include superseded and uncommitted rows. "
                 "Read its catalog.duckdb as a database, with a table or a query."
             )
-    except (UsageError, PermissionError):  # credentials and permissions need not reach above the files
+    except (UsageError, PermissionError):  # The user may have no access to the folders above the files.
         pass
     return None
 
