@@ -1,4 +1,4 @@
--- One key that is NULL or that several rows share, if there is any.
+-- Finds the first key that has a NULL or that several rows share. It returns no row if all keys are valid.
 SELECT {has_null}, count(*), concat_ws(', ', {key_columns})
 FROM _keyed AS _scored
 GROUP BY {key_columns}

@@ -1,4 +1,4 @@
--- The most that any class of a set earns for the true class.
+-- A set's credit under the job's costs: the most that any class in the set earns, given the true class.
 CREATE OR REPLACE TEMPORARY MACRO _credit(_set, _true_class) AS (
     SELECT coalesce(max(_credits._earned), 0)
     FROM _credits

@@ -1,4 +1,5 @@
--- The alerts that one commit fired for one run, with broken promises first. Some may have been withdrawn since.
+-- The alerts that one commit fired for one run, with coverage alerts first. Some may have been cleared or superseded
+-- since, and their messages then say so.
 SELECT
     alert_history.partition_id,
     kind,

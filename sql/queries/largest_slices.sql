@@ -1,4 +1,4 @@
--- Tallies added up, with only the most common values of each segment.
+-- Adds up the counts from tally.sql. Of each segment column, it keeps only the values with the most rows.
 WITH _tally AS (
     SELECT * EXCLUDE (rows), sum(rows)::BIGINT AS rows FROM ({tallies}) GROUP BY ALL
 )

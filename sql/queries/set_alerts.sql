@@ -1,4 +1,5 @@
--- Make a run's standing alerts those of _fired. One that still stands keeps the time at which it first fired.
+-- Replaces the standing alerts of a run with those in _fired. An alert that is in both keeps the time at which it first
+-- fired, and one that is not in _fired is marked as cleared.
 MERGE INTO alert_history AS known
 USING _fired
 ON known.run_id = $run_id

@@ -1,4 +1,6 @@
--- How many rows had each outcome, for each method and slice. _truth has at most one row for a key.
+-- Counts the rows with each outcome, for each method and slice. A slice is the rows that share a prediction, a set
+-- size, a value of conformal_was_empty or a value of a segment. The slice_column NULL stands for all rows. _truth has
+-- at most one row for each key, so the join repeats no row.
 WITH _outcomes AS (
     SELECT
         _truth._position AS class,
@@ -43,7 +45,7 @@ SELECT
     method,
     slice_column,
     slice_value,
-    -- A slice needs only to know whether a row has a label.
+    -- Within a slice it matters only whether a row has a label, so every class becomes 0 and NULL stays NULL.
     if(slice_column IS NULL, class, class * 0) AS class,
     label_fault,
     size,

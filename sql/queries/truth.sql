@@ -1,4 +1,4 @@
--- Each key's true class, or the reason why it is left without one.
+-- The true class of each key. Where its labels cannot be used, the class is NULL and _fault says why.
 CREATE OR REPLACE TEMPORARY VIEW _truth AS
 SELECT
     {key_columns},

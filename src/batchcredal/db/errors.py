@@ -1,4 +1,4 @@
-"""What DuckDB's errors mean for the user."""
+"""Turns DuckDB's errors into errors that tell the user what went wrong."""
 
 import os
 import re
@@ -18,9 +18,10 @@ def is_disk_full(error: BaseException) -> bool:
 
 @contextmanager
 def translating(explain: Callable[[Exception], Exception]) -> Iterator[None]:
-    """Turns an error from DuckDB or Arrow into one of ours. `explain` makes it, where the file or query is to blame.
+    """Turns an error from DuckDB or Arrow into one of ours.
 
-    Neither is to blame for a full disk, a failure of S3, the memory limit or a stop, so those are raised as such.
+    `explain` builds the new error when the file or the query is to blame. A full disk and a failure of S3 get their own
+    errors instead. Running out of memory, an interrupt and a broken pipe pass through unchanged.
     """
     try:
         yield
@@ -33,14 +34,17 @@ def translating(explain: Callable[[Exception], Exception]) -> Iterator[None]:
 
 
 def raise_if_storage_failed(error: BaseException) -> None:
-    """Raises the right error where the cause is S3, or a full disk on which DuckDB spills."""
+    """Raises our own error if the cause of `error` is S3 or a full disk, such as the one that DuckDB spills to."""
     raise_if_s3_failed(error)
     if is_disk_full(error):
         raise TryLaterError(f"{first_line(error)} Free some space, and run again.") from error
 
 
 def message_of(error: BaseException) -> str:
-    """DuckDB quotes an error from Python, such as a read of S3 gives, with its traceback."""
+    """Returns an error's message without any Python traceback.
+
+    DuckDB includes the traceback when it passes on an error from Python code, such as our reader of S3.
+    """
     return re.sub(r"Traceback \(most recent call last\):\n( .*\n)*", "", str(error))
 
 

@@ -1,4 +1,4 @@
-"""Opening DuckDB: offline, within a memory limit, and patient about locks."""
+"""Starts DuckDB offline and within a memory limit, and opens its files, waiting for any that are locked."""
 
 import glob
 import itertools
@@ -26,9 +26,10 @@ log = logging.getLogger(__name__)
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
 
-# DuckDB imports staged parts in parallel only where each fills whole row groups, so these are shorter than usual.
+# DuckDB imports staged parts in parallel only if each part fills whole row groups, so ours are shorter than its
+# default.
 ROW_GROUP_ROWS = 2**15
-_VECTOR_ROWS = 2048
+_VECTOR_ROWS = 2048  # DuckDB's vector size, of which a row group's size must be a multiple
 _LOCK_POLL_SECONDS = 0.2
 
 _open_connections: WeakSet[Connection] = WeakSet()
@@ -38,10 +39,11 @@ class DuckDb:
     """One DuckDB instance, to which files are attached only while they are in use."""
 
     def __init__(self, runtime: Runtime, spill: str, copies: Path | None) -> None:
-        self.scratch = Path(spill)  # removed with the engine
+        self.scratch = Path(spill)  # `start_duckdb` removes this folder when the instance closes
         self.copies = copies or self.scratch  # for the Parquet copies of CSV files
         self.lock_wait = runtime.lock_wait
-        self.lender: Connection | None = None  # a caller's connection, through which the files that it holds are read
+        # A caller may lend its own connection. Files that are attached there are then read through it.
+        self.lender: Connection | None = None
         self._instance = duckdb.connect(
             config={
                 "threads": runtime.threads,
@@ -54,15 +56,17 @@ class DuckDb:
                 "storage_compatibility_version": "v1.4.0",
             }
         )
-        self._instance.execute("SET GLOBAL disable_parquet_prefetching = true")  # it holds whole row groups
+        # Prefetching would hold whole row groups in memory.
+        self._instance.execute("SET GLOBAL disable_parquet_prefetching = true")
 
-    def reach(self, place: AnyPath) -> None:
-        """Before DuckDB reads there."""
-        if isinstance(place, S3Path) and place.bucket and not self._instance.filesystem_is_registered("s3"):
+    def reach(self, path: AnyPath) -> None:
+        """Prepares DuckDB to read from `path`, by registering our S3 file system if the path is on S3."""
+        if isinstance(path, S3Path) and path.bucket and not self._instance.filesystem_is_registered("s3"):
             from batchcredal.db.s3_filesystem import S3Reader
 
             self._instance.register_filesystem(S3Reader())
-            self._instance.execute("SET GLOBAL disable_parquet_prefetching = false")  # or each page is two requests
+            # Without prefetching, each Parquet page would cost two requests.
+            self._instance.execute("SET GLOBAL disable_parquet_prefetching = false")
 
     def close(self) -> None:
         self._instance.close()
@@ -71,7 +75,10 @@ class DuckDb:
     def connect(
         self, file: Path | None = None, *, write: bool = False, group_rows: int = ROW_GROUP_ROWS
     ) -> Iterator[Connection]:
-        """A connection to one file, or to none. Leaving it rolls back whatever was not committed."""
+        """Opens a connection to a DuckDB file, or to no file if `file` is None.
+
+        Leaving the block rolls back whatever was not committed.
+        """
         if file is not None and not write and (database := self._lent(file)):
             assert self.lender is not None
             with self.lender.cursor() as connection:
@@ -83,13 +90,14 @@ class DuckDb:
 
     @contextmanager
     def connect_in_memory(self, database: str) -> Iterator[Connection]:
-        """A connection to an empty database, which goes with it."""
+        """Opens a connection to a new in-memory database, which is discarded when the block ends."""
         self._instance.execute(f"ATTACH ':memory:' AS {quoted(database)}")
         with self._using(database) as connection:
             yield connection
 
     @contextmanager
     def _using(self, database: str | None) -> Iterator[Connection]:
+        """Opens a connection that uses an attached database, translates its errors, and detaches the database after."""
         try:
             with self._instance.cursor() as connection:
                 _open_connections.add(connection)
@@ -109,7 +117,7 @@ class DuckDb:
                 self._detach(database)
 
     def _lent(self, file: Path) -> str | None:
-        """The name under which the lender has a file attached."""
+        """Returns the name under which the lent connection has `file` attached, or None if it does not have it."""
         if self.lender is None:
             return None
         with self.lender.cursor() as connection:
@@ -117,7 +125,11 @@ class DuckDb:
         return next((name for name, path in attached if path and Path(path).resolve() == file.resolve()), None)
 
     def _attach(self, file: Path, write: bool, group_rows: int) -> str:
-        """The file keeps its usual name, by which its own views may refer to it, and that name is returned."""
+        """Attaches a file, waiting up to `lock_wait` seconds for its lock, and returns the database's name.
+
+        The database keeps the name that DuckDB derives from the file, because the file's own views may refer to it by
+        that name. The exception is "memory", which DuckDB's default database already has.
+        """
         alias = "AS memory_db" if file.name.split(".")[0].lower() == "memory" else ""
         mode = f"ROW_GROUP_SIZE {row_group_rows(group_rows)}" if write else "READ_ONLY"
         deadline = time.monotonic() + self.lock_wait
@@ -149,7 +161,11 @@ class DuckDb:
 
 @contextmanager
 def start_duckdb(runtime: Runtime, scratch: Path | None = None, copies: Path | None = None) -> Iterator[DuckDb]:
-    """It spills under `scratch`, or else under the system's temporary folder. `copies` may outlive it."""
+    """Starts a DuckDB instance that lasts until the block ends.
+
+    DuckDB spills to a temporary folder under `scratch`, or else under the system's temporary folder. `copies` is a
+    folder for the Parquet copies of CSV files, and may outlive the instance.
+    """
     with (
         tempfile.TemporaryDirectory(dir=scratch, prefix="batchcredal-spill-") as spill,
         closing(DuckDb(runtime, spill, copies)) as db,
@@ -158,7 +174,10 @@ def start_duckdb(runtime: Runtime, scratch: Path | None = None, copies: Path | N
 
 
 def row_group_rows(most: int) -> int:
-    """A row group is written from memory, so wide rows get short ones. `most` of them fit in it."""
+    """Chooses the size of a row group, given that at most `most` rows fit in memory at once.
+
+    DuckDB holds a whole row group in memory while it writes it, so wide rows need short groups.
+    """
     return min(ROW_GROUP_ROWS, max(1, most // _VECTOR_ROWS) * _VECTOR_ROWS)
 
 
@@ -173,21 +192,24 @@ def records(connection: Connection, query: str, /, *values: object, **named: obj
 
 
 def literal_paths(files: Iterable[AnyPath]) -> list[str]:
-    """DuckDB takes every path for a glob."""
+    """Escapes the wildcards in paths, because DuckDB treats every path as a glob pattern."""
     return [glob.escape(str(file)) for file in files]
 
 
 def interrupt_queries() -> None:
-    """End whatever any engine is running. Any thread may call it."""
+    """Interrupts the running query of every connection that we have opened. Any thread may call it."""
     for connection in list(_open_connections):
         with suppress(duckdb.ConnectionException):  # it has just been closed
             connection.interrupt()
 
 
 def single_select(connection: Connection, query: str) -> tuple[str, set[str]]:
-    """The statement without its semicolon, so that it can be a subquery, and the names of its parameters."""
+    """Checks that a query is one SELECT statement, and returns its text and the names of its parameters.
+
+    The text has no closing semicolon, so that it can be used as a subquery.
+    """
     statements = connection.extract_statements(query)
-    # A PIVOT is a SELECT with a step of its own before it.
+    # DuckDB reports a PIVOT as MULTI, because it runs a preparing step before the SELECT.
     if len(statements) != 1 or statements[0].type not in (duckdb.StatementType.SELECT, duckdb.StatementType.MULTI):
         raise UsageError(f"The query must be one SELECT statement, but it is: {query}")
     text = statements[0].query.encode()

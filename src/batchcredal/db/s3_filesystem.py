@@ -1,4 +1,4 @@
-"""How DuckDB reads S3: through our own client, so that it downloads no extension and is handed no credentials."""
+"""Lets DuckDB read S3 through our own client, so that it downloads no extension and is handed no credentials."""
 
 import re
 from datetime import UTC, datetime
@@ -12,7 +12,10 @@ from batchcredal.storage.s3.path import S3Path
 
 
 class _SharedFile:
-    """DuckDB's threads seek and read on one file at once. With one position, each could get another's bytes."""
+    """An S3 file with a separate read position for each thread.
+
+    DuckDB's threads seek and read on one file at the same time. With a shared position, one could get another's bytes.
+    """
 
     def __init__(self, file: S3File) -> None:
         self._file = file
@@ -34,14 +37,20 @@ class _SharedFile:
 
 
 class S3Reader(AbstractFileSystem):  # type: ignore[misc]
-    protocol, cachable = "s3", False
+    """The read-only fsspec file system that DuckDB uses for `s3://` paths."""
+
+    protocol = "s3"
+    cachable = False
 
     def __init__(self) -> None:
         super().__init__()
         self._sizes: dict[str, int] = {}
 
     def glob(self, path: str, **options: Any) -> list[str]:
-        """Every path names one file. A view has thousands, and asking after each would take minutes."""
+        """Returns the one file that `path` names, by undoing the escapes of `literal_paths`.
+
+        S3 is not asked whether the file exists: a view can have thousands of files, and that would take minutes.
+        """
         return [re.sub(r"\[([*?[])\]", r"\1", path)]
 
     def open(self, path: str, mode: str = "rb", **options: Any) -> _SharedFile:
@@ -50,9 +59,9 @@ class S3Reader(AbstractFileSystem):  # type: ignore[misc]
         return _SharedFile(file)
 
     def size(self, path: str) -> int:
-        """Of a file that DuckDB has opened."""
+        """Returns the size in bytes of a file that DuckDB has already opened."""
         return self._sizes[path]
 
     def modified(self, path: str) -> datetime:
-        """DuckDB asks for the sake of a cache that is turned off."""
+        """Returns a fixed time. DuckDB needs it only for its file cache, which we turn off."""
         return datetime.fromtimestamp(0, UTC)

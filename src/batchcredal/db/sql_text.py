@@ -1,4 +1,7 @@
-"""The one place where names enter SQL. Values are bound, except in a view, which cannot take parameters."""
+"""Quotes names and text for SQL, and loads the files of sql/.
+
+Every name enters SQL through this module. Values are bound as parameters, except in views, which cannot take any.
+"""
 
 from collections.abc import Iterable
 from functools import cache
@@ -6,7 +9,7 @@ from importlib.resources import files
 
 
 def quoted(*names: str) -> str:
-    """An identifier, qualified if it has several parts."""
+    """Quotes an SQL identifier. Several names are joined with dots into one qualified name."""
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
 
@@ -15,7 +18,10 @@ def literal(text: str) -> str:
 
 
 def scored_columns(names: Iterable[str]) -> str:
-    """Users' columns, qualified as the files in sql/ expect, so that none can be taken for one of ours."""
+    """Lists a user's columns for SQL, each qualified with `_scored` as the files in sql/ expect.
+
+    The qualifier keeps a user's column from being mistaken for one of ours with the same name.
+    """
     return ", ".join(quoted("_scored", name) for name in names)
 
 
@@ -25,11 +31,11 @@ def sql_file(path: str) -> str:
 
 
 def script(path: str, **parts: str) -> str:
-    """A file of sql/, with its `{parts}` filled in."""
+    """Returns the text of a file in sql/, with its `{placeholders}` filled in from `parts`."""
     return sql_file(path).format(**parts)
 
 
 def migration_paths() -> dict[int, str]:
-    """Each file of sql/migrations, in order, by the format that it brings a store to."""
+    """Maps each format version, in order, to the file in sql/migrations that brings a store to that version."""
     names = sorted(file.name for file in files("batchcredal.sql").joinpath("migrations").iterdir())
     return {int(name.partition("_")[0]): f"migrations/{name}" for name in names}

@@ -13,35 +13,43 @@ _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUG
 _INTEGER_RANGES = {name: (-(2 ** (bits - 1)), 2 ** (bits - 1)) for name, bits in _INTEGER_BITS.items()}
 _INTEGER_RANGES |= {f"U{name}": (0, 2**bits) for name, bits in _INTEGER_BITS.items()}
 _FLOATS = {"FLOAT", "DOUBLE"}
-MOST_DECIMAL_DIGITS = 38
+MOST_DECIMAL_DIGITS = 38  # the precision of DuckDB's widest DECIMAL
 
+# The ids of the DuckDB types that come back unchanged from Arrow and Parquet.
 _SURVIVE_PARQUET = re.compile(
     "u?(tinyint|smallint|integer|bigint)|boolean|float|double|decimal|varchar|blob|list|struct|map"
     "|date|time|timestamp(_ms|_ns| with time zone)?"
 )
+# The ids of the types that do not, but that can be cast to text and back without loss.
 _SURVIVE_TEXT = re.compile("u?hugeint|bignum|uuid|enum|bit|interval|array|timestamp_s|time_ns|time with time zone")
 
-_ZONED, _ZONED_NANOSECONDS = "TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS"
+_ZONED = "TIMESTAMP WITH TIME ZONE"
+_ZONED_NANOSECONDS = "TIMESTAMPTZ_NS"
 _TIMES_BY_PRECISION = ["TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP", "TIMESTAMP_NS"]
 
 
 def travels_as_text(kind: DuckDBPyType) -> bool:
-    """Arrow or Parquet lacks the type, so its values are staged as text, which DuckDB casts back exactly."""
+    """Returns whether values of this type must be staged as text, because Arrow or Parquet lacks the type.
+
+    DuckDB casts the text back exactly.
+    """
     return not all(_SURVIVE_PARQUET.fullmatch(part.id) for part in _parts(kind))
 
 
 def stored_type(kind: DuckDBPyType, name: str) -> str:
+    """Returns the SQL type in which the column `name` is stored, or raises DataError if results cannot hold it."""
     if not all(_SURVIVE_PARQUET.fullmatch(part.id) or _SURVIVE_TEXT.fullmatch(part.id) for part in _parts(kind)):
         raise DataError(f'Column "{name}" has the type {kind}, which the results cannot hold. Cast it in a query.')
     return "VARCHAR" if kind.id == "enum" else str(kind)  # an enum's values change from night to night
 
 
 def storable_type(rows: Relation, column: str) -> str:
-    """The column's own type, or the one that stands in for a type that no store can hold.
+    """Returns a column's SQL type, with a substitute for each of the two types that no store can hold.
 
-    A column with no values has no type yet, and is text until a later night gives it one. DuckDB 1.4 cannot open a
-    file with times that have both a zone and nanoseconds. They keep their zone unless they really use nanoseconds,
-    and are then in UTC without one.
+    A column with no values has the NULL type. It is stored as text until a later run gives it a real type.
+
+    DuckDB 1.4 cannot open a file with times that have both a zone and nanoseconds. Such times keep their zone if no
+    value uses the nanoseconds. Otherwise they keep the nanoseconds, and are stored in UTC without a zone.
     """
     kind = rows.types[rows.columns.index(column)]
     storable = replaced_in(kind, {"null": "VARCHAR", "timestamptz_ns": _ZONED})
@@ -57,7 +65,10 @@ def storable_type(rows: Relation, column: str) -> str:
 
 
 def replaced_in(kind: DuckDBPyType, replacements: Mapping[str, str]) -> str:
-    """SQL for a type, with others in place of those that have these ids, however deep they lie."""
+    """Returns the SQL for a type after replacing some types in it, at any depth of nesting.
+
+    `replacements` maps a DuckDB type id to the SQL of the type that replaces it.
+    """
     if not any(part.id in replacements for part in _parts(kind)):
         return str(kind)
     inner = [(name, replaced_in(child, replacements)) for name, child in _children(kind)]
@@ -71,7 +82,10 @@ def replaced_in(kind: DuckDBPyType, replacements: Mapping[str, str]) -> str:
 
 
 def converted(value: str, own: str, wanted: str) -> str:
-    """SQL for a value in another type, or NULL where it has no place there. A cast would go by the session's zone."""
+    """Returns SQL that converts `value` from the type `own` to `wanted`, giving NULL if it does not fit.
+
+    A time with a zone becomes a TIMESTAMP_NS through its epoch, because a cast would depend on the session's zone.
+    """
     if own == wanted:
         return value
     if wanted == "TIMESTAMP_NS" and has_a_zone(own):
@@ -80,7 +94,7 @@ def converted(value: str, own: str, wanted: str) -> str:
 
 
 def with_types(rows: Relation, changes: Mapping[str, tuple[str, str]]) -> Relation:
-    """`changes` has, for some columns, the type that each has and the type that it is to get."""
+    """Converts some columns of `rows`. `changes` maps a column's name to its present type and its wanted type."""
     columns = [
         f"{converted(quoted(name), own, wanted)} AS {quoted(name)}"
         for name, (own, wanted) in changes.items()
@@ -91,7 +105,8 @@ def with_types(rows: Relation, changes: Mapping[str, tuple[str, str]]) -> Relati
 
 def is_changed_by(rows: Relation, column: str, other: str) -> bool:
     """Whether any value of a column would be lost or rounded in another type."""
-    value, own = quoted(column), str(rows.types[rows.columns.index(column)])
+    value = quoted(column)
+    own = str(rows.types[rows.columns.index(column)])
     there = converted(value, own, other)
     if {own, other} == {_ZONED, "TIMESTAMP_NS"}:
         return has_any(rows, f"{there} IS NULL AND {value} IS NOT NULL")
@@ -99,10 +114,14 @@ def is_changed_by(rows: Relation, column: str, other: str) -> bool:
 
 
 def has_value_unlike(value: str, own: DuckDBPyType, other: DuckDBPyType) -> str:
-    """SQL for whether a value holds anything at a place where two types differ. Empty lists and NULLs hold nothing."""
+    """Returns SQL that tests whether `value` holds data in any part where the types `own` and `other` differ.
+
+    NULLs and empty lists hold no data, so an empty INTEGER[] is not unlike a VARCHAR[].
+    """
     if str(own) == str(other):
         return "false"
-    own_parts, other_parts = dict(_children(own)), dict(_children(other))
+    own_parts = dict(_children(own))
+    other_parts = dict(_children(other))
     if own.id != other.id or own.id not in ("list", "map", "struct") or list(own_parts) != list(other_parts):
         return f"{value} IS NOT NULL"
     tests = []
@@ -130,13 +149,17 @@ def _children(kind: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
 
 
 def _parts(kind: DuckDBPyType) -> Iterator[DuckDBPyType]:
+    """Yields a type and every type that is nested in it."""
     yield kind
     for _, child in _children(kind):
         yield from _parts(child)
 
 
 def common_type(stored: str, incoming: str) -> str | None:
-    """A type for the values of both, if they are of one kind. Whether it holds them all is for the caller to check."""
+    """Returns a type for the values of both types, or None if there is none, as for a number and a date.
+
+    The caller must check that it holds every value exactly. A DOUBLE, for example, rounds large integers.
+    """
     if stored == incoming:
         return stored
     if {stored, incoming} == _FLOATS:
@@ -160,5 +183,8 @@ def common_type(stored: str, incoming: str) -> str | None:
 
 
 def is_integer_beside_float(first: str, second: str) -> bool:
-    """pandas turns a column of integers into floats on any night when one of them is missing."""
+    """Returns whether one of two types is an integer type and the other a floating-point type.
+
+    The pair is common, because pandas turns a column of integers into floats whenever one value is missing.
+    """
     return bool({first, second} & _FLOATS and {first, second} & _INTEGER_RANGES.keys())

@@ -1,4 +1,4 @@
-"""A Python function on a user's own DuckDB connection."""
+"""Registers a Python function as an SQL function on a user's own DuckDB connection."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -21,7 +21,11 @@ def check_connection(connection: object) -> None:
 def register_row_function(
     connection: Connection, name: str, columns: Sequence[str], work: Callable[[pa.Table], pa.Table], result: pa.Schema
 ) -> None:
-    """`name(row)` gives a struct. Only the row's `columns` are read, by name, and nothing is stored in the database."""
+    """Defines the SQL function `name(row)`, which calls `work` on batches of rows and returns a struct.
+
+    Only `columns` are read from the row, by name. The struct has the fields of `result`. The function is temporary, so
+    nothing is stored in the user's database.
+    """
 
     def call(rows: Any) -> pa.ChunkedArray:
         return work(pa.table(rows.flatten(), names=list(columns))).to_struct_array()

@@ -1,4 +1,7 @@
-"""What both stores do. They share the ledger and the views, and differ in where the rows lie and how they commit."""
+"""The interface and the shared logic of the two stores.
+
+The stores have the same ledger and views. They differ in where they keep their rows and in how they commit.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -28,22 +31,24 @@ from batchcredal.store.staging import Parts
 
 
 class Rows(Protocol):
-    """The tables that grow with every run."""
+    """The tables that grow with every run, such as the predictions. Each store keeps them in its own way."""
 
     def add(self, table: RowTable, run: Attempt, parts: Parts, layout: Layout | None = None) -> None: ...
 
     def remove(self, table: RowTable, run_ids: Sequence[int]) -> None: ...
 
     def forget_missing(self, run_ids: Sequence[int]) -> None:
-        """Whatever someone has removed of these runs."""
+        """Drops the store's record of any files of these runs that someone has deleted."""
 
     def show(self) -> None:
-        """Let the views see them."""
+        """Makes the store's views read these rows."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    coverage: Path  # a staged part
+    """What evaluating a run produced: its coverage, its counts of labels and its alerts."""
+
+    coverage: Path  # the staged Parquet file with the run's rows of `coverage`
     overall: dict[str, float | None]  # each method's coverage
     evaluation: Evaluation
     inputs: EvaluatedWith
@@ -52,19 +57,21 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Publication:
+    """Everything that `Store.publish` commits for one run."""
+
     attempt: Attempt
     layout: Layout
     parts: Parts
     classes: pa.Table
-    distributions: pa.Table | None  # what packed vertices refer to
+    distributions: pa.Table | None  # the leaves' distributions, to which packed vertices refer by id
     calibration: StoredCalibration | None
     diagnosis: Diagnosis
-    chunk_rows: int  # as many of its rows as fit in memory at once
+    chunk_rows: int  # how many of the run's rows fit in memory at once
 
 
 @dataclass(frozen=True)
 class OpenStore:
-    """On its connection, the job's tables need no schema."""
+    """A store that is open for reading or writing. Queries on `connection` can name the job's tables unqualified."""
 
     connection: Connection
     schema: ResultsSchema
@@ -89,12 +96,16 @@ class OpenStore:
 
 
 class Store(ABC):
+    """A job's results, in a DuckDB file or in a directory of Parquet files."""
+
     name: str  # for messages
     outbox: Outbox
     part_format: PartFormat
 
     def __init__(self, path: AnyPath, job: Job, db: DuckDb) -> None:
-        self.path, self._job, self._db = path, job, db
+        self.path = path
+        self._job = job
+        self._db = db
 
     @abstractmethod
     def _exists(self) -> bool: ...
@@ -104,18 +115,18 @@ class Store(ABC):
 
     @abstractmethod
     def _transact(self, chunk_rows: int) -> AbstractContextManager[OpenStore]:
-        """Commits on leaving."""
+        """Opens the store in a transaction, which commits when the block ends without an error."""
 
     @abstractmethod
     def tidy(self) -> None:
-        """Finish what a commit leaves for later, or what a kill cut short. It changes no table."""
+        """Finishes the housekeeping that a commit left for later, or that a kill cut short. No table changes."""
 
     def missing_file(self) -> UsageError | None:
-        """The error that a file which someone has removed would give."""
+        """Returns the error to raise if someone has deleted a file of the store, and otherwise None."""
         return None
 
     def layout(self) -> Layout | None:
-        """None until the first run is published."""
+        """Returns the store's layout, or None until the first run is published."""
         if not self._exists():
             return None
         with self._read() as store:
@@ -123,7 +134,10 @@ class Store(ABC):
 
     @contextmanager
     def ledger(self) -> Iterator[Ledger | None]:
-        """To read. None before the first attempt. A store from an older release is migrated first."""
+        """Opens the ledger for reading, or yields None if no attempt has been recorded yet.
+
+        A store from an older release is migrated first.
+        """
         if self._exists():
             with self._read() as store:
                 if store.schema.layout is None or store.is_up_to_date:
@@ -137,14 +151,17 @@ class Store(ABC):
             yield None
 
     def unreported(self) -> list[Notice]:
-        """The alerts that no command has yet reported, of every partition."""
+        """Returns the alerts, of every partition, that no command has reported yet."""
         if not (notes := self.outbox.notes()):
             return []
         with self.ledger() as ledger:
             return read_notices(notes, ledger) if ledger else []
 
     def current_runs(self, partitions: Sequence[str] = ()) -> list[Attempt]:
-        """Of these partitions, or of all from the oldest to the latest. Refuses a store with none."""
+        """Returns the current run of each of `partitions`, or else of all partitions from the oldest to the latest.
+
+        Raises UsageError if the store has no current run, or lacks one of the partitions.
+        """
         with self.ledger() as ledger:
             current = {run.partition_id: run for run in ledger.current()} if ledger else {}
         if not current:
@@ -154,7 +171,10 @@ class Store(ABC):
 
     @contextmanager
     def reading(self, *, for_analysis: bool = False) -> Iterator[OpenStore]:
-        """As the store stands, even if it is from an older release."""
+        """Opens the store for reading as it stands, without migrating one from an older release.
+
+        `for_analysis` makes sure that the analysis views and macros exist too.
+        """
         if self._exists():
             with self._read() as store:
                 if store.schema.layout is not None:
@@ -165,7 +185,10 @@ class Store(ABC):
 
     @contextmanager
     def writing(self, guess: Layout | None = None, chunk_rows: int = ROW_GROUP_ROWS) -> Iterator[OpenStore]:
-        """All of the changes, or none. A new store starts with the layout `guess`."""
+        """Opens the store in a transaction, which commits all of the block's changes or none.
+
+        The store is migrated first. If it does not exist yet, it is created with the layout `guess`.
+        """
         try:
             with self._transact(chunk_rows) as store:
                 store.schema.migrate(guess)
@@ -176,7 +199,9 @@ class Store(ABC):
             raise TryLaterError(f"Cannot write {self.path}: {first_line(error)} Check its disk.") from error
 
     def publish(self, run: Publication) -> None:
-        attempt, parts = run.attempt, run.parts
+        """Commits a run's rows, calibration and evaluation in one transaction, and marks its attempt as finished."""
+        attempt = run.attempt
+        parts = run.parts
         if parts.row_count("predictions") != attempt.rows_scored:
             raise TryLaterError(f"Files that were staged for {self.path} vanished during the run. Run again.")
         parts = self._brought_near(parts, attempt)
@@ -194,7 +219,8 @@ class Store(ABC):
             if run.calibration is not None:
                 ledger.add_calibration(str(attempt.calibration_id), run.calibration)
             store.set_diagnosis(attempt, run.diagnosis)
-            attempt.status, attempt.finished_at = "finished", utc_now()
+            attempt.status = "finished"
+            attempt.finished_at = utc_now()
             if not ledger.end(attempt):
                 raise TryLaterError(f"{self.name} no longer shows run {attempt.run_id} as running. Run again.")
 
@@ -203,7 +229,7 @@ class Store(ABC):
         return OpenStore(connection, schema, rows, ledger, self.outbox)
 
     def _brought_near(self, parts: Parts, attempt: Attempt) -> Parts:
-        """Whatever is slow, and can be done before the store is locked."""
+        """Lets a store do slow work on the parts, such as uploading them, before it is locked for the commit."""
         return parts
 
     def wait_for_locks_at_most(self, seconds: float) -> None:
@@ -221,5 +247,6 @@ class Store(ABC):
 
 @contextmanager
 def _staged_column(connection: Connection, parts: Parts, layout: Layout, column: str) -> Iterator[Relation | None]:
+    """Yields the staged rows that have `column`: the predictions, and for a key column the rejects too."""
     rows = parts.rows(connection, "predictions")
     yield parts.keys(connection, [column]) if rows is not None and column in layout.key else rows

@@ -1,4 +1,4 @@
-"""The DuckDB file of results. It is locked against readers only while a transaction is being written."""
+"""The store that keeps results in a DuckDB file. Readers are locked out only while a transaction is being written."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,12 +27,16 @@ _TABLES = {
     "calibration_rows": "_calibration_rows",
     "coverage": "_coverage",
 }
-# Until an INSERT ends, DuckDB holds buffers for each small part that it has read, and thousands would exhaust it.
+# Until an INSERT ends, DuckDB holds buffers for each part that it has read. Thousands of small parts would exhaust its
+# memory, so they are inserted in batches.
 _PARTS_AT_ONCE = 64
 
 
 class _TableRows:
-    """Vertices are columns of `_scored`, and come with the predictions."""
+    """The `Rows` of a DuckDB store, which are ordinary tables.
+
+    Vertices have no table of their own. They are columns of `_scored`, and are added with the predictions.
+    """
 
     def __init__(self, connection: Connection, schema: ResultsSchema) -> None:
         self._connection = connection
@@ -61,7 +65,7 @@ class _TableRows:
             )
 
     def forget_missing(self, run_ids: Sequence[int]) -> None:
-        """A table loses no rows unseen."""
+        """Nothing to do: the rows are in the database, so there are no files that could go missing."""
 
     def show(self) -> None:
         """Nothing to do: the views read these tables directly."""
@@ -87,7 +91,7 @@ class DatabaseStore(Store):
         self.outbox = Outbox(database_work_area(path, job).folder / "unreported")
 
     def tidy(self) -> None:
-        """DuckDB does it."""
+        """Nothing to do: DuckDB recovers and tidies its own file."""
 
     def _exists(self) -> bool:
         return self.path.exists()

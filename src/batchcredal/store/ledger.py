@@ -1,4 +1,4 @@
-"""A store's small tables: attempts, models, calibrations, evaluations and alerts. Times are in UTC."""
+"""Reads and writes a store's small tables: attempts, models, calibrations, evaluations and alerts. Times are in UTC."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,10 @@ class Ledger:
         self._partition_format = partition_format
 
     def latest_finished(self, partition_id: str | None = None) -> dict[str, Attempt]:
-        """Of one partition or all, oldest first. It is the current run, unless it was pruned."""
+        """Returns the latest finished run of one partition or of each, by partition and oldest partition first.
+
+        That run is the partition's current run, unless it has been pruned.
+        """
         return {
             run.partition_id: run
             for run in self._attempts(
@@ -34,14 +37,17 @@ class Ledger:
         }
 
     def current(self) -> list[Attempt]:
-        """Oldest partition first."""
+        """Returns the current run of each partition, oldest partition first."""
         return [run for run in self.latest_finished().values() if run.pruned_at is None]
 
     def finished(self) -> list[Attempt]:
         return self._attempts("status = 'finished' ORDER BY run_id")
 
     def unfinished(self) -> list[Attempt]:
-        """Each partition's last attempt, where it runs or has failed, and the partition was not given up since."""
+        """Returns each partition's last attempt, if it is still running or ended without results.
+
+        Skipped attempts are left out, and so are partitions that `prune` has given up since.
+        """
         last = "run_id = max(run_id) OVER (PARTITION BY partition_id)"
         is_open = "status NOT IN ('finished', 'skipped') AND pruned_at IS NULL"
         return self._attempts(f"true QUALIFY {last} AND {is_open} ORDER BY run_id")
@@ -54,16 +60,17 @@ class Ledger:
         return self._attempts("status = 'running' ORDER BY run_id")
 
     def add(self, attempt: Attempt) -> int:
-        """Returns its `run_id`."""
+        """Records a new attempt, and returns the `run_id` that it was given."""
         run_id = int(one_value(self._connection, "SELECT coalesce(max(run_id), 0) + 1 FROM _runs"))
         self._insert("_runs", _as_row(attempt) | {"run_id": run_id})
         self.correct_partition_times()
         return run_id
 
     def corrected_partition_times(self) -> dict[int, datetime]:
-        """The right time of each attempt that has a wrong one.
+        """Returns the right `partition_time`, by run id, of each attempt whose stored one is wrong.
 
-        A new partition, or a new `partition_format`, can change whether the names of the others are times.
+        It is the time that the partition's name stands for, or else the attempt's start. A new partition or a new
+        `partition_format` can change whether the other partitions' names are read as times.
         """
         query = "SELECT run_id, partition_id, started_at, partition_time FROM _runs"
         attempts = self._connection.execute(query).fetchall()
@@ -84,9 +91,9 @@ class Ledger:
             )
 
     def end(self, attempt: Attempt) -> bool:
-        """False if the attempt has ended already."""
+        """Records how an attempt ended. Returns False, and changes nothing, if it is no longer recorded as running."""
         row = _as_row(attempt)
-        del row["partition_time"]  # the ledger alone knows it
+        del row["partition_time"]  # the ledger maintains this column, and the attempt's copy may be stale
         changes = ", ".join(f"{quoted(name)} = ${name}" for name in row)
         query = f"UPDATE _runs SET {changes} WHERE run_id = $run_id AND status = 'running'"
         return bool(self._connection.execute(query, row).fetchall()[0][0])
@@ -100,6 +107,7 @@ class Ledger:
             self._connection.execute(query, [utc_now(), run_ids])
 
     def recent_volumes(self, run_id: int, count: int) -> list[int]:
+        """Returns the number of rows read by each of up to `count` runs before this one, for the volume alert."""
         found = self._connection.execute(script("queries/recent_volumes.sql"), {"run_id": run_id, "count": count})
         return [rows for (rows,) in found.fetchall()]
 
@@ -118,8 +126,9 @@ class Ledger:
             self.add_once(table, rows, "calibration_id", calibration_id)
 
     def add_once(self, table: str, rows: pa.Table, id_column: str, value: str) -> None:
-        """Add rows under an id, unless the table already has rows under it."""
-        table, id_column = quoted(table), quoted(id_column)
+        """Adds `rows` to a table with `value` in their `id_column`, unless the table already has rows with that id."""
+        table = quoted(table)
+        id_column = quoted(id_column)
         if not self._connection.execute(f"SELECT 1 FROM {table} WHERE {id_column} = ? LIMIT 1", [value]).fetchall():
             self._connection.register("_incoming", rows)
             self._connection.execute(f"INSERT INTO {table} BY NAME SELECT ? AS {id_column}, * FROM _incoming", [value])
@@ -134,7 +143,7 @@ class Ledger:
         self._insert("_evaluations", where | asdict(evaluation) | inputs._asdict())
 
     def alerts(self, run_id: int) -> list[Alert]:
-        """Those that stand."""
+        """Returns the alerts of a run that have not been cleared."""
         query = (
             "SELECT kind, method, class::VARCHAR, observed, expected, p_value, message FROM alert_history "
             "WHERE run_id = ? AND cleared_at IS NULL ORDER BY kind, method, class"
@@ -142,13 +151,13 @@ class Ledger:
         return [Alert(*row) for row in self._connection.execute(query, [run_id]).fetchall()]
 
     def alerts_fired_at(self, run_id: int, fired_at: datetime) -> tuple[str, list[Alert]] | None:
-        """The run's partition and the alerts that first fired at that moment, if any did."""
+        """Returns a run's partition and the alerts that first fired at `fired_at`, or None if there are none."""
         values = {"run_id": run_id, "fired_at": fired_at}
         rows = self._connection.execute(script("queries/fired_alerts.sql"), values).fetchall()
         return (rows[0][0], [Alert(*row[1:]) for row in rows]) if rows else None
 
     def set_alerts(self, run: Attempt, alerts: Sequence[Alert], now: datetime) -> bool:
-        """Standing alerts are brought up to date or cleared. Returns whether any alert is new."""
+        """Makes `alerts` the run's standing alerts and clears its others. Returns whether any of them is new."""
         standing = {_subject(alert) for alert in self.alerts(run.run_id)}
         if standing or alerts:
             kinds = {item.name: pa.float64() if item.type is float else pa.string() for item in fields(Alert)}
@@ -171,7 +180,10 @@ def _as_row(attempt: Attempt) -> dict[str, Any]:
 
 
 def _subject(alert: Alert) -> tuple[str, str | None, str | None]:
+    """Returns the fields that identify an alert from one evaluation of a run to the next."""
     return alert.kind, alert.method, alert.class_name
 
 
-RECENT_RUNS = 7  # so that a quiet Sunday finds the Sunday before
+# How many earlier runs the volume alert compares a run with. A week of them lets a quiet Sunday be compared with the
+# Sunday before.
+RECENT_RUNS = 7

@@ -1,4 +1,4 @@
-"""Which store a job has."""
+"""Chooses the store and the work area for a job, from its `[output]` settings."""
 
 from pathlib import Path
 
@@ -22,17 +22,22 @@ def job_store(job: Job, folder: Path, db: DuckDb) -> Store:
 
 
 def work_area(job: Job, folder: Path, partition_id: str = "") -> WorkArea:
-    """For the locks and the staged parts. Refuses an output that cannot work, before anything is written."""
+    """Returns the work area that holds a job's locks and staged parts.
+
+    It first refuses an output that cannot work, so that the mistake is reported before anything is written.
+    """
     path = path_of(job.output.place, folder)
     if "?" in str(path.resolve()):
         raise UsageError(f'DuckDB cannot write under a path with "?" in it, as {path.resolve()} has. Use another.')
     if not job.output.directory:
         return database_work_area(folder / job.output.database, job)
+    # This call refuses a partition whose name is too long for a folder.
     partition_folder(partition_id)
     check_is_free(path)
     for location in (job.source, job.calibration, job.labels):
         if location is not None and location.path is not None:
             pattern = path_of(location.path.replace(PARTITION_MARK, "*"), folder)
+            # These two paths stand for the store's files: one of a small table, and one in a run's folder.
             if any(would_include(pattern, path / file) for file in ("runs/a.parquet", "coverage/run_id=1/a.parquet")):
                 raise UsageError(f'The results in {path} would become part of "{location.path}". Move them elsewhere.')
     return directory_work_area(path.resolve(), job)

@@ -1,8 +1,8 @@
-"""Notes of the alerts that nobody has been told about yet.
+"""Keeps track of alerts that have fired but have not been reported yet, using small files called notes.
 
-A note is written just before the commit that fires its alerts, and removed as the last act of the command that
-reports them. It is a file and not a row, because a second commit could be held up by a reader, and would leave the
-process time to be killed between that commit and its exit code.
+A note is written just before the commit that fires its alerts, and removed as the last act of the command that reports
+them. It is a file because removing a row would take a second commit. A reader could hold that commit up, and the
+process could be killed between that commit and its exit code.
 """
 
 import re
@@ -19,7 +19,8 @@ from batchcredal.store.records import Alert, utc_now
 
 _TIME_FORMAT = "%Y%m%dT%H%M%S%f"
 _NOTE_NAME = re.compile(r"run-(\d+)-at-(\d{8}T\d{12})")
-# A note without alerts is from a commit that failed, or from one that is still going on. None goes on for this long.
+# A note with no alerts in the store belongs to a commit that failed, or to one that is still in progress. No commit
+# takes this long, so an older note is safe to remove.
 _LONGEST_COMMIT = timedelta(days=1)
 
 
@@ -40,7 +41,7 @@ class Outbox:
         self._folder = folder
 
     def post(self, run_id: int, fired_at: datetime) -> None:
-        """Call it before the commit, so that no alert is ever in the store without its note."""
+        """Writes the note for a run's new alerts. Call it before the commit, so that no stored alert lacks its note."""
         note = self._folder / f"run-{run_id}-at-{fired_at:{_TIME_FORMAT}}"
         if isinstance(note, Path):
             note.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +56,7 @@ class Outbox:
 
 
 def read_notices(notes: list[AnyPath], ledger: Ledger) -> list[Notice]:
-    """Oldest first, and only of those notes whose commit went through."""
+    """Returns a notice for each note whose commit succeeded, oldest first, and removes old notes of failed commits."""
     notices = []
     for fired_at, run_id, note in sorted((*_parse(note), note) for note in notes):
         if fired := ledger.alerts_fired_at(run_id, fired_at):
@@ -71,5 +72,6 @@ def _parse(note: AnyPath) -> tuple[datetime, int]:
 
 
 def _remove(note: AnyPath) -> None:
-    with suppress(OSError, BatchcredalError):  # a note that stays only has its alerts reported once more
+    # If the note cannot be removed, the only harm is that its alerts are reported again.
+    with suppress(OSError, BatchcredalError):
         remove_files(note.parent, [note.name])

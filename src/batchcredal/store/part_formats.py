@@ -15,25 +15,31 @@ from batchcredal.scorer.scoring import ChunkScorer
 
 
 class PartFormat(Protocol):
-    """In these methods, `vertices` is the setting of `[output]` that says whose vertices are stored."""
+    """The columns and the encoding of a store's staged parts.
+
+    In these methods, `vertices` is the setting under `[output]` that says which rows have their vertices stored.
+    """
 
     def with_partition(self, carried: pa.Table, partition_id: str) -> pa.Table:
-        """The columns with which a part's rows begin, given their key and kept columns."""
+        """Returns a part's leading columns: the key and kept columns, and the partition if the format stages it."""
 
     def results(self, scorer: ChunkScorer, block: Decisions, vertices: str) -> pa.Table:
-        """The rest of a part of `predictions`, with a row for each of the block's."""
+        """Returns the remaining columns of a part of `predictions`, with one row for each row of the block."""
 
     def vertex_rows(self, scorer: ChunkScorer, block: Decisions, vertices: str) -> pa.Table | None:
-        """The block's part of `vertices`, or None where that is no table of its own."""
+        """Returns the block's rows of `vertices`, or None if there are none to stage as a table of their own."""
 
     def distributions(self, model: Model) -> pa.Table | None:
-        """The table of leaves to which the parts refer by id, if they do."""
+        """Returns the table of leaf distributions that the parts refer to by id, or None if they refer to none."""
 
     def writer(self, file: Path, schema: pa.Schema) -> pq.ParquetWriter: ...
 
 
 class PublicParts:
-    """For a directory, which keeps the parts themselves. They have the public columns, for other warehouses."""
+    """The part format of a directory store, in which the parts become the store's own files.
+
+    They have the public columns, so that other warehouses can load them.
+    """
 
     def with_partition(self, carried: pa.Table, partition_id: str) -> pa.Table:
         return carried.append_column("partition_id", pa.repeat(partition_id, carried.num_rows))
@@ -49,27 +55,34 @@ class PublicParts:
         return None
 
     def writer(self, file: Path, schema: pa.Schema) -> pq.ParquetWriter:
-        file.unlink(missing_ok=True)  # the store may hold a link to a part of this name
+        # The store may hold a hard link to an earlier part of this name, which overwriting would damage.
+        file.unlink(missing_ok=True)
         flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
         return pq.ParquetWriter(file, schema, compression="snappy", use_dictionary=False, write_statistics=flat)
 
 
 class PackedParts:
-    """For a DuckDB file, which imports the parts into `_scored`. sql/views/database.sql unpacks what is packed here."""
+    """The part format of a DuckDB store, which imports the parts into the table `_scored`.
+
+    Bounds and vertices are packed into integers here, and sql/views/database.sql unpacks them.
+    """
 
     def with_partition(self, carried: pa.Table, partition_id: str) -> pa.Table:
         return carried  # the import adds the partition, which is quicker than staging it
 
     def results(self, scorer: ChunkScorer, block: Decisions, vertices: str) -> pa.Table:
-        """A column that is left out is stored as NULL."""
+        """Returns the block's packed result columns. Any column that it leaves out is stored as NULL."""
         credal = block.credal
         plain = (column for column in RESULT_COLUMNS if column.unpacked_by is None)
         columns = {column.name: column.build(block, scorer.model.classes.array) for column in plain}
         # Most classes have the bounds 0 and their reference probability, so only the exceptions are stored.
         offsets, cells, positions = true_cells((credal.lower > 0) | (credal.upper != credal.reference))
+        # Each exception is one integer: the class's position, from 1, above bit 48, then 24 bits each for the lower and
+        # the upper bound. The bounds are in units of 1e-7, so they fit.
         bounds = (positions + 1) << 48 | credal.lower.take(cells).astype(np.int64) << 24 | credal.upper.take(cells)
         columns["_bounds"] = lists(offsets, bounds)
-        if scorer.credal.distance != "sqeuclidean":  # under which the reference point is `probabilities`
+        # With the squared Euclidean distance, the reference point equals `probabilities` and need not be stored.
+        if scorer.credal.distance != "sqeuclidean":
             columns["_reference"] = probability_lists(credal.reference)
         if vertices != "none":
             kept = scorer.kept_members(block, vertices)
@@ -77,6 +90,7 @@ class PackedParts:
                 columns["_vertices"] = lists(kept.offsets, kept.counts.astype(np.int64))
                 columns["_vertex_values"] = lists(kept.offsets, probability_lists(kept.distributions.ticks[kept.ids]))
             else:
+                # The low 16 bits count the members that give a distribution, and the bits above hold its id.
                 columns["_vertices"] = lists(kept.offsets, kept.ids.astype(np.int64) << 16 | kept.counts)
         return pa.table({name: values for name, values in columns.items() if values is not None})
 

@@ -11,7 +11,10 @@ from batchcredal.scorer.output_columns import RESULT_NAMES
 
 
 def parse_key(given: Sequence[str], key: Sequence[str]) -> dict[str, str]:
-    """Each value is `NAME=VALUE`, or else they are all in the order of the key."""
+    """Maps each key column to its value in the `--key` options.
+
+    The options are either all `NAME=VALUE`, or all bare values in the order of the key's columns.
+    """
     names = {name.casefold(): name for name in key}
     pairs = (text.partition("=") for text in given)
     named = {names[name.casefold()]: value for name, sign, value in pairs if sign and name.casefold() in names}
@@ -25,8 +28,11 @@ def parse_key(given: Sequence[str], key: Sequence[str]) -> dict[str, str]:
 def rows_with_key(
     connection: Connection, view: str, run_id: int, key: Mapping[str, str], values: Mapping[str, str]
 ) -> list[dict[str, Any]]:
-    """The view's own columns. `key` has the key's types."""
-    # A cast would round 7.4 to the key 7.
+    """Returns a run's rows in `view` that have the given key, without their key and kept columns.
+
+    `key` maps each key column to its SQL type, and `values` maps it to the wanted value as text.
+    """
+    # An integer key matches only text that is a whole number, because a cast would round 7.4 to the key 7.
     if any(kind.endswith(("INT", "INTEGER")) and not re.fullmatch(r"[-+]?\d+", values[n]) for n, kind in key.items()):
         return []
     matches = " AND ".join(f"{quoted(name)} = TRY_CAST(? AS {kind})" for name, kind in key.items())
@@ -42,5 +48,5 @@ _COLUMNS = {
 
 
 def report_rows(connection: Connection, query: str, /, **values: object) -> list[dict[str, Any]]:
-    """The connection must have the analysts' views."""
+    """Runs a query from sql/report/ and returns its rows. The connection must have the analysis views."""
     return records(connection, sql_file(f"report/{query}.sql"), **values)

@@ -11,7 +11,7 @@ AlertKind = Literal["coverage", "set_size", "empty_sets", "class_share", "volume
 
 
 def utc_now() -> datetime:
-    """Without a zone, which some DuckDB clients need an extra package to read."""
+    """Returns the time in UTC without a zone, because some DuckDB clients need an extra package to read zones."""
     return datetime.now(UTC).replace(tzinfo=None)
 
 
@@ -30,7 +30,7 @@ class Attempt:
     versions: dict[str, str]
     process: str | None
     started_at: datetime = field(default_factory=utc_now)
-    run_id: int = 0  # until it is recorded
+    run_id: int = 0  # a placeholder until the ledger records the attempt
     status: Status = "running"
     message: str | None = None
     finished_at: datetime | None = None
@@ -46,11 +46,13 @@ class Attempt:
     pruned_at: datetime | None = None
     vertices_pruned_at: datetime | None = None
     trees: str | None = None
-    partition_time: datetime = datetime.min  # until it is recorded, since it depends on the other partitions too
-    input_features: dict[str, bool] | None = None  # whether each was read as a number
+    partition_time: datetime = datetime.min  # the ledger sets it, since it depends on the other partitions too
+    input_features: dict[str, bool] | None = None  # for each feature, whether it was read as a number
 
 
 class StoredCalibration(NamedTuple):
+    """One calibration's rows of `calibration_history`, `tuning_history` and `_baselines`."""
+
     thresholds: pa.Table
     tuning: pa.Table
     baseline: pa.Table
@@ -69,7 +71,7 @@ class Evaluation:
 
 
 class EvaluatedWith(NamedTuple):
-    """While these stay the same, so does an evaluation."""
+    """Identifies the settings and labels that an evaluation used. It need not be repeated until they change."""
 
     settings_id: str
     labels_fingerprint: str | None  # None without labels

@@ -1,4 +1,4 @@
-"""Where a run's Parquet files lie in a directory store. They may be put there long before their commit."""
+"""The paths of a run's Parquet files in a directory store. The files may be written long before they are committed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from batchcredal.storage.atomic import place_files, unique_name
 from batchcredal.storage.paths import AnyPath
 from batchcredal.storage.store_names import RowTable
 
-_LONGEST_FOLDER = 255
+_LONGEST_FOLDER = 255  # the most bytes that common file systems allow in one name
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,18 @@ class RunFolder:
     name: str = field(default_factory=unique_name)
 
     def prefix(self, table: RowTable) -> str:
-        # A resumed run has parts from an attempt with another id, so only their folder can hold it.
+        # The run id is in the folder's name and not in the files, because a resumed run reuses parts that were written
+        # by an attempt with another id.
         return f"{table}/{partition_folder(self.partition_id)}run_id={self.run_id}/{self.name}-"
 
     def file(self, table: RowTable, number: int) -> AnyPath:
         return self.root / numbered(self.prefix(table), number)
 
     def place(self, parts: Mapping[tuple[RowTable, int], Path]) -> None:
-        """Each whole or not at all. Several tries at one number leave one file."""
+        """Puts local parts into the store, each whole or not at all.
+
+        `parts` is keyed by table and file number. Placing the same number several times leaves one file.
+        """
         place_files(self.root, {numbered(self.prefix(table), number): part for (table, number), part in parts.items()})
 
 
@@ -37,8 +41,12 @@ def numbered(prefix: str, number: int) -> str:
 
 
 def partition_folder(partition_id: str) -> str:
-    """With its slash, or nothing without a partition. The files hold `partition_id`, so the folder has another key."""
+    """Returns the name of a partition's folder with a trailing slash, or "" for a job without partitions.
+
+    The name uses the Hive key `partition_key`, because the files already have a column `partition_id`.
+    """
     value = quote(partition_id, safe="")
+    # Readers take these two values for NULL, unless a character is percent-encoded.
     if value.upper() in ("NULL", "__HIVE_DEFAULT_PARTITION__"):
         value = f"%{ord(value[0]):X}{value[1:]}"
     folder = f"partition_key={value}"

@@ -1,4 +1,7 @@
-"""A run's results as Parquet parts, kept outside the store until they are published. They are its checkpoints too."""
+"""Stages a run's results as Parquet parts outside the store, until they are published.
+
+The parts also hold the run's progress: a retry keeps those that the checkpoint covers.
+"""
 
 import shutil
 import threading
@@ -25,7 +28,11 @@ CHECKPOINT_FILE = "checkpoint.json"
 
 
 class Checkpoint(pydantic.BaseModel):
-    """The parts hold the results of the source's first `rows_read` rows, which have this `fingerprint`."""
+    """An attempt's saved progress.
+
+    The staged parts hold the results of the source's first `rows_read` rows, and `fingerprint` identifies those rows.
+    `part_bytes` is the parts' total size, by which a retry notices that one is lost or cut short.
+    """
 
     recipe_id: str
     rows_read: int
@@ -37,7 +44,10 @@ class Checkpoint(pydantic.BaseModel):
 
 @dataclass(frozen=True)
 class Parts:
-    """A run's files, for each table that has any. They are staged on this machine, unless `placed_in` a store."""
+    """A run's files, for each table that has any.
+
+    They are staged on this machine, unless `placed_in` says where they have already been put in a directory store.
+    """
 
     files: Mapping[RowTable, Sequence[AnyPath]]
     placed_in: RunFolder | None = None
@@ -49,7 +59,7 @@ class Parts:
         return read_parts(connection, self.files[table]) if table in self.files else None
 
     def keys(self, connection: Connection, key: Sequence[str]) -> Relation:
-        """Of every row, scored or rejected."""
+        """Returns the key columns of every row, whether it was scored or rejected."""
         files = [*self.files.get("predictions", []), *self.files.get("rejects", [])]
         return read_parts(connection, files, by_name="rejects" in self.files).project(", ".join(map(quoted, key)))
 
@@ -64,8 +74,13 @@ class Stage:
         folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, table: RowTable, first_row: int, blocks: Iterable[pa.Table]) -> Path:
-        """One part, unless there are no rows. Threads may write at once, and names keep the order of the source."""
-        file, writer = self.folder / f"{table}-{first_row:015}.parquet", None
+        """Writes `blocks` as one part and returns its path. No file is created if they have no rows.
+
+        Several threads may write at once. The name includes `first_row`, padded with zeros, so that parts sort in the
+        order of the source.
+        """
+        file = self.folder / f"{table}-{first_row:015}.parquet"
+        writer = None
         with ExitStack() as stack:
             for block in blocks:
                 if block.num_rows:
@@ -80,7 +95,7 @@ class Stage:
         return Parts({table: files for table in SCORED_TABLES if (files := self.files(table))})
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """The parts reach the disk before the checkpoint that vouches for them."""
+        """Saves a checkpoint, after flushing to disk the parts that it covers."""
         parts = self._parts_before(checkpoint.rows_read)
         flush(*(part for part in parts if part not in self._flushed), self.folder)
         self._flushed.update(parts)
@@ -88,7 +103,10 @@ class Stage:
         replace_text(self.folder / CHECKPOINT_FILE, checkpoint.model_dump_json())
 
     def resume(self, recipe_id: str) -> Checkpoint | None:
-        """What an earlier attempt with this recipe finished. Everything else is removed."""
+        """Returns the checkpoint of an earlier attempt with the same recipe, or None if there is no usable one.
+
+        Every part that the returned checkpoint does not cover is removed.
+        """
         try:
             checkpoint = Checkpoint.model_validate_json((self.folder / CHECKPOINT_FILE).read_bytes())
         except (FileNotFoundError, pydantic.ValidationError):
@@ -112,12 +130,17 @@ class Stage:
 
 
 class PieceStage:
-    """One file for each table, however many chunks come. Threads may write at once. Close it to finish the files."""
+    """Stages one Spark task's piece of the source, as a single file for each table however many chunks it has.
+
+    Several threads may write at once. The files are complete only after `close`.
+    """
 
     def __init__(self, folder: Path, part_format: PartFormat) -> None:
         self.part_format = part_format
         self.files: dict[RowTable, Path] = {}
-        self._folder, self._writers, self._lock = folder, dict[RowTable, pq.ParquetWriter](), threading.Lock()
+        self._folder = folder
+        self._writers = dict[RowTable, pq.ParquetWriter]()
+        self._lock = threading.Lock()
 
     def write(self, table: RowTable, first_row: int, blocks: Iterable[pa.Table]) -> None:
         for block in (block for block in blocks if block.num_rows):

@@ -27,7 +27,10 @@ _RUNS_OTHER_SQL = re.compile(r"""["']?(query|json_execute_serialized_sql|\w*_ext
 def query_results(
     store: Store, query: str, value_format: ValueFormat
 ) -> Iterator[tuple[list[str], pa.RecordBatchReader]]:
-    """The names of the answer's columns, which are in that format too, and its rows in batches."""
+    """Runs a user's query, and yields its column names and a reader of its rows in batches.
+
+    Both the names and the values are formatted with `value_format`.
+    """
     with store.reading(for_analysis=True) as opened:
         try:
             answer = _read_only(opened.connection, query)
@@ -45,7 +48,11 @@ def query_results(
 
 
 def _read_only(connection: Connection, query: str) -> Relation:
-    """Even on a read-only database, a SELECT has three ways to write a file, and each is closed here."""
+    """Returns a user's query as a relation that cannot write any file.
+
+    Even on a read-only database, a SELECT can write in three ways: by running other SQL, by changing a setting, or
+    through a nested COPY. Each is blocked here.
+    """
     statement, _ = single_select(connection, query)
     _check_runs_no_other_sql(statement)
     # Functions such as enable_logging write to whichever file they put in a setting.

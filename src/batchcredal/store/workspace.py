@@ -1,4 +1,7 @@
-"""A partition's lock and temporary files. They are on a local store's own disk, since the system's is often small."""
+"""The locks and temporary files of a job's partitions.
+
+For a local store they are on the store's own disk, because the system's temporary folder is often small.
+"""
 
 import json
 import shutil
@@ -15,13 +18,16 @@ from batchcredal.storage.s3.path import S3Path
 from batchcredal.store.records import Attempt, Ending
 from batchcredal.store.staging import CHECKPOINT_FILE
 
-_CHECKPOINT_LIFE = 7 * 24 * 3600
+_CHECKPOINT_LIFE = 7 * 24 * 3600  # a week in seconds, after which an unused checkpoint is removed
 _CRASHED = Ending("crashed", "The process ended without a word: it was killed, or its disk or machine failed.")
 
 
 @dataclass(frozen=True)
 class WorkArea:
-    """A local folder. Other machines may share a store on S3, so its locks are also `leases` there."""
+    """The local folder that holds a job's workspaces and locks.
+
+    Other machines may share a store on S3, so for such a store each lock is also a lease in the S3 folder `leases`.
+    """
 
     folder: Path
     leases: S3Path | None = None
@@ -36,12 +42,14 @@ class WorkArea:
         return Workspace(self, short_hash(partition_id), f'Partition "{partition_id}"' if partition_id else "The job")
 
     def for_upkeep(self) -> "Workspace":
+        """Returns the workspace for evaluating and pruning, which belong to no single partition."""
         return Workspace(self, short_hash(None), "Evaluating and pruning")
 
     def ending_if_dead(self, attempt: Attempt, own: "Workspace | None" = None) -> Ending | None:
-        """How an attempt ended, where the store shows it as running but its process is gone.
+        """Returns how an attempt ended if the store shows it as running but its process is gone, and otherwise None.
 
-        A live attempt holds its partition's lock. `own` is a workspace whose lock the caller holds.
+        A live attempt holds its partition's lock. `own` is a workspace whose lock the caller holds, so no other attempt
+        can be alive in it.
         """
         theirs = self.of(attempt.partition_id)
         is_own = own is not None and own.folder == theirs.folder
@@ -54,13 +62,20 @@ class WorkArea:
 
 
 class Workspace:
+    """One partition's lock, and its folders for staged parts, copies of CSV files and scratch files."""
+
     def __init__(self, area: WorkArea, name: str, what: str = "") -> None:
-        self.area, self.folder = area, (folder := area.folder / name)
-        self.lock, self._note = area.lock(folder.with_suffix(".lock"), what), folder.with_suffix(".ending")
-        self.parts, self.copies, self.scratch = folder / "parts", folder / "copies", folder / "scratch"
+        self.area = area
+        self.folder = area.folder / name
+        self.lock = area.lock(self.folder.with_suffix(".lock"), what)
+        self._note = self.folder.with_suffix(".ending")
+        self.parts = self.folder / "parts"
+        self.copies = self.folder / "copies"
+        self.scratch = self.folder / "scratch"
 
     @contextmanager
     def claimed(self, lock_wait: float) -> Iterator[None]:
+        """Holds the workspace's lock and prepares its folders. Afterwards, removes what no retry can use."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with self.lock.held(lock_wait):
             shutil.rmtree(self.scratch, ignore_errors=True)
@@ -75,17 +90,20 @@ class Workspace:
         (self.parts / CHECKPOINT_FILE).unlink(missing_ok=True)
 
     def free_space(self) -> None:
-        """Of parts that no retry can use. A full disk may then have room to record why the run failed."""
+        """Removes the staged parts if there is no checkpoint, since no retry can use them.
+
+        A full disk may then have room to record why the run failed.
+        """
         if not (self.parts / CHECKPOINT_FILE).exists():
             shutil.rmtree(self.parts, ignore_errors=True)
 
     def note_ending(self, run_id: int, ending: Ending) -> None:
-        """For the next run to record, where the store is locked."""
+        """Saves how an attempt ended in a file, for the next run to record, when the store cannot be written."""
         with suppress(OSError):
             self._note.write_text(json.dumps([run_id, *ending]), encoding="utf-8")
 
     def ending_of(self, run_id: int) -> Ending:
-        """Of an attempt that no longer runs, and that the store still shows as running."""
+        """Returns how a dead attempt ended: as `note_ending` saved it, or else as a crash."""
         with suppress(OSError, ValueError):
             noted_id, *ending = json.loads(self._note.read_bytes())
             if noted_id == run_id:
@@ -96,7 +114,7 @@ class Workspace:
         self._note.unlink(missing_ok=True)
 
     def sweep(self) -> None:
-        """Remove what a killed run left, but for a recent checkpoint, which its retry will want."""
+        """Removes what a killed run left behind, unless it has a recent checkpoint that a retry can use."""
         with self.lock.held_if_free() as is_free:
             if is_free:
                 self._tidy()

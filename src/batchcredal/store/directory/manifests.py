@@ -1,4 +1,7 @@
-"""The numbered manifests of a directory store. A file is in the store once a manifest names it, and not before."""
+"""The numbered manifests of a directory store, each of which lists the files of one commit.
+
+A file is part of the store only once a manifest names it.
+"""
 
 import logging
 import re
@@ -21,11 +24,12 @@ from batchcredal.store.schema.results_schema import check_format
 
 log = logging.getLogger(__name__)
 
-_RelativePath = pydantic.Field(pattern=r"^\w+(/[\w=%~-][\w=%~.-]*)+$")  # never leads out of the store
+# No part of the path may start with a dot, so a manifest cannot name a file outside the store.
+_RelativePath = pydantic.Field(pattern=r"^\w+(/[\w=%~-][\w=%~.-]*)+$")
 
 
 class RunFiles(pydantic.BaseModel):
-    """One run's rows of one table: `{prefix}0.parquet`, `{prefix}1.parquet`, and so on."""
+    """The files that hold one run's rows of one table: `{prefix}0.parquet`, `{prefix}1.parquet`, and so on."""
 
     table: RowTable
     run_id: int
@@ -40,22 +44,26 @@ class RunFiles(pydantic.BaseModel):
 
 
 class Snapshot(pydantic.BaseModel):
-    """A small table, whole."""
+    """A Parquet file that holds the whole of a small table, with a checksum of the table's rows."""
 
     path: str = _RelativePath
     checksum: str
 
 
 class _Format(pydantic.BaseModel):
+    """The field of a manifest that is read first, so that a newer format is not reported as damage."""
+
     format_version: int
 
 
 class Commit(_Format):
+    """The content of one numbered manifest file: everything that is in the store after that commit."""
+
     number: int
     job: str
     layout: Layout
-    ledger: dict[str, Snapshot]  # from which the store is restored
-    small_tables: dict[str, Snapshot]  # for loaders, and made again if they are lost
+    ledger: dict[str, Snapshot]  # the internal tables, from which each transaction restores the ledger
+    small_tables: dict[str, Snapshot]  # public tables for other warehouses to load, rewritten if lost
     rows: list[RunFiles]
 
     @property
@@ -64,20 +72,22 @@ class Commit(_Format):
 
     @property
     def prefixes(self) -> set[str]:
-        """Of every file that it names."""
+        """The path prefix of each run's files, and the whole path of each snapshot."""
         return {*(files.prefix for files in self.rows), *self.snapshot_paths}
 
     def paths_beyond(self, other: "Commit | None") -> list[str]:
-        """The files that this one names, and the other does not."""
+        """Returns the paths of the files that this commit names and `other` does not."""
         named = other.prefixes if other else set()
         paths = [path for files in self.rows if files.prefix not in named for path in files.paths]
         return paths + [path for path in self.snapshot_paths if path not in named]
 
 
 class _Draft(pydantic.BaseModel):
-    """Written before files are put in place, so that those which no commit takes up can be found and removed.
+    """A record of files that are about to be added to the store, so that they can be removed if never committed.
 
-    They are in doubt until manifest `number` exists, and the attempt `run_id` has ended. No lock decides that.
+    The files may still be committed until manifest `number` exists and the attempt `run_id`, if there is one, has
+    ended. Only these two facts decide it, and never the state of a lock. `is_ended` marks a draft whose attempt ended
+    without committing the files, and which is kept a while to catch files that arrive late.
     """
 
     number: int
@@ -87,12 +97,17 @@ class _Draft(pydantic.BaseModel):
 
 
 class Commits:
-    """Readers need no lock. Hold the store's to write, which spares a lost race, and keeps drafts whole."""
+    """The folder of a directory store's manifests and drafts.
+
+    Reading needs no lock. A writer should hold the store's lock, which saves it from losing the race for the next
+    number, and keeps other writers from seeing a half-written draft.
+    """
 
     def __init__(self, root: AnyPath) -> None:
         self._root = root
         self._folder = root / PRIVATE_FOLDER / "manifests"
-        self._has_warned = False  # the steps of one tidying tend to fail alike
+        # The steps of tidying tend to fail for the same reason, so only the first failure is logged.
+        self._has_warned = False
 
     def numbers(self) -> list[int]:
         return list(self._listed())
@@ -102,14 +117,19 @@ class Commits:
         return self._read(numbers[-1]) if numbers else None
 
     def reserve(self, run_id: int, prefixes: list[str]) -> None:
-        """For the files of a running attempt, which puts them in place itself."""
+        """Records that a running attempt will write files with these prefixes into the store, ahead of its commit."""
         self._write_draft(_Draft(number=self.numbers()[-1], run_id=run_id, prefixes=prefixes))
 
     @contextmanager
     def committing(self, manifest: Commit, new_files: Mapping[str, Path], scratch: Path) -> Iterator[None]:
-        """The files are in place inside, and committed on leaving."""
+        """Puts new files into the store, runs the block, and then commits by creating the manifest's file.
+
+        `new_files` maps paths in the store to local files. They are removed from the store again if the block raises.
+        The manifest is created only if its number is free, so of two concurrent commits only one succeeds.
+        """
         prefixes = sorted({re.sub(r"(?<=-)\d+\.parquet$", "", path) for path in new_files})
-        draft, content = self._write_draft(_Draft(number=manifest.number, prefixes=prefixes)), scratch / "manifest.json"
+        draft = self._write_draft(_Draft(number=manifest.number, prefixes=prefixes))
+        content = scratch / "manifest.json"
         try:
             content.write_text(manifest.model_dump_json(), encoding="utf-8")
             place_files(self._root, new_files)
@@ -120,21 +140,30 @@ class Commits:
                 remove_files(self._folder, [draft])
             raise
         is_created = create_file(self._folder / _name(manifest.number), content)
-        # A writer that has slept through several commits could take a number that has expired since.
+        # Creating the file is not proof enough. A writer that was paused during several other commits could take a
+        # number whose manifest has since expired and been removed.
         if not is_created or self.numbers()[-1] != manifest.number:
             raise TryLaterError(f"Another process has just committed to {self._root}. Run again.")
         with self._tidying():
             remove_files(self._folder, [draft])
 
     def settle_drafts(self, manifest: Commit, running: Collection[int] | None, grace: float) -> None:
-        """As of a manifest, in which these attempts are running. With None, that is not known."""
+        """Removes the drafts whose files can no longer be committed, and those of the files that no manifest names.
+
+        `running` has the ids of the attempts that are running as of `manifest`. None means that they are not known, so
+        every attempt's draft is kept. A failed attempt's files are looked for again for `grace` seconds.
+        """
         with self._tidying():
             drafts: list[AnyPath] = [*self._folder.glob("*.draft")]
             for file in drafts:
                 self._settle(file, manifest, running, grace)
 
     def remove_expired(self, grace: float) -> None:
-        """Those whose successors are `grace` seconds old. A file that leaves the manifests never comes back."""
+        """Removes each manifest that was superseded at least `grace` seconds ago, and the files that expire with it.
+
+        A file that one manifest drops is never named by a later one, so it is enough to compare with the oldest
+        manifest that stays.
+        """
         with self._tidying():
             listed = self._listed()
             now = time.time()
@@ -147,9 +176,10 @@ class Commits:
 
     @contextmanager
     def _tidying(self) -> Iterator[None]:
-        """Removing files that no reader needs comes after the commit, so its failure must not fail the run.
+        """Logs a warning instead of raising, if the block fails to remove unused files.
 
-        A draft or a manifest is removed only after the files that it names, so a later commit finds them again.
+        Tidying comes after the commit, so its failure must not fail the run. A draft or a manifest is removed only
+        after the files that it names, so a later commit finds them again.
         """
         try:
             yield
@@ -159,7 +189,8 @@ class Commits:
             self._has_warned = True
 
     def _settle(self, file: AnyPath, manifest: Commit, running: Collection[int] | None, grace: float) -> None:
-        with suppress(pydantic.ValidationError, FileNotFoundError):  # a torn draft comes before any file
+        # A half-written draft can simply be removed, because its files are written only after it is complete.
+        with suppress(pydantic.ValidationError, FileNotFoundError):
             draft = _Draft.model_validate_json(file.read_bytes())
             may_be_running = draft.run_id is not None and (running is None or draft.run_id in running)
             if draft.number > manifest.number or may_be_running:
@@ -173,6 +204,7 @@ class Commits:
         remove_files(self._folder, [file.name])
 
     def _unnamed(self, draft: _Draft, manifest: Commit) -> list[str]:
+        """Returns the existing files of a draft that no manifest from the draft's number onwards names."""
         found = [
             relative_name(file, self._root)
             for prefix in set(draft.prefixes) - manifest.prefixes
@@ -190,6 +222,7 @@ class Commits:
         return file.name
 
     def _listed(self) -> dict[int, AnyPath]:
+        # A manifest's name is its number, padded to 12 digits by `_name`.
         files: Iterable[AnyPath] = self._folder.glob("[0-9]" * 12 + ".json")
         return dict(sorted((int(file.name.removesuffix(".json")), file) for file in files))
 

@@ -1,7 +1,7 @@
-"""The Parquet directory of results, which no reader can block.
+"""The store that keeps results as a directory of Parquet files, where no reader can block a writer.
 
-A transaction loads the small tables into a new DuckDB database, changes them there, and commits a manifest. That
-database then gets views of the files, and becomes the catalog through which readers come in.
+A transaction loads the ledger's tables into a new DuckDB database, changes them there, and commits a manifest. That
+database also gets views of the Parquet files, and becomes the catalog that readers open.
 """
 
 import shutil
@@ -35,7 +35,7 @@ from batchcredal.store.workspace import WorkArea
 CATALOG_FILE = "catalog.duckdb"
 
 _LEDGER = ("_runs", "classes", "calibration_history", "tuning_history", "_baselines", "_evaluations", "alert_history")
-_NO_ROWS = "0-0"
+_NO_ROWS = "0-0"  # the checksum of an empty table: its row count, and the sum of its rows' hashes
 
 
 class CurrentFile(NamedTuple):
@@ -46,11 +46,13 @@ class CurrentFile(NamedTuple):
 
 
 def check_is_free(path: AnyPath) -> None:
+    """Refuses an output path that is a file, or that has someone else's files under the names that a store uses."""
     if path.is_file():
         raise UsageError(f"{path} is a file. Give a folder as the directory under [output].")
     is_ours = (path / PRIVATE_FOLDER / "manifests").exists
     taken = [] if is_ours() else [name for name in (CATALOG_FILE, *FILE_TABLES) if (path / name).exists()]
-    if taken and not is_ours():  # a first run may have just begun
+    # Look for the manifests again, because another process may have just begun the store's first run.
+    if taken and not is_ours():
         raise UsageError(
             f"{path} already has {listed(taken)}, which batchcredal did not create and will not touch. "
             "Give this job a directory of its own under [output]."
@@ -58,13 +60,14 @@ def check_is_free(path: AnyPath) -> None:
 
 
 def as_directory(store: Store) -> "DirectoryStore":
-    """The same store, for a command that needs its files. Refuses a DuckDB file."""
+    """Returns `store` as a DirectoryStore, for a command that needs its files. Refuses a DuckDB file."""
     if not isinstance(store, DirectoryStore):
         raise UsageError(f"{store.path} is a DuckDB file. Only a directory under [output] has files of its own.")
     return store
 
 
 def directory_work_area(root: AnyPath, job: Job) -> WorkArea:
+    """Returns the work area of a directory store: inside a local store, or in the user's cache for one on S3."""
     if isinstance(root, Path):
         return WorkArea(root / PRIVATE_FOLDER / "work")
     local = user_cache_path("batchcredal") / short_hash(str(root)) / "work"
@@ -76,28 +79,36 @@ class DirectoryStore(Store):
 
     def __init__(self, path: AnyPath, job: Job, db: DuckDb) -> None:
         super().__init__(path, job, db)
-        self.name, self._root = str(path), path.resolve()
-        self._manifests, self._work = Commits(self._root), directory_work_area(self._root, job)
+        self.name = str(path)
+        self._root = path.resolve()
+        self._manifests = Commits(self._root)
+        self._work = directory_work_area(self._root, job)
         self._catalog_note = self._root / PRIVATE_FOLDER / "catalog.txt"
         self.outbox = Outbox(self._root / PRIVATE_FOLDER / "unreported")
         db.reach(self._root)
 
     def reserve(self, attempt: Attempt) -> RunFolder:
-        """Where a running attempt may put its files. Unless it publishes them, they are removed once it has ended."""
+        """Reserves the paths under which a running attempt may write its files into the store.
+
+        Unless the attempt publishes the files, they are removed after it has ended.
+        """
         folder = RunFolder(self._root, attempt.partition_id, attempt.run_id)
         with self._locked():
             self._manifests.reserve(attempt.run_id, list(map(folder.prefix, SCORED_TABLES)))
         return folder
 
     def parts_of(self, run: Attempt) -> Parts:
-        """As they are published."""
+        """Returns the published files of a run, as the latest manifest lists them."""
         manifest = self._manifests.latest()
         own = [files for files in manifest.rows if files.run_id == run.run_id] if manifest else []
         check_none_is_missing(self._root, own)
         return Parts({files.table: [self._root / path for path in files.paths] for files in own})
 
     def current_files(self, partitions: Collection[str] = ()) -> list[CurrentFile]:
-        """From one manifest, of these partitions or of all."""
+        """Lists the files of the current runs of `partitions`, or of all partitions, and those of the small tables.
+
+        The list comes from a single manifest, so it is consistent even while another process commits.
+        """
         if (manifest := self._manifests.latest()) is None:
             raise self.no_results()
         with self._db.connect_in_memory("catalog") as connection:
@@ -126,6 +137,7 @@ class DirectoryStore(Store):
         derived = [self._catalog_note, *(self._root / path for path in [CATALOG_FILE, *manifest.snapshot_paths])]
         is_shown = all(for_each(lambda file: file.exists(), derived, self._root))
         if not is_shown or self._catalog_note.read_bytes().decode() != self._describe_catalog(manifest):
+            # Even an empty transaction rewrites lost snapshots and the catalog.
             with self.writing():
                 pass
         else:
@@ -134,7 +146,10 @@ class DirectoryStore(Store):
                 self._manifests.remove_expired(self._job.runtime.reader_grace)
 
     def _brought_near(self, parts: Parts, attempt: Attempt) -> Parts:
-        """An upload may take long. On a local disk, the commit links the files."""
+        """Uploads staged parts to a store on S3 before the commit, so that the lock is not held during the upload.
+
+        A local store needs no such step, because its commit only links the files.
+        """
         if parts.placed_in is not None or isinstance(self._root, Path):
             return parts
         folder = self.reserve(attempt)
@@ -153,14 +168,15 @@ class DirectoryStore(Store):
     @contextmanager
     def _transact(self, chunk_rows: int) -> Iterator[OpenStore]:
         with self._locked() as scratch:
-            before, catalog = self._manifests.latest(), scratch / CATALOG_FILE
+            before = self._manifests.latest()
+            catalog = scratch / CATALOG_FILE
             with self._db.connect(catalog, write=True) as connection:
                 connection.begin()
                 schema, rows = self._restore(connection, before)
                 store = self._open(connection, schema, rows)
                 yield store
                 after, new_files = self._next_manifest(connection, schema, rows, before, scratch)
-                # The catalog is whole before the commit, so that a full disk stops both or neither.
+                # The catalog is fully written before the manifest is, so that a full disk stops both or neither.
                 with nullcontext() if after is before else self._manifests.committing(after, new_files, scratch):
                     schema.finish_views(rows.show)
                     connection.commit()
@@ -172,7 +188,10 @@ class DirectoryStore(Store):
 
     @contextmanager
     def _locked(self) -> Iterator[Path]:
-        """Against other writers, with a local folder, which is on the store's disk if that is."""
+        """Holds the lock against other writers, and yields an empty local folder for the commit's files.
+
+        For a local store, that folder is on the store's own disk.
+        """
         scratch = self._work.folder.with_name("commit")
         scratch.parent.mkdir(parents=True, exist_ok=True)
         with self._work.lock(scratch.with_suffix(".lock"), self.name).held(self._db.lock_wait):
@@ -184,6 +203,7 @@ class DirectoryStore(Store):
                 shutil.rmtree(scratch, ignore_errors=True)
 
     def _restore(self, connection: Connection, manifest: Commit | None) -> tuple[ResultsSchema, FileRows]:
+        """Loads a manifest's ledger into an empty database, and migrates it to the present format."""
         schema = ResultsSchema(connection, self._job.output.schema_name, self._job.name, self.name)
         if manifest is not None:
             check_owner(manifest.job, self._job.name, self.name)
@@ -203,7 +223,10 @@ class DirectoryStore(Store):
     def _next_manifest(
         self, connection: Connection, schema: ResultsSchema, rows: FileRows, before: Commit | None, scratch: Path
     ) -> tuple[Commit, dict[str, Path]]:
-        """With the files that are new in it. It is `before` if nothing has changed."""
+        """Builds the manifest for this transaction, and returns it with a map of its new paths to local files.
+
+        If nothing has changed, it returns `before` itself.
+        """
         assert schema.layout is not None
         rows.check_root()
         new_files = dict(rows.new_files)
@@ -212,7 +235,8 @@ class DirectoryStore(Store):
             taken = {}
             for table in tables:
                 query = f"SELECT count(*) || '-' || coalesce(sum(hash(_row::VARCHAR)), 0) FROM {table} AS _row"
-                checksum, own = one_value(connection, query), earlier.get(table)
+                checksum = one_value(connection, query)
+                own = earlier.get(table)
                 if own is None or own.checksum != checksum or not (self._root / own.path).exists():
                     own = Snapshot(path=f"{folder}{table}/{unique_name()}.parquet", checksum=checksum)
                     new_files[own.path] = scratch / Path(own.path).name
@@ -237,11 +261,15 @@ class DirectoryStore(Store):
         return after, new_files
 
     def _swap_catalog(self, catalog: Path, manifest: Commit) -> None:
-        """Open readers keep the old file. It is read-only, since a client that wrote to it would lose its work."""
+        """Replaces the store's catalog with a new one. Readers that have the old file open keep reading it.
+
+        The catalog is read-only, because whatever a client wrote to it would be lost at the next commit.
+        """
         replace_with_read_only(self._root / CATALOG_FILE, catalog)
         with suppress(OSError, TryLaterError):  # without the note, the next command only makes the catalog again
             replace_text(self._catalog_note, self._describe_catalog(manifest))
 
     def _describe_catalog(self, manifest: Commit) -> str:
+        """Returns the text of catalog.txt, from which `tidy` can tell whether the catalog is out of date."""
         views = f"views {views_checksum(manifest.layout)} in the schema {self._job.output.schema_name}"
         return f"{CATALOG_FILE} shows manifest {manifest.number} of {self._root}, with {views}.\n"

@@ -24,7 +24,7 @@ from batchcredal.store.schema.layout import Layout
 from batchcredal.store.schema.results_schema import ResultsSchema
 from batchcredal.store.staging import Parts
 
-# The view that shows each table's files. Those named for history show superseded runs too.
+# The view that shows each table's files. A view with "history" in its name shows superseded runs too.
 _VIEWS: dict[RowTable, str] = {
     "predictions": "prediction_history",
     "vertices": "vertices",
@@ -45,10 +45,11 @@ def check_none_is_missing(root: AnyPath, runs: Sequence[RunFiles]) -> None:
 
 
 def _is_missing(root: AnyPath, files: RunFiles) -> bool:
-    """By the first file, which finds a folder that someone removed."""
+    """Returns whether a run's files are gone. Checking only the first is enough to notice a removed folder."""
     first = numbered(files.prefix, 0)
     if isinstance(root, Path):
-        return not os.path.exists(f"{root}/{first}")  # noqa: PTH110 (a year has thousands, and Path is slow)
+        # A year of runs means thousands of these checks, and building a Path for each is slow.
+        return not os.path.exists(f"{root}/{first}")  # noqa: PTH110
     return not (root / first).is_file()
 
 
@@ -60,8 +61,12 @@ def _damaged(folder: AnyPath, error: Exception) -> UsageError:
 
 
 class FileRows:
+    """The `Rows` of a directory store: a list of each run's files, which is edited for the next manifest."""
+
     def __init__(self, connection: Connection, schema: ResultsSchema, root: AnyPath, runs: Sequence[RunFiles]) -> None:
-        self._connection, self._schema, self._root = connection, schema, root
+        self._connection = connection
+        self._schema = schema
+        self._root = root
         self.runs = list(runs)
         self.new_files: dict[str, Path] = {}
 
@@ -91,7 +96,10 @@ class FileRows:
         return [files for files in self.runs if files.table == table and files.run_id in run_ids]
 
     def show(self) -> None:
-        """The views of a DuckDB store give way to ones with the same columns."""
+        """Replaces the views that were written for a DuckDB store with views of the Parquet files.
+
+        The new views have the same columns and types.
+        """
         check_none_is_missing(self._root, self.runs)
         for table, view in _VIEWS.items():
             shown = [files for files in self.runs if files.table == table] if "history" in view else self.current(table)
@@ -106,6 +114,7 @@ class FileRows:
                 self._connection.execute(f"CREATE OR REPLACE VIEW {view} AS {' UNION ALL '.join(selects)}")
 
     def check_root(self) -> None:
+        """Refuses a store under a folder named like `run_id=1`, which readers would take for one of our columns."""
         if folders := [part for part in self._root.parts if "=" in part]:
             views = (self._connection.sql(f"FROM {view}") for view in _VIEWS.values())
             names = column_names(name for view in views for name in [*view.columns, "partition_key"])
@@ -116,7 +125,10 @@ class FileRows:
                 )
 
     def _select(self, group: list[RunFiles], columns: dict[str, str]) -> str:
-        """Folders give the run and the partition, so that a filter on either opens no other file."""
+        """Returns a SELECT over the files of runs that have the same columns, cast to the types in `columns`.
+
+        The run and the partition are read from the folder names, so that a filter on either opens no other file.
+        """
         assert self._schema.layout is not None
         own_types = ByColumn(group[0].carried)
         kept = self._schema.layout.kept if group[0].table == "predictions" else {}

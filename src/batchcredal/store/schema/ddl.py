@@ -1,4 +1,4 @@
-"""The statements that make a job's schema, filled in for its layout."""
+"""Builds the SQL statements that create a job's tables and views, for a given layout."""
 
 import re
 
@@ -14,7 +14,7 @@ _RESULTS = ", ".join(f"{column.unpacked_by or column.name} AS {column.name}" for
 
 
 def migrations(layout: Layout) -> dict[int, str]:
-    """The statements of each migration, by the format that it brings a store to."""
+    """Maps each format version to the statements that bring a store to that version."""
     key_definitions = ", ".join(f"{quoted(name)} {kind}" for name, kind in layout.key.items())
     parts = {"key_definitions": key_definitions, "class_type": layout.class_type}
     return {version: script(path, **parts) for version, path in migration_paths().items()}
@@ -36,12 +36,12 @@ def analysis_views(layout: Layout) -> str:
 
 
 def views_checksum(layout: Layout) -> str:
-    """A hash of all that the views and their comments are made from."""
+    """Returns a hash of everything that the views and their comments are built from, to detect outdated views."""
     files = map(sql_file, [*_VIEW_PATHS, _ANALYSIS_PATH, "tables.toml"])
     descriptions = [column.description for column in RESULT_COLUMNS]
     return short_hash(layout.carried, layout.class_type, _RESULTS, descriptions, *files)
 
 
 def names_made_by(statements: str) -> set[str]:
-    """Of tables and views."""
+    """Returns the names of the tables and views that these SQL statements create."""
     return set(re.findall(r"^CREATE (?:TABLE|OR REPLACE VIEW) (\w+)", statements, re.MULTILINE))

@@ -13,7 +13,7 @@ CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "st
 # No kept column can have one of these names: the public columns beside it, and those that hold the packed results.
 RESERVED_NAMES = {"run_id", "partition_id", "partition_key", "model_id", *RESULT_NAMES}
 RESERVED_NAMES |= {"_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices", "_vertex_values"}
-# A key also stands beside the columns of `vertices`, of `rejects` and of the label join.
+# A key column must also avoid the columns of `vertices`, of `rejects` and of the join with the labels.
 _NOT_FOR_KEYS = RESERVED_NAMES | {"vertex", "members", "column_name", "value", "reason"}
 _NOT_FOR_KEYS |= {"_label", "_class", "_position", "_fault", "_in_calibration", "_latest"}
 
@@ -21,6 +21,7 @@ _ELSEWHERE = "Write to another schema, database or directory under [output]."
 
 
 def check_names(key: Sequence[str], keep: Sequence[str] = (), segments: Sequence[str] = ()) -> None:
+    """Refuses a key, kept or segment column whose name would clash with a column of the results."""
     check_are_not_results(key, _NOT_FOR_KEYS)
     check_are_not_results(keep, RESERVED_NAMES if key else RESERVED_NAMES | {ROW_NUMBER})
     check_are_not_results(segments, {"set_size"})
@@ -28,15 +29,17 @@ def check_names(key: Sequence[str], keep: Sequence[str] = (), segments: Sequence
 
 @dataclass(frozen=True)
 class Layout:
-    """Columns map to their SQL types."""
+    """The key columns, the kept columns and the type of the classes. `key` and `kept` map names to SQL types."""
 
     key: dict[str, str]
     kept: dict[str, str]
     class_type: str
-    is_from_csv: bool = field(default=False, compare=False)  # then a column is an integer only when all its values are
+    # A CSV column is read as integers only if all of its values are integers, so it may be text in another run.
+    is_from_csv: bool = field(default=False, compare=False)
 
     @property
     def carried(self) -> dict[str, str]:
+        """The columns that are carried from the source into the results: the key, and then the kept columns."""
         return self.key | self.kept
 
     def check_key_is(self, key: Collection[str], store: str) -> None:

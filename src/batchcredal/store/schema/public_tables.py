@@ -27,10 +27,11 @@ class Table:
     columns: list[Column]
 
     def carried(self, layout: Layout) -> dict[str, str]:
-        """The job's own columns, each with the name that it has here."""
+        """Maps each key or kept column that this table shows to the name that it has in this table."""
         names = [*(layout.key if self.has_key else ()), *(layout.kept if self.has_kept_columns else ())]
         ours = {column.name for column in self.columns} if self.renames_clashes else set()
-        taken, shown = {name.casefold() for name in names}, {}
+        taken = {name.casefold() for name in names}
+        shown = {}
         for name in names:
             shown[name] = name
             while name.casefold() in ours and shown[name].casefold() in taken:
@@ -68,7 +69,10 @@ def public_tables() -> dict[str, Table]:
 
 
 def comments(layout: Layout, kinds: dict[str, str]) -> Iterator[str]:
-    """The statements. `kinds` says whether each name is a TABLE or a VIEW."""
+    """Yields the COMMENT statements for the public tables, their columns and the macros.
+
+    `kinds` maps each table's name to "TABLE" or "VIEW".
+    """
     for name, table in public_tables().items():
         yield f"COMMENT ON {kinds[name]} {name} IS {literal(table.description)};"
         meanings = {shown: _carried_meaning(own, layout) for own, shown in table.carried(layout).items()}

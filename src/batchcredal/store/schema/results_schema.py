@@ -41,10 +41,17 @@ def check_owner(owner: str, job: str, where: str) -> None:
 
 
 class ResultsSchema:
-    """Refuses to exist over another job's tables, a user's own, or a newer format. Change it inside a transaction."""
+    """Creates, checks and migrates the schema that holds one job's results.
+
+    The constructor refuses a schema that belongs to another job, has a newer format, or has a user's own tables under
+    our names. Call the methods that change the schema inside a transaction. `where` names the store in messages.
+    """
 
     def __init__(self, connection: Connection, name: str, job: str, where: str) -> None:
-        self._connection, self._name, self._job, self._where = connection, name, job, where
+        self._connection = connection
+        self._name = name
+        self._job = job
+        self._where = where
         self._qualified_name = quoted(one_value(connection, "SELECT current_database()"), name)
         self._found = self._objects()
         self._own: set[str] = set()
@@ -61,7 +68,7 @@ class ResultsSchema:
 
     @property
     def is_bound(self) -> bool:
-        """Until a run has finished, the layout is only a guess."""
+        """Whether a run has finished, which settles the layout. Until then, the layout is only a guess."""
         query = "SELECT count(*) FROM _runs WHERE status = 'finished'"
         return self.layout is not None and bool(one_value(self._connection, query))
 
@@ -73,8 +80,12 @@ class ResultsSchema:
         return is_whole and self._views_checksum == views_checksum(self.layout)
 
     def migrate(self, guess: Layout | None = None, up_to: int = FORMAT_VERSION) -> None:
-        """A schema that does not exist yet is created with the layout `guess`."""
-        execute, layout = self._connection.execute, self.layout or guess
+        """Applies the migrations that the schema lacks, up to the format `up_to`.
+
+        A schema that does not exist yet is created with the layout `guess`.
+        """
+        execute = self._connection.execute
+        layout = self.layout or guess
         assert layout is not None
         if self.format_version == up_to:
             return
@@ -94,7 +105,7 @@ class ResultsSchema:
         self.format_version = up_to
 
     def adopt(self, run: Layout, staged: OpenColumn) -> None:
-        """Make room for a run's columns."""
+        """Adds and widens columns, so that the schema can hold a run with the layout `run`."""
         stored = self.layout
         assert stored is not None
         if not self.is_bound:
@@ -107,17 +118,22 @@ class ResultsSchema:
         self._reshape(widened(stored, history, run, staged, self._where))
 
     def make_views(self) -> None:
-        """Unless they stand as this release would make them. `finish_views` must follow before the commit."""
+        """Creates the views of the results, unless they are already as this release would create them.
+
+        Call `finish_views` afterwards, before the commit.
+        """
         assert self.layout is not None
         if not self.is_up_to_date:
             self._claim(result_views(self.layout) + analysis_views(self.layout))
             self._connection.execute(result_views(self.layout))
-            self._views_checksum, self._are_finished = views_checksum(self.layout), False
+            self._views_checksum = views_checksum(self.layout)
+            self._are_finished = False
 
     def finish_views(self, show_rows: Callable[[], None] = lambda: None) -> None:
-        """Add the analysts' views, the macros and the comments, which the job itself does without.
+        """Adds the analysis views, the macros and the comments, which users need but the job itself does not.
 
-        `show_rows` replaces the views of the rows. It comes after theirs, which are slow to bind over many files.
+        `show_rows` points the views of the rows at the store's files. It is called after the analysis views are
+        created, because creating those is slow once they read many files.
         """
         if self._are_finished or self.layout is None:
             show_rows()
@@ -127,7 +143,9 @@ class ResultsSchema:
             execute(f"DROP MACRO IF EXISTS {self._qualified_name}.{name}")
         try:
             execute(analysis_views(self.layout))
-        except duckdb.CatalogException as error:  # listing the macros beforehand would take longer than all the rest
+        # A clash with a user's macro is found from the error, because listing the macros first would take longer than
+        # all the rest of this method.
+        except duckdb.CatalogException as error:
             if taken := [name for name in macros() if f'"{name}" already exists' in str(error)]:
                 raise self._taken(taken) from error
             raise
@@ -139,7 +157,8 @@ class ResultsSchema:
 
     def _reshape(self, wanted: Layout) -> None:
         assert self.layout is not None
-        execute, stored = self._connection.execute, self.layout.carried
+        execute = self._connection.execute
+        stored = self.layout.carried
         for name, kind in wanted.carried.items():
             if name not in stored:
                 execute(f"ALTER TABLE _scored ADD COLUMN {quoted(name)} {kind}")
@@ -151,34 +170,39 @@ class ResultsSchema:
         self.layout = wanted
 
     def _start_over(self, layout: Layout) -> None:
-        """Only attempts have been recorded so far, and they are kept."""
+        """Recreates the schema with another layout. No run has finished yet, so only the attempts need to be kept."""
         attempts = self._connection.sql("FROM _runs").to_arrow_table()
         for name, kind in self._objects().items():
             if name in self._own:
                 self._connection.execute(f"DROP {kind} {quoted(name)}")
-        self.format_version, self.layout, self._views_checksum = 0, None, None
+        self.format_version = 0
+        self.layout = None
+        self._views_checksum = None
         self.migrate(layout)
         self._connection.register("_attempts", attempts)
         self._connection.execute("INSERT INTO _runs FROM _attempts")
         self.make_views()
 
     def _read_marker(self) -> None:
+        """Reads the format, owner and layout of an existing schema, starting from its marker table `_batchcredal`."""
         (marker,) = records(self._connection, "FROM _batchcredal")
         self.format_version = marker["format_version"]
         check_format(self.format_version, self._where)
         check_owner(marker["job"], self._job, self._where)
         self._own = set(marker["own_names"])
         self._views_checksum = marker["views_checksum"]
-        scored, key = self._connection.sql("FROM _scored"), marker["key_columns"]
+        scored = self._connection.sql("FROM _scored")
+        key = marker["key_columns"]
         types = dict(zip(scored.columns, map(str, scored.types), strict=True))
         kept = {name: kind for name, kind in types.items() if name not in key and name not in RESERVED_NAMES}
         self.layout = Layout({name: types[name] for name in key}, kept, types["prediction"])
 
     def _objects(self) -> dict[str, str]:
-        """The kind of each, by its name in lower case."""
+        """Maps the lower-case name of each table and view in the schema to "TABLE" or "VIEW"."""
         return dict(self._connection.execute(script("queries/objects.sql"), {"schema": self._name}).fetchall())
 
     def _claim(self, statements: str) -> None:
+        """Records the tables and views that `statements` create as ours, and refuses any name that a user has taken."""
         self._check_are_free(statements)
         self._own |= names_made_by(statements)
 

@@ -1,4 +1,4 @@
-"""The layout that holds both a store's rows and a new run's, where the types of their columns differ."""
+"""Finds a layout that holds both a store's rows and a new run's, when the types of their columns differ."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -13,7 +13,8 @@ from batchcredal.db.types import common_type, has_any, has_value_unlike, is_chan
 from batchcredal.errors import DataError
 from batchcredal.store.schema.layout import Layout
 
-# Opens rows that have the named column, or gives None where there are none. It is called only when types differ.
+# A function that opens the rows that have the named column, or yields None if there are no rows. It is called only when
+# the column's types differ.
 OpenColumn = Callable[[str], AbstractContextManager[Relation | None]]
 
 # From these sizes on, a float no longer tells one whole number from the next.
@@ -22,19 +23,26 @@ _FIRST_INEXACT = {"FLOAT": 2**24, "DOUBLE": 2**53}
 
 @dataclass(frozen=True)
 class _Values:
-    """One column of one side: the store's, or the run's."""
+    """The values of one column, either in the store or in the new run."""
 
     name: str
     kind: str
     open_column: OpenColumn
 
     def hold_nothing_unlike(self, other: str) -> bool:
-        """Writers give any type at all to a column that is empty, and to the items of lists that are all empty."""
+        """Returns whether the column has no data in the parts where its type differs from `other`.
+
+        Its type then says nothing: programs give an arbitrary type to a column that is empty, and to the items of lists
+        that are all empty.
+        """
         unlike = has_value_unlike(quoted(self.name), duckdb.sqltype(self.kind), duckdb.sqltype(other))
         return not self._any(lambda rows: has_any(rows, unlike))
 
     def fit(self, other: str) -> bool:
-        """Whether each is the same in another type. An integer and a float are so only while floats count exactly."""
+        """Returns whether every value stays the same when it is converted to the type `other`.
+
+        Between integers and floats, values must also be small enough for a float to tell whole numbers apart.
+        """
         if self.kind == other:
             return True
         if is_integer_beside_float(self.kind, other):
@@ -50,25 +58,30 @@ class _Values:
 
 
 def widened(stored: Layout, stored_rows: OpenColumn, run: Layout, run_rows: OpenColumn, store: str) -> Layout:
-    """Refuses a run that no layout holds exactly. `store` is a name for messages."""
+    """Returns a layout that holds both the stored rows and the run's exactly, and refuses the run if there is none.
+
+    `store` names the store in messages.
+    """
     stored.check_takes(run, store)
     types = stored.carried
     stored_names = column_names(types)
     for name, kind in run.carried.items():
         stored_name = stored_names.get(name, name)
         if types.setdefault(stored_name, kind) != kind:
-            earlier, tonight = _Values(stored_name, types[stored_name], stored_rows), _Values(name, kind, run_rows)
+            earlier = _Values(stored_name, types[stored_name], stored_rows)
+            tonight = _Values(name, kind, run_rows)
             types[stored_name] = _type_for_both(earlier, tonight, run, store)
     return Layout({name: types.pop(name) for name in stored.key}, types, stored.class_type)
 
 
 def history_of(connection: Connection, layout: Layout, column: str) -> Relation:
-    """A stored column in every run that was not pruned. The views must show the store's rows."""
+    """Returns a stored column's values from every run that was not pruned. Call `Rows.show` first."""
     views = ["prediction_history", "reject_history"] if column in layout.key else ["prediction_history"]
     return connection.sql(" UNION ALL ".join(f"SELECT {quoted(column)} FROM {view}" for view in views))
 
 
 def _type_for_both(earlier: _Values, tonight: _Values, run: Layout, store: str) -> str:
+    """Chooses one type for a column's stored values and its new ones, or raises DataError if none holds both."""
     if tonight.hold_nothing_unlike(earlier.kind):
         return earlier.kind
     if earlier.hold_nothing_unlike(tonight.kind):
@@ -78,7 +91,8 @@ def _type_for_both(earlier: _Values, tonight: _Values, run: Layout, store: str) 
     if run.is_from_csv and {earlier.kind, tonight.kind} == {"BIGINT", "VARCHAR"}:
         return "VARCHAR"
     if tonight.name in run.key and is_integer_beside_float(earlier.kind, tonight.kind):
-        common = tonight.kind if earlier.kind in _FIRST_INEXACT else earlier.kind  # 12.0 is the key 12
+        # A key takes the integer type, because 12.0 and 12 identify the same row.
+        common = tonight.kind if earlier.kind in _FIRST_INEXACT else earlier.kind
     if common is None:
         raise DataError(f"{seen}. Cast it in the source, or in a query.")
     if not (earlier.fit(common) and tonight.fit(common)):
