@@ -173,17 +173,17 @@ class Output(Section):
     """The rows whose vertices are stored."""
 
     @property
-    def place(self) -> str:
+    def path(self) -> str:
         """The path or URL of the store, as the job file gives it."""
         return self.directory or self.database
 
     @model_validator(mode="after")
     def _names_one_usable_store(self) -> Self:
-        check_url(self.place, takes_s3=self.directory is not None)
+        check_url(self.path, takes_s3=self.directory is not None)
         if self.directory is not None and "database" in self.model_fields_set:
             raise ValueError('has both "database" and "directory". Keep one.')
-        if "{partition}" in self.place:
-            raise ValueError(f'has {{partition}} in "{self.place}", but one store holds every partition. Take it out.')
+        if "{partition}" in self.path:
+            raise ValueError(f'has {{partition}} in "{self.path}", but one store holds every partition. Take it out.')
         if self.schema_name.casefold() in ("information_schema", "pg_catalog"):
             raise ValueError(f'names the schema "{self.schema_name}", which is DuckDB\'s own. Name another.')
         return self

@@ -14,7 +14,7 @@ import pyarrow as pa
 from batchcredal.columns import column_names
 from batchcredal.db.instance import DuckDb
 from batchcredal.errors import UsageError
-from batchcredal.hashing import short_hash
+from batchcredal.hashing import short_hash, unique_name
 from batchcredal.job.settings import Job
 from batchcredal.model.directory import ONE_MEMBER, Model
 from batchcredal.model.features import REJECT_SCHEMA
@@ -31,7 +31,6 @@ from batchcredal.sources.reader import InputMissingError
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.bind_source import takes_as_number
 from batchcredal.steps.threads import chunk_rows, map_in_order
-from batchcredal.storage.atomic import unique_name
 from batchcredal.store.records import StoredCalibration
 from batchcredal.store.schema.layout import ROW_NUMBER
 

@@ -1,7 +1,6 @@
 """Atomic writes, which leave a file whole or unchanged even after a kill or a power cut."""
 
 import os
-import secrets
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -9,10 +8,6 @@ from pathlib import Path
 
 from batchcredal.storage.paths import AnyPath, for_each
 from batchcredal.storage.s3.path import S3Path
-
-
-def unique_name() -> str:
-    return secrets.token_hex(6)
 
 
 def flush(*paths: Path) -> None:

@@ -26,7 +26,7 @@ def work_area(job: Job, folder: Path, partition_id: str = "") -> WorkArea:
 
     It first refuses an output that cannot work, so that the mistake is reported before anything is written.
     """
-    path = path_of(job.output.place, folder)
+    path = path_of(job.output.path, folder)
     if "?" in str(path.resolve()):
         raise UsageError(f'DuckDB cannot write under a path with "?" in it, as {path.resolve()} has. Use another.')
     if not job.output.directory:

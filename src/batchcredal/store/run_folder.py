@@ -6,7 +6,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from batchcredal.errors import UsageError
-from batchcredal.storage.atomic import place_files, unique_name
+from batchcredal.hashing import unique_name
+from batchcredal.storage.atomic import place_files
 from batchcredal.storage.paths import AnyPath
 from batchcredal.storage.store_names import RowTable
 

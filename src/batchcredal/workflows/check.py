@@ -56,7 +56,7 @@ def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: 
     check_partition(partition)
     check_names(job.source.key, job.source.kept, job.source.segments)
     partition = partition or _last_partition(file)
-    _check_is_writable(work_area(job, file.folder, partition or "").folder, path_of(job.output.place, file.folder))
+    _check_is_writable(work_area(job, file.folder, partition or "").folder, path_of(job.output.path, file.folder))
     with open_job(file, partition) as context:
         if error := context.store.missing_file():
             raise error

@@ -5,11 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from batchcredal.errors import UsageError
+from batchcredal.hashing import unique_name
 from batchcredal.report.facts import Report
 from batchcredal.report.summary import summarise
 from batchcredal.report.tables import read_tables
 from batchcredal.steps.context import open_job
-from batchcredal.storage.atomic import replace_text, unique_name
+from batchcredal.storage.atomic import replace_text
 from batchcredal.store.queries import report_rows
 from batchcredal.store.records import utc_now
 from batchcredal.workflows.status import job_status

@@ -23,7 +23,7 @@ from pyspark.sql.types import StructType
 
 from batchcredal import errors
 from batchcredal.executors.spark.session import java_cause, without_pandas_warning
-from batchcredal.storage.atomic import unique_name
+from batchcredal.hashing import unique_name
 from batchcredal.storage.urls import without_secrets
 
 log = logging.getLogger("batchcredal")

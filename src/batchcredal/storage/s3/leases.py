@@ -14,7 +14,7 @@ from pathlib import Path
 import pydantic
 
 from batchcredal.errors import BatchcredalError
-from batchcredal.storage.atomic import unique_name
+from batchcredal.hashing import unique_name
 from batchcredal.storage.locks import Lock, this_process
 from batchcredal.storage.s3.path import S3Path
 

@@ -15,7 +15,8 @@ from typing import Annotated
 import pydantic
 
 from batchcredal.errors import BatchcredalError, TryLaterError, UsageError
-from batchcredal.storage.atomic import create_file, place_files, remove_files, replace_text, unique_name
+from batchcredal.hashing import unique_name
+from batchcredal.storage.atomic import create_file, place_files, remove_files, replace_text
 from batchcredal.storage.paths import AnyPath, relative_name
 from batchcredal.storage.store_names import PRIVATE_FOLDER, RowTable
 from batchcredal.store.run_folder import numbered

@@ -15,9 +15,9 @@ from platformdirs import user_cache_path
 from batchcredal.db.errors import first_line, translating
 from batchcredal.db.instance import Connection, DuckDb, literal_paths, one_value
 from batchcredal.errors import TryLaterError, UsageError, listed
-from batchcredal.hashing import short_hash
+from batchcredal.hashing import short_hash, unique_name
 from batchcredal.job.settings import Job
-from batchcredal.storage.atomic import replace_text, replace_with_read_only, unique_name
+from batchcredal.storage.atomic import replace_text, replace_with_read_only
 from batchcredal.storage.paths import AnyPath, for_each
 from batchcredal.storage.store_names import FILE_TABLES, PRIVATE_FOLDER, SMALL_TABLES, RowTable
 from batchcredal.store.base import OpenStore, Store
