@@ -45,14 +45,14 @@ def certain_spans(partition_ids: Collection[str], partition_format: str | None) 
     """
     names = [name for name in partition_ids if name]
     are_all_bare_days = all(_is_bare_day(name) for name in names)
-    are_pairs_months = all(_spelled_span(name) for name in names if _TWO_NUMBERS.fullmatch(name))
+    are_all_times = all(possible_span(name, partition_format) for name in names)
     spans = {}
     for name in names:
         span = _formatted_span(name, partition_format)
         if span is None and name.isdigit():
             span = _spelled_span(name) if are_all_bare_days else None
         elif span is None and _TWO_NUMBERS.fullmatch(name):
-            span = _spelled_span(name) if are_pairs_months else None
+            span = _spelled_span(name) if are_all_times else None
         elif span is None:
             span = _spelled_span(name)
         if span is not None:

@@ -33,7 +33,7 @@ NULLABLE = {
 TABLES = {
     "polars": lambda table: table,
     "arrow": pl.DataFrame.to_arrow,
-    "pandas": pl.DataFrame.to_pandas,
+    "pandas": lambda table: table.to_pandas().where(pd.notna, np.nan),  # pandas 2 would hold None in text
     "nullable pandas": lambda table: table.to_arrow().to_pandas(types_mapper=NULLABLE.get),
     "pyarrow-backed pandas": lambda table: table.to_pandas(use_pyarrow_extension_array=True),
 }
@@ -153,6 +153,8 @@ def test_the_probes_come_in_the_samples_container_and_types(tmp_path, container)
 
 @pytest.mark.parametrize("container", ["polars", "arrow", "pandas", "nullable pandas"])
 def test_lightgbm_on_a_table_of_epoch_seconds(tmp_path, container):
+    if "pandas" not in container:
+        pytest.importorskip("lightgbm", "4.7")  # earlier releases cannot be fitted on these
     assert_exports(tmp_path, lightgbm(), *epoch_seconds(), TABLES[container])
 
 
@@ -233,13 +235,14 @@ def test_a_null_boolean_that_an_imputer_lets_through_stays_missing(tmp_path):
 @pytest.mark.parametrize("kind", [pl.String, pl.Categorical])
 def test_an_encoder_that_saw_nan_in_text_was_fitted_on_pandas_whatever_the_sample(tmp_path, caplog, container, kind):
     table, labels = plans(kind)
-    pipeline = filled_one_hot().fit(table.to_pandas(), labels)
+    pipeline = filled_one_hot().fit(frame := TABLES["pandas"](table), labels)
     batchcredal.export_model(pipeline, TABLES[container](table), tmp_path)
-    assert_scores(tmp_path, table, pipeline.predict_proba(table.to_pandas()))
+    assert_scores(tmp_path, table, pipeline.predict_proba(frame))
     assert 'would not recognise a NULL in "plan"' in caplog.text
 
 
 def test_nulls_in_an_arrow_dictionary_which_pyarrow_misreads_are_refused(tmp_path):
+    pytest.importorskip("sklearn", "1.9")  # earlier releases cannot be fitted on such a column
     table, labels = plans(pl.Categorical)
     pipeline = filled_one_hot().fit(table.to_arrow(), labels)
     if None in pipeline[0].transformers_[0][1][-1].categories_[0]:

@@ -115,3 +115,8 @@ def test_an_alert_whose_commit_failed_is_not_reported(project, monkeypatch):
         assert command("run", job, "--pending").exit_code == 75
     project.write_night("2027-01-02", project.source)
     assert command("run", job, "--pending").exit_code == 0
+
+
+def test_a_run_whose_output_is_closed_still_exits_4(project):
+    script = '"$0" -m batchcredal run "$1" --pending >&-'
+    assert subprocess.run(["sh", "-c", script, sys.executable, with_a_short_night(project)]).returncode == 4

@@ -5,6 +5,7 @@ import sys
 from datetime import date, datetime
 from decimal import Decimal
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -183,3 +184,32 @@ def test_every_interface_refuses_a_kept_column_with_a_results_name(project, name
     with pytest.raises(batchcredal.UsageError) as from_scorer:
         batchcredal.Scorer.from_model(project.folder / "model", discard=0).score(rows, keep=[name])
     assert str(from_scorer.value) == str(from_job.value)
+
+
+@pytest.mark.parametrize(
+    ("empty", "full"),
+    [(pa.float64(), [True] * ROWS), (pa.float64(), [2**60 + 1] * ROWS), (pa.timestamp("ns"), times(1000))],
+    ids=["booleans", "large integers", "zoned times"],
+)
+def test_a_file_in_which_a_column_is_empty_has_no_say_in_its_type(project, empty, full):
+    run_with(project, "alone", x=full)
+    alone = stored(project, "x::VARCHAR")
+    for number, values in enumerate([pa.nulls(ROWS, empty), full]):
+        rows = rows_with(project, x=values, customer_id=range(number * ROWS, (number + 1) * ROWS))
+        pq.write_table(rows, project.folder / f"part-{number}.parquet")
+    project.run("both", source={"path": "part-*.parquet", "keep": ["x"]}, **UNCALIBRATED)
+    assert stored(project, "x::VARCHAR") == [*alone, *[None] * ROWS, *alone]
+
+
+@pytest.mark.parametrize(
+    "values", [pa.array([3600] * ROWS, pa.duration("s")), pd.Series(pd.period_range("2026-01", periods=ROWS, freq="M"))]
+)
+def test_a_duration_or_a_period_is_refused_since_it_would_lose_its_unit(project, values):
+    with pytest.raises(batchcredal.DataError, match=r'Column "x" .* holds durations or periods'):
+        run_with(project, "a", x=values)
+
+
+def test_a_column_without_a_type_leaves_the_fingerprint_as_it_is(project):
+    run_with(project, "a", keep=[], x=pa.nulls(ROWS))
+    run_with(project, "b", x=pa.nulls(ROWS))
+    assert project.sql("SELECT count(DISTINCT input_fingerprint) FROM runs") == [(1,)]

@@ -485,3 +485,8 @@ def test_train_learns_the_classes_that_were_meant(labels, options, classes):
 def test_train_makes_no_class_of_a_doubtful_label(odd, message):
     result = train_on(["no", "yes"] * 10 + [odd])
     assert (result.exit_code, message in result.stderr) == (3, True), result.stderr
+
+
+def test_a_missing_value_in_a_file_of_one_column_is_a_row_but_a_blank_line_is_not():
+    save('x\n1\n""\n\n2\n')
+    assert read_table(Location(path="rows.csv"))["x"].to_pylist() == [1, None, 2]

@@ -19,6 +19,8 @@ from projects import FEATURES, LABELS, answer, command
 
 import batchcredal
 from batchcredal.executors import local
+from batchcredal.hashing import short_hash
+from batchcredal.sources.fingerprints import FileStamp
 from batchcredal.storage.atomic import place_files
 from batchcredal.storage.paths import path_of
 from batchcredal.storage.s3.bucket import Bucket
@@ -292,3 +294,13 @@ def test_a_url_is_never_taken_for_a_local_folder(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     result = command("train", "holdout.parquet", "--label", "outcome", "-o", f"{project.url}/trained")
     assert (result.exit_code, (project.folder / "s3:").exists()) == (2, False)
+
+
+def test_a_stamp_without_etags_still_proves_a_file_unchanged(project, monkeypatch):
+    s3_server.upload(project.url, {"a.parquet": as_parquet(project.source)})
+    file = path_of(f"{project.url}/a.parquet")
+    status = file.stat()
+    monkeypatch.setattr("time.time_ns", lambda: status.st_ctime_ns + 10**10)
+    stamp = FileStamp([file], project.folder)
+    stored = [short_hash([(str(file), (size, status.st_mtime_ns, status.st_ctime_ns))]) for size in (status.st_size, 1)]
+    assert list(map(stamp.proves, stored)) == [True, False]

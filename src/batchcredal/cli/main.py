@@ -46,7 +46,7 @@ class _Commands(click.Group):
             sys.stdout = None
             raise click.exceptions.Exit(0 if ctx.invoked_subcommand in _ONLY_PRINTING else _INTERRUPTED) from None
         except Alerted as alerted:
-            for stream in (sys.stdout, sys.stderr):
+            for stream in filter(None, (sys.stdout, sys.stderr)):  # a scheduler may have closed either
                 with suppress(OSError):
                     stream.flush()
             alerted.on_exit()
@@ -105,6 +105,7 @@ def main() -> None:
         raise
     finally:
         try:
-            sys.stderr.flush()
+            if sys.stderr is not None:
+                sys.stderr.flush()
         except OSError:  # or Python would try again as it ends, and replace the exit code with 120
             sys.stderr = None

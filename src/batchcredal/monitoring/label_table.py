@@ -121,9 +121,14 @@ class LabelTable:
         time = f"timezone('UTC', {column})" if has_a_zone(str(kind)) else column
         is_spelled = "false"
         if not _holds_times(kind):
-            time = f"TRY_CAST(replace({column}::VARCHAR, '_', '-') AS TIMESTAMP)"
+            text = f"replace({column}::VARCHAR, '_', '-')"
+            in_utc = f"timezone('UTC', TRY_CAST({text} AS TIMESTAMPTZ))"
+            time = f"if({_has_offset(text)}, {in_utc}, TRY_CAST({text} AS TIMESTAMP))"
             spellings = (f"TRY_CAST(({partition}).{field} AS {kind})" for field in _SPELLINGS)
-            is_spelled = f"{column} IN ({', '.join(spellings)})"
+            known = ", ".join(spellings)
+            is_spelled = f"{column} IN ({known})"
+            if kind.id == "varchar":  # a number that was saved as a float, such as 17.0
+                is_spelled += rf" OR regexp_extract({column}, '^(\d+)\.0+$', 1) IN ({known})"
         elif others := [own for own in partition_ids if possible_span(own, self._partition_format) is None]:
             log.warning('Column "%s" of the labels holds times, so it names no partition %s.', name, listed(others))
         return f"({is_spelled} OR ({time} >= ({partition}).start_time AND {time} < ({partition}).end_time))"
@@ -217,6 +222,11 @@ def set_aside(connection: Connection, picked: Relation, key: Collection[str]) ->
     return labels
 
 
+def _has_offset(text: str) -> str:
+    """Return SQL for whether the text of a time ends in Z or in an offset from UTC, which a cast may ignore."""
+    return rf"regexp_matches({text}, '\d:\d\d[:.\d]* ?(Z|[-+]\d\d(:?\d\d)?)$')"
+
+
 def _holds_times(kind: DuckDBPyType) -> bool:
     return kind.id == "date" or kind.id.startswith("timestamp")
 
@@ -235,6 +245,11 @@ def _with_key_types(labels: Relation, key: Mapping[str, str]) -> Relation:
             is_exact = "true"  # such a key is stored in UTC, and casting it back would go by the session's zone
         elif kind.endswith(("INT", "INTEGER")):  # 007 and 7.0 are the number 7
             is_exact += f" OR TRY_CAST({value} AS DECIMAL(38, 18)) = TRY_CAST({cast} AS DECIMAL(38, 18))"
+        elif own_kind.id == "varchar" and (kind in ("BOOLEAN", "UUID") or kind.startswith(("TIMESTAMP", "DATE"))):
+            # Each writer spells these in its own way. A time must only keep its digits and its zone in the cast.
+            finest = "TIMESTAMPTZ_NS" if has_a_zone(kind) else "TIMESTAMP_NS"
+            is_same_time = f"{cast} = TRY_CAST({value} AS {finest}) AND {_has_offset(value)} = {has_a_zone(kind)}"
+            is_exact = "true" if kind in ("BOOLEAN", "UUID") else f"{is_exact} OR ({is_same_time})"
         elif kind == "VARCHAR" and own_kind.id not in ("varchar", "enum"):
             log.warning(
                 'The key "%s" is text in the source, but %s in the labels. Only rows that spell it the same way get '

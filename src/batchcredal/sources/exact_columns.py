@@ -7,7 +7,8 @@ from duckdb.sqltypes import DuckDBPyType
 
 from batchcredal.columns import ByColumn
 from batchcredal.db.instance import Connection, Relation, literal_paths
-from batchcredal.db.types import MOST_DECIMAL_DIGITS, has_a_zone, is_changed_by, replaced_in
+from batchcredal.db.sql_text import quoted
+from batchcredal.db.types import MOST_DECIMAL_DIGITS, has_a_zone, has_any, is_changed_by, replaced_in
 from batchcredal.errors import DataError
 from batchcredal.sources.parquet import AlikeFiles
 from batchcredal.sources.table import SourceTable
@@ -24,27 +25,30 @@ def check_are_read_exactly(table: SourceTable, names: Collection[str]) -> None:
     groups = table.files.alike()
     with table.reading():
         for group in groups:
-            _check_decimals(group, columns)
+            for field in (field for field in group.schema if field.name in columns):
+                _check_type(field, f'Column "{field.name}" of {group.example}')
             if group.may_hide_nanoseconds:
                 _check_int96_times(table.connection, group, columns)
             if len(groups) > 1:
                 _check_survive_widening(table.connection, group, columns)
 
 
-def _check_decimals(group: AlikeFiles, columns: Collection[str]) -> None:
-    """Refuse decimals with more digits than DuckDB's DECIMAL holds, since it reads those as floats."""
-    for field in group.schema:
-        if field.name in columns and (digits := _most_digits(field.type)) > MOST_DECIMAL_DIGITS:
-            raise DataError(
-                f'Column "{field.name}" of {group.example} has decimals of {digits} digits, and more than '
-                f"{MOST_DECIMAL_DIGITS} would be rounded. Write it as text, or as a narrower decimal."
-            )
-
-
-def _most_digits(kind: pa.DataType) -> int:
-    if pa.types.is_decimal(kind):
-        return int(kind.precision)
-    return max((_most_digits(kind.field(number).type) for number in range(kind.num_fields)), default=0)
+def _check_type(field: pa.Field, column: str) -> None:
+    """Refuse the Arrow types that DuckDB reads as something else, at any depth. `column` starts the message."""
+    kind = field.type
+    if pa.types.is_decimal(kind) and kind.precision > MOST_DECIMAL_DIGITS:  # which it reads as floats
+        raise DataError(
+            f"{column} has decimals of {kind.precision} digits, and more than {MOST_DECIMAL_DIGITS} would be rounded. "
+            "Write it as text, or as a narrower decimal."
+        )
+    extension = getattr(kind, "extension_name", "") or (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    if pa.types.is_duration(kind) or extension == "pandas.period":
+        raise DataError(
+            f"{column} holds durations or periods, which would become bare integers without their unit. "
+            "Write it as a number of seconds, as a date, or as text."
+        )
+    for number in range(kind.num_fields):
+        _check_type(kind.field(number), column)
 
 
 def _check_int96_times(connection: Connection, group: AlikeFiles, columns: Collection[str]) -> None:
@@ -72,7 +76,8 @@ def _check_survive_widening(connection: Connection, group: AlikeFiles, columns: 
     for name, kind in zip(rows.columns, map(str, rows.types), strict=True):
         table_type = str(columns.get(name, kind))
         gains_a_zone = kind.startswith("TIMESTAMP") and has_a_zone(table_type) != has_a_zone(kind)
-        if table_type != kind and (gains_a_zone or is_changed_by(rows, name, table_type)):
+        differs = table_type != kind and has_any(rows, f"{quoted(name)} IS NOT NULL")
+        if differs and (gains_a_zone or is_changed_by(rows, name, table_type)):
             raise DataError(
                 f'Column "{name}" is {kind} in {group.example}, but other files make it {table_type}, which would '
                 "change its values. Give it one type in all the files."

@@ -91,10 +91,12 @@ class FileStamp:
         )
         named = [(relative_name(file, folder), facts) for file, facts in self._facts.items()]
         self.value = short_hash(named) if named and is_settled else None
+        # A store of format 2 holds stamps without ETags. Were they ignored, old partitions could be scored again.
+        self._without_tags = short_hash([(name, facts and facts[:3]) for name, facts in named])
 
     def proves(self, earlier: str | None) -> bool:
         """Return whether the files are certain to be as they were when the stamp's value was `earlier`."""
-        return self.value is not None and self.value == earlier
+        return self.value is not None and earlier in (self.value, self._without_tags)
 
     def check_is_unchanged(self) -> None:
         files = looked_up_again(list(self._facts))

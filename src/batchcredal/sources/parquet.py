@@ -12,9 +12,10 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchcredal.columns import column_names
+from batchcredal.columns import ByColumn, column_names
 from batchcredal.db.instance import Connection, Relation, literal_paths
 from batchcredal.db.sql_text import quoted
+from batchcredal.db.types import has_any
 from batchcredal.errors import DataError
 from batchcredal.partition_names import PARTITION_MARK
 from batchcredal.storage.paths import AnyPath, arrow_source, for_each, relative_name
@@ -30,7 +31,7 @@ class ParquetScan:
     """All that DuckDB needs to read some Parquet files, or a range of the rows of one."""
 
     files: list[AnyPath]
-    examples: list[AnyPath]  # one file for each distinct schema among `files`
+    groups: list[list[AnyPath]]  # the same files, with those of one schema together
     folder_columns: dict[str, list[object]]  # the columns that folder names give, with a value for each file
     rows: range | None = None  # if set, there is a single file, and only these rows of it are read
 
@@ -44,11 +45,13 @@ class ParquetScan:
         names = enumerate(self.folder_columns, 2)  # parameter $1 is the list of files
         columns = "".join(f", ${number}[file_index::BIGINT + 1] AS {quoted(name)}" for number, name in names)
         options = "hive_partitioning = false"
-        if len(self.examples) > 1:
+        if len(self.groups) > 1:
             # Asked to unite all the files by name, DuckDB would hold every footer in memory at once.
-            united = connection.read_parquet(literal_paths(self.examples), hive_partitioning=False, union_by_name=True)
-            fields = zip(united.columns, map(str, united.types), strict=True)
-            values += [united.columns, [{"name": name, "type": kind, "default_value": None} for name, kind in fields]]
+            types = _united_types(connection, self.groups)
+            values += [
+                list(types),
+                [{"name": name, "type": kind, "default_value": None} for name, kind in types.items()],
+            ]
             options += f", schema = map(${len(values) - 1}, ${len(values)})"
         query = f"SELECT *{columns} FROM read_parquet($1, {options})"
         if self.rows is not None:
@@ -115,10 +118,10 @@ class ParquetFiles:
 
     def scan(self, files: slice = slice(None), rows: range | None = None) -> ParquetScan:
         folder_columns = {name: values[files] for name, values in self._folder_columns.items()}
-        examples: dict[int, AnyPath] = {}
+        groups: dict[int, list[AnyPath]] = {}
         for types, file in zip(self._stored_types[files], self._parquet_files[files], strict=True):
-            examples.setdefault(types, file)
-        return ParquetScan(self._parquet_files[files], list(examples.values()), folder_columns, rows)
+            groups.setdefault(types, []).append(file)
+        return ParquetScan(self._parquet_files[files], list(groups.values()), folder_columns, rows)
 
     def split(self, rows: int) -> Iterator[tuple[ParquetScan, range]]:
         """Split the table into scans of about `rows` rows, and yield each with the range of table rows that it reads.
@@ -190,6 +193,29 @@ class ParquetFiles:
                 if texts.cast(kind).cast(pa.string()).equals(texts):
                     return list(texts.cast(kind).to_pylist())
         return list(texts.to_pylist())
+
+
+def _united_types(connection: Connection, groups: Sequence[Sequence[AnyPath]]) -> dict[str, str]:
+    """Return each column's type across groups of files. Files in which it is empty have no say in that.
+
+    pandas, for one, writes a column without values as floats, whatever it holds in other files.
+    """
+
+    def read(files: Sequence[AnyPath], *, by_name: bool = False) -> Relation:
+        return connection.read_parquet(literal_paths(files), hive_partitioning=False, union_by_name=by_name)
+
+    def types_of(files: Sequence[AnyPath]) -> ByColumn[str]:
+        rows = read(files, by_name=True)
+        return ByColumn(zip(rows.columns, map(str, rows.types), strict=True))
+
+    own_types = [types_of(files[:1]) for files in groups]
+    united = dict(types_of([files[0] for files in groups]))
+    for name in united:
+        if len({types[name] for types in own_types if name in types}) > 1:
+            holders = (files for files, types in zip(groups, own_types, strict=True) if name in types)
+            if filled := [files[0] for files in holders if has_any(read(files), f"{quoted(name)} IS NOT NULL")]:
+                united[name] = types_of(filled)[name]
+    return united
 
 
 def _read_footer(file: AnyPath, parquet_file: AnyPath) -> _Footer:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
@@ -101,14 +102,14 @@ class SourceTable:
         features: Mapping[str, str],
         carried: Mapping[str, str],
         numeric: Collection[str],
-        unhashed: Sequence[str] = (),
+        unhashed: Mapping[str, str] = MappingProxyType({}),
     ) -> "Selection":
-        """Select the columns that a step reads. `features` and `carried` are mappings as `find` returns them.
+        """Select the columns that a step reads. The three mappings are as `find` returns them.
 
         `numeric` names the features that the model takes as numbers. The `unhashed` columns are carried after the
         others, and are no part of the table's fingerprint.
         """
-        passing = [*carried.values(), *unhashed]
+        passing = [*carried.values(), *unhashed.values()]
         with self.reading():
             if self.csv:
                 values = [*self.csv.features(features, numeric), *map(self.csv.carried, passing)]

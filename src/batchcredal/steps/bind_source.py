@@ -44,12 +44,15 @@ class SourceColumns:
         check_are_read_exactly(table, carried)
         with table.reading():
             storable = self.storable or {column: storable_type(table.relation, column) for column in carried}
+        # A column without a type has no values either, so it is no part of the fingerprint.
+        untyped = {name: column for name, column in kept.items() if table.types[column].id == "null"}
+        typed = {name: column for name, column in kept.items() if name not in untyped}
         changes = {column: (str(table.types[column]), kind) for column, kind in storable.items()}
         table = replace(table, relation=with_types(table.relation, changes))
         key_types = table.stored_types(key) or {ROW_NUMBER: "BIGINT"}
         layout = Layout(key_types, table.stored_types(kept), self.class_type, table.csv is not None)
         numeric = [name for name, is_number in self.features.items() if is_number]
-        selection = table.select(features, key | kept, numeric)
+        selection = table.select(features, key | typed, numeric, unhashed=untyped)
         return BoundSource(table, selection, replace(self, storable=storable), layout)
 
     def fingerprint(self, table: SourceTable) -> Fingerprint:

@@ -93,7 +93,7 @@ def read_calibration_rows(
             table.find(list(features), "the model"),
             table.find([job.calibration.label], "[calibration]"),
             [name for name, is_number in features.items() if is_number],
-            unhashed=list(own_key.values()),
+            unhashed=own_key,
         )
         fingerprint = Fingerprint(selection.types, is_ordered=False)
         writer = None

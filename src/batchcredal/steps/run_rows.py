@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from batchcredal.db.instance import Connection, DuckDb, Relation
+from batchcredal.job.settings import Source
+from batchcredal.sources.csv.types import with_whole_number_keys
+from batchcredal.sources.files import is_named_as_csv
 from batchcredal.store.base import Store
 from batchcredal.store.directory.store import as_directory
 from batchcredal.store.records import Attempt
@@ -37,8 +40,11 @@ class PublishedRows:
     @contextmanager
     def open(self) -> Iterator[tuple[Connection, Relation, Relation]]:
         with self.store.reading() as opened:
-            predictions = opened.rows_of("prediction_history", self.run)
-            yield opened.connection, predictions, opened.rows_of("calibration_rows", self.run)
+            rows = [opened.rows_of(view, self.run) for view in ("prediction_history", "calibration_rows")]
+            source = Source(**self.run.settings["source"])
+            if is_named_as_csv(source):  # a store of format 2 may hold the key 12 as the text "12.0"
+                rows = [with_whole_number_keys(own, source.key) for own in rows]
+            yield opened.connection, rows[0], rows[1]
 
     def parts(self) -> Parts:
         return as_directory(self.store).parts_of(self.run)

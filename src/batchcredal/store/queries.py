@@ -33,7 +33,9 @@ def rows_with_key(
     `key` maps each key column to its SQL type, and `values` maps it to the wanted value as text.
     """
     # An integer key matches only text that is a whole number, because a cast would round 7.4 to the key 7.
-    if any(kind.endswith(("INT", "INTEGER")) and not re.fullmatch(r"[-+]?\d+", values[n]) for n, kind in key.items()):
+    if any(
+        kind.endswith(("INT", "INTEGER")) and not re.fullmatch(r"[-+]?\d+(\.0+)?", values[n]) for n, kind in key.items()
+    ):
         return []
     matches = " AND ".join(f"{quoted(name)} = TRY_CAST(? AS {kind})" for name, kind in key.items())
     query = f"SELECT {_COLUMNS[view]} FROM {view} WHERE run_id = ? AND {matches} ORDER BY 1"

@@ -83,7 +83,7 @@ def _write(file: CsvFile, blocks: Iterator[pa.RecordBatch], copy: Path) -> None:
     ):
         group, size, writing = list[pa.RecordBatch](), 0, background.submit(lambda: None)
         for block in blocks:
-            rows = _without_blank_rows(block)
+            rows = _without_blank_rows(block) if block.num_columns > 1 else block
             blank_rows += block.num_rows - rows.num_rows
             columns = [_unpadded(rows[place]) if file.layout.is_padded else rows[place] for place in named]
             group.append(pa.record_batch(columns, schema=schema))
@@ -111,6 +111,8 @@ def _unpadded(column: pa.Array) -> pa.Array:
 
 
 def _quick_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
+    if len(names) == 1:  # Arrow cannot tell a blank line from a missing value, which is written as ""
+        raise _NeedsStrictReadingError
     places = [str(place) for place in range(len(names))]
     reading = arrow_csv.ReadOptions(
         column_names=places, skip_rows=file.header.last_line, encoding=file.settings.encoding, use_threads=False
@@ -149,6 +151,8 @@ def _strict_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
 
     unnamed, rows, size = _unnamed_places(names), [], 0
     for row in islice(file.rows(), 1, None):
+        if len(names) == 1 and row.is_blank and row.fields != [""]:
+            continue
         rows.append([""] * len(names) if row.is_blank else _checked_fields(file, row, names, unnamed))
         size += len(names) + sum(map(len, row.fields))
         if size >= _STRICT_BLOCK_CHARACTERS:

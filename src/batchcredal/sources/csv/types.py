@@ -29,6 +29,9 @@ _ANY_NUMBER = "|".join(NUMBERS.values())
 _OTHER_MISSING_MARKS = r"n\.a\.|<na>|none|nil|missing|#.+|[-?.\x{2013}\x{2014}]+"
 # Above this share of numbers, a column's words are taken for mistakes and not for categories.
 _MOSTLY = 0.9
+_POINT_ZERO = r"\.0+"
+# R writes 100000 as 1e+05, exactly. A spreadsheet's 1.23457E+11 has a capital E, and has lost digits.
+_AS_R_WRITES_IT = r"[1-9](\.\d+)?e\+(0[5-9]|1[0-4])"
 
 
 class CsvValues:
@@ -107,13 +110,13 @@ class CsvValues:
         return self._integers(value, column) or self._integers(self._without_zero_decimals(value), column)
 
     def _without_zero_decimals(self, value: str) -> str:
-        return rf"regexp_replace({value}, '^ *(0|-?[1-9]\d*)({self._zero_decimals})? *$', '\1')"
+        return _whole_number(value, self._zero_decimals)
 
     def _kept(self, column: str) -> str:
         """Integers where that loses nothing, and otherwise text."""
         exact, value = self.text.exact(column), self.text.among_numbers(column)
         if self.text.first(column, f"{exact} IS NOT NULL") is None:
-            return exact
+            return "NULL"  # a column without values has no type yet
         if integers := self._integers(value, column):
             return integers
         has_words = self.text.first(column, f"NOT {matches(value, _ANY_NUMBER)}") is not None
@@ -221,6 +224,21 @@ class CsvValues:
             )
         share = f"{numbers:,} of its {values:,} values"
         log.warning("%s, so it is read as text, though %s are numbers.", text.holding(column, stray), share)
+
+
+def with_whole_number_keys(rows: Relation, key: Collection[str]) -> Relation:
+    """The same rows, with "12" in place of "12.0" in those key columns that are text."""
+    types = ByColumn(zip(rows.columns, rows.types, strict=True))
+    texts = [quoted(name) for name in key if name in types and types[name].id == "varchar"]
+    changes = [f"{_whole_number(text, _POINT_ZERO)} AS {text}" for text in texts]
+    return rows.project(f"* REPLACE ({', '.join(changes)})") if changes else rows
+
+
+def _whole_number(value: str, zero_decimals: str) -> str:
+    """SQL for text with a whole number that was saved as a float written plainly. Any other text stays as it is."""
+    plain_digits = rf"regexp_replace({value}, '^ *(0|-?[1-9]\d*)({zero_decimals})? *$', '\1')"
+    is_from_r = f"regexp_full_match({value}, '{_AS_R_WRITES_IT}') AND TRY_CAST({value} AS DOUBLE) % 1 = 0"
+    return f"if({is_from_r}, TRY_CAST(TRY_CAST({value} AS DOUBLE) AS BIGINT)::TEXT, {plain_digits})"
 
 
 def _has_text(values: Sequence[ClassValue]) -> bool:
