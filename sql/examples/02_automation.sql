@@ -1,5 +1,4 @@
--- What share can be automated, and how often is that share right?
-SELECT partition_id, method, share AS automated, coverage AS right_when_automated, labelled
-FROM set_sizes
-WHERE set_size = 1
-ORDER BY partition_time DESC, method;
+-- How many rows were automated as each class, and how often were they wrong?
+SELECT partition_id, class, rows, share, labelled, error, error_high, max_error
+FROM automation_outcomes
+ORDER BY partition_time DESC, class;

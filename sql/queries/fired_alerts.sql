@@ -1,4 +1,4 @@
--- The alerts that one commit fired for one run, with coverage alerts first. Some may have been cleared or superseded
+-- The alerts that one commit fired for one run, with broken promises first. Some may have been cleared or superseded
 -- since, and their messages then say so.
 SELECT
     alert_history.partition_id,
@@ -12,4 +12,4 @@ SELECT
 FROM alert_history
 JOIN runs USING (run_id)
 WHERE run_id = $run_id AND fired_at = $fired_at
-ORDER BY kind <> 'coverage', p_value, abs(observed - expected) DESC, method, class;
+ORDER BY kind NOT IN ('automation', 'coverage'), p_value, abs(observed - expected) DESC, method, class;

@@ -1,18 +1,21 @@
 -- Counts the rows with each outcome, for each method and slice. A slice is the rows that share a prediction, a set
--- size, a value of conformal_was_empty or a value of a segment. The slice_column NULL stands for all rows. _truth has
--- at most one row for each key, so the join repeats no row.
+-- size, a single answer, a class that they were automated as, a value of conformal_was_empty or a value of a segment.
+-- The slice_column NULL stands for all rows. _truth has at most one row for each key, so the join repeats no row.
 WITH _outcomes AS (
     SELECT
         _truth._position AS class,
         _truth._fault AS label_fault,
         _scored.prediction,
+        {automate} AS automate,
         {conformal_was_empty} AS was_empty,
         _scored.prediction = _truth._class AS point_right,
         _credit([_scored.prediction], _truth._class)::DOUBLE AS point_credit,
         len(_scored.credal_set) AS credal_size,
+        if(len(_scored.credal_set) = 1, _scored.credal_set[1], NULL) AS credal_single,
         list_contains(_scored.credal_set, _truth._class) AS credal_covered,
         _credit(_scored.credal_set, _truth._class)::DOUBLE AS credal_credit,
         len({conformal_set}) AS conformal_size,
+        if(len({conformal_set}) = 1, ({conformal_set})[1], NULL) AS conformal_single,
         list_contains({conformal_set}, _truth._class) AS conformal_covered,
         _credit({conformal_set}, _truth._class)::DOUBLE AS conformal_credit,
         {segment_columns}
@@ -27,6 +30,7 @@ _by_method AS (
         *,
         unnest(['point', 'credal', 'conformal']) AS method,
         unnest([1, credal_size, conformal_size]) AS size,
+        unnest([NULL, credal_single::VARCHAR, conformal_single::VARCHAR]) AS single_answer,
         unnest([point_right, credal_covered, conformal_covered]) AS covered,
         unnest([point_credit, credal_credit, conformal_credit]) AS credit
     FROM _outcomes
@@ -35,8 +39,14 @@ _by_method AS (
 _by_slice AS (
     SELECT
         *,
-        unnest([NULL, 'prediction', 'set_size', 'conformal_was_empty'] || $segments::VARCHAR[]) AS slice_column,
-        unnest([NULL, prediction::VARCHAR, size::VARCHAR, was_empty::VARCHAR, {segment_values}]) AS slice_value
+        unnest(
+            [NULL, 'prediction', 'set_size', 'single_answer', 'automated_as', 'conformal_was_empty']
+            || $segments::VARCHAR[]
+        ) AS slice_column,
+        unnest([
+            NULL, prediction::VARCHAR, size::VARCHAR, single_answer, prediction::VARCHAR, was_empty::VARCHAR,
+            {segment_values}
+        ]) AS slice_value
     FROM _by_method
     WHERE size IS NOT NULL
 )
@@ -56,6 +66,8 @@ SELECT
 FROM _by_slice
 WHERE CASE slice_column
     WHEN 'set_size' THEN method <> 'point'
+    WHEN 'single_answer' THEN single_answer IS NOT NULL
+    WHEN 'automated_as' THEN method = 'conformal' AND automate
     WHEN 'conformal_was_empty' THEN method = 'conformal'
     ELSE true
 END

@@ -12,7 +12,8 @@ SELECT
     calibration_id,
     finished_at,
     rows_scored,
-    rows_rejected
+    rows_rejected,
+    rows_automated
 FROM runs
 WHERE is_current
 WINDOW by_time AS (ORDER BY partition_time, run_id);
@@ -42,6 +43,37 @@ FROM prediction_history AS _scored
 JOIN partitions AS _partitions ON _partitions.run_id = _scored.run_id
 JOIN classes AS _classes ON _classes.model_id = _scored.model_id;
 
+-- For each run and prediction, how the run's costs differ from 0/1 costs: the true classes' positions, and what each
+-- adds. Where a name in the job file could mean two classes, it means the one that is spelled exactly so.
+CREATE OR REPLACE VIEW _extra_costs AS
+WITH _by_true_class AS (
+    SELECT
+        run_id,
+        model_id,
+        unnest(map_entries((settings -> '$.credal.costs')::MAP(VARCHAR, MAP(VARCHAR, DOUBLE)))) AS entry
+    FROM runs
+    WHERE is_current
+),
+_given AS (
+    SELECT run_id, model_id, entry.key AS true_name, unnest(map_entries(entry.value)) AS cost FROM _by_true_class
+),
+_named AS (
+    SELECT run_id, name, arg_max(position, class::VARCHAR = name) AS position
+    FROM (SELECT DISTINCT run_id, model_id, unnest([true_name, cost.key]) AS name FROM _given)
+    JOIN classes USING (model_id)
+    WHERE class = TRY_CAST(name AS {class_type}) OR nfc_normalize(trim(class::VARCHAR)) = nfc_normalize(trim(name))
+    GROUP BY run_id, name
+)
+SELECT
+    _given.run_id,
+    _predicted.position,
+    list(_true.position) AS true_positions,
+    list(cost.value - (_true.position <> _predicted.position)::INTEGER) AS extras
+FROM _given
+JOIN _named AS _true ON _true.run_id = _given.run_id AND _true.name = true_name
+JOIN _named AS _predicted ON _predicted.run_id = _given.run_id AND _predicted.name = cost.key
+GROUP BY ALL;
+
 CREATE OR REPLACE VIEW review_queue AS
 SELECT *
 FROM (
@@ -55,12 +87,55 @@ FROM (
         _scored.conformal_set,
         _scored.conformal_was_empty,
         len(list_distinct(_scored.credal_set || coalesce(_scored.conformal_set, []))) AS candidates,
-        list_max(_scored.probabilities) - coalesce(list_reverse_sort(_scored.probabilities)[2], 0) AS margin
+        list_max(_scored.probabilities) - coalesce(list_reverse_sort(_scored.probabilities)[2], 0) AS margin,
+        -- The probabilities have seven decimals, and rounding drops the noise that FLOAT has beyond them.
+        greatest(0, round(
+            1 - _scored.probabilities[_classes.position]::DOUBLE + coalesce(list_dot_product(
+                list_select(_scored.probabilities, _costs.true_positions)::DOUBLE[], _costs.extras
+            ), 0),
+            7
+        )) AS expected_cost
     FROM prediction_history AS _scored
     JOIN partitions AS _partitions ON _partitions.run_id = _scored.run_id
-    WHERE len(_scored.credal_set) > 1 OR _scored.conformal_set <> _scored.credal_set OR _scored.conformal_was_empty
+    JOIN classes AS _classes ON _classes.model_id = _scored.model_id AND _classes.class = _scored.prediction
+    LEFT JOIN _extra_costs AS _costs ON _costs.run_id = _scored.run_id AND _costs.position = _classes.position
+    WHERE NOT _scored.automate
 )
-ORDER BY candidates DESC, margin;
+ORDER BY expected_cost DESC, candidates DESC, margin;
+
+-- MD5, unlike DuckDB's own hash, is the same in every release and in other warehouses. Its first eight hexadecimal
+-- digits are read as a number below 2^32.
+CREATE OR REPLACE VIEW audit_sample AS
+SELECT {audit_sample}, _scored.run_id, _scored.partition_id, _partitions.is_latest, _scored.prediction
+FROM prediction_history AS _scored
+JOIN (
+    SELECT run_id, is_latest, (settings ->> '$.automation.audit')::DOUBLE AS share
+    FROM partitions
+    JOIN runs USING (run_id)
+) AS _partitions ON _partitions.run_id = _scored.run_id
+WHERE _scored.automate
+    AND ('0x' || left(md5(concat_ws('|', _scored.partition_id, {key_texts})), 8))::BIGINT
+    < _partitions.share * 4294967296;
+
+CREATE OR REPLACE VIEW automation_outcomes AS
+SELECT
+    partitions.run_id,
+    partitions.partition_id,
+    partition_time,
+    is_latest,
+    automation_history.class,
+    max_error,
+    coalesce(scored, 0) AS rows,
+    coalesce(scored, 0) / nullif(rows_scored, 0) AS share,
+    coalesce(labelled, 0) AS labelled,
+    coalesce(round(labelled * (1 - accuracy))::BIGINT, 0) AS errors,
+    round(labelled * (1 - accuracy)) / labelled AS error,
+    1 - coverage_high AS error_low,
+    1 - coverage_low AS error_high
+FROM partitions
+JOIN automation_history USING (calibration_id)
+LEFT JOIN (FROM coverage_history WHERE slice_column = 'automated_as') AS _measured
+    ON _measured.run_id = partitions.run_id AND slice_value = automation_history.class::VARCHAR;
 
 CREATE OR REPLACE VIEW confusions AS
 WITH _sets AS (

@@ -21,5 +21,8 @@ SELECT * EXCLUDE (cleared_at) FROM alert_history SEMI JOIN _current USING (run_i
 CREATE OR REPLACE VIEW calibration AS
 SELECT * FROM calibration_history SEMI JOIN _current USING (calibration_id);
 
+CREATE OR REPLACE VIEW automation AS
+SELECT * FROM automation_history SEMI JOIN _current USING (calibration_id);
+
 CREATE OR REPLACE VIEW tuning AS
 SELECT * FROM tuning_history SEMI JOIN _current USING (calibration_id);

@@ -1,4 +1,4 @@
-"""The names of distances, decision rules and tree engines, which several layers share."""
+"""The names of distances, decision rules, tree engines and slices, which several layers share."""
 
 import re
 from typing import Literal
@@ -7,6 +7,9 @@ from batchcredal.errors import did_you_mean, listed
 
 Rule = Literal["maximality", "e_admissibility", "interval_dominance"]
 TreeEngine = Literal["auto", "onnxruntime", "compiled"]
+
+# The values of `slice_column` in `coverage` that are ours. Any other is one of the user's segments.
+OWN_SLICES = ("prediction", "set_size", "single_answer", "automated_as", "conformal_was_empty")
 
 DISTANCES = ("sqeuclidean", "l1", "euclidean", "minkowski:3", "chebyshev", "kl", "jensen_shannon", "inner_product")
 # Above this power the solver cannot prove its answer, and the distance is almost the same as chebyshev.

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 import pytest
 from projects import CLASSES, FEATURES, LABELS, Project, command, customers
+from scipy.stats import binomtest
 from sklearn.ensemble import RandomForestClassifier
 
 import batchcredal
@@ -35,6 +36,7 @@ class Nights:
         labels = pl.concat(rows[day].with_columns(day=pl.lit(day)) for day in DAYS[:2])
         labels.write_parquet(project.folder / "outcomes.parquet")
         settings = {"labels": LABELS | {"partition_column": "day"}, "checks": {"max_rejected": 0.2}}
+        settings["automation"] = {"max_error": 0.35, "audit": 0.5}
         for day in [DAYS[2], DAYS[1], *DAYS[:2]]:
             project.write_source(rows[day])
             run = project.run(day, force=True, source={"segments": ["region"]}, credal={"discard": 0.4}, **settings)
@@ -57,10 +59,26 @@ def last_night(nights):
 
 
 def automation(nights):
-    for day, method in itertools.product(reversed(DAYS), ["conformal", "credal"]):
-        single = [row["outcome"] in row[f"{method}_set"] for row in nights.rows[day] if len(row[f"{method}_set"]) == 1]
-        known = day != DAYS[2]
-        yield day, method, len(single) / len(nights.rows[day]), mean(single) if known else None, len(single) * known
+    for day, name in itertools.product(reversed(DAYS), CLASSES):
+        wrong = [row["outcome"] != name for row in nights.rows[day] if row["automate"] and row["prediction"] == name]
+        measured = (0, None, None)
+        if wrong and day != DAYS[2]:
+            measured = (
+                len(wrong),
+                mean(wrong) * 1.0,
+                binomtest(sum(wrong), len(wrong)).proportion_ci(method="wilson").high,
+            )
+        yield day, name, len(wrong), len(wrong) / len(nights.rows[day]), *measured, 0.35
+
+
+def precision(nights):
+    for name in CLASSES:
+        groups = [
+            [row for row in nights.labelled if row["prediction"] == name],
+            [row for row in nights.labelled if row["conformal_set"] == [name]],
+            [row for row in nights.labelled if row["prediction"] == name and row["automate"]],
+        ]
+        yield name, *(mean(float(row["outcome"] == name) for row in rows) if rows else None for rows in groups)
 
 
 def coverage_by(nights, column):
@@ -87,15 +105,9 @@ def not_ruled_out(nights):
 
 
 def review_queue(nights):
-    found = []
-    for row in nights.latest:
-        second, first = np.sort(np.float32(row["probabilities"]))[-2:]
-        candidates = len({*row["credal_set"], *row["conformal_set"]})
-        if candidates > 1 or row["conformal_was_empty"]:
-            found.append(
-                (row["customer_id"], row["credal_set"], row["conformal_set"], candidates, float(first - second))
-            )
-    return sorted(found, key=lambda row: (-row[3], row[4], row[0]))[:50]
+    shown = ["customer_id", "prediction", "conformal_set", "credal_set"]
+    found = [(*map(row.get, shown), 1 - max(row["probabilities"])) for row in nights.latest if not row["automate"]]
+    return sorted(found, key=lambda row: (-row[4], row[0]))[:50]
 
 
 def confused_classes(nights):
@@ -215,9 +227,11 @@ def test_class_probabilities_are_the_predictions_without_lists(nights):
     assert flat.filter("is_prediction")["class"].to_list() == [row["prediction"] for row in nights.latest]
 
 
-def test_the_review_queue_comes_most_ambiguous_first(nights):
-    queue = nights.project.sql("SELECT -candidates, margin FROM review_queue WHERE is_latest")
-    assert queue == sorted(queue) and queue[0][0] < queue[-1][0]
+def test_the_review_queue_counts_each_rows_candidates_and_margin(nights):
+    rows = {row["customer_id"]: row for row in nights.latest}
+    for key, *found in nights.project.sql("SELECT customer_id, candidates, margin FROM review_queue WHERE is_latest"):
+        second, first = np.sort(np.float32(rows[key]["probabilities"]))[-2:]
+        assert found == [len({*rows[key]["credal_set"], *rows[key]["conformal_set"]}), first - second]
 
 
 def test_any_two_partitions_can_be_compared(nights):
@@ -242,8 +256,7 @@ def test_the_dbt_project_names_real_tables_and_its_model_runs(nights):
     assert set(sources) == {name for name in CONTRACT["tables"] if not name.endswith("_history")}
     model = (ROOT / "jobs/dbt/models/nightly_automation.sql").read_text()
     model = re.sub(r"{{ (?:source\('batchcredal', '(\w+)'\)|config.*) }}", lambda found: found[1] or "", model)
-    single = [sum(len(row["conformal_set"]) == 1 for row in nights.rows[day]) for day in DAYS]
-    assert [row[2] for row in sorted(nights.project.sql(model))] == single
+    assert sorted(row[:3] for row in nights.project.sql(model)) == sorted(row[:3] for row in automation(nights))
 
 
 @pytest.mark.both_stores

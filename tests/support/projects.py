@@ -37,6 +37,7 @@ RESULT_TABLES = [
     "coverage",
     "alerts",
     "calibration",
+    "automation",
     "tuning",
 ]
 PUBLIC_TABLES = [*RESULT_TABLES, "prediction_history", "classes", "evaluations", "runs"]

@@ -192,3 +192,31 @@ def label_set(probabilities, thresholds, empty):
     values = [on_grid(value) for value in probabilities]
     classes = [k for k, value in enumerate(values) if value >= thresholds[k]]
     return classes or ([values.index(max(values))] if empty == "top" else [])
+
+
+def is_candidate(probabilities, thresholds, uncompleted, prediction):
+    return label_set(probabilities, thresholds, "keep") == [prediction] and bool(
+        label_set(probabilities, uncompleted, "keep")
+    )
+
+
+def automation_threshold(values, wrong, max_error, confidence):
+    """Learn then Test on one class's candidates, in exact fractions. On the grid, or None if no cut passes."""
+    rate, level = Fraction(str(max_error)), (1 - Fraction(str(confidence))) / 3
+
+    def passes(rows, errors):
+        return sum(math.comb(rows, e) * rate**e * (1 - rate) ** (rows - e) for e in range(errors + 1)) <= level
+
+    fewest = next(rows for rows in range(1, 10**6) if passes(rows, 0))
+    cuts = []
+    for value in sorted(set(values), reverse=True):
+        above = [is_wrong for own, is_wrong in zip(values, wrong, strict=True) if own >= value]
+        cuts.append((value, len(above), sum(above)))
+    passed = []
+    for start in (fewest, 4 * fewest, 16 * fewest):
+        for value, rows, errors in cuts:
+            if rows >= min(start, len(values)):
+                if not passes(rows, errors):
+                    break
+                passed.append(value)
+    return min(passed, default=None)

@@ -1,12 +1,15 @@
--- For each night: how many rows had one conformal answer, how often it was right, and whether anything fired.
+-- For each night and class: how many rows were automated, how often they were wrong, and whether that raised an alert.
 {{ config(materialized='table') }}
 
 SELECT
-    nights.partition_id,
-    nights.rows_scored,
-    coalesce(single.rows, 0) AS rows_automated,
-    single.coverage AS right_when_automated,
-    (SELECT count(*) FROM {{ source('batchcredal', 'alerts') }} AS alerts WHERE alerts.run_id = nights.run_id) AS alerts
-FROM {{ source('batchcredal', 'partitions') }} AS nights
-LEFT JOIN {{ source('batchcredal', 'set_sizes') }} AS single
-    ON single.run_id = nights.run_id AND single.method = 'conformal' AND single.set_size = 1
+    outcomes.partition_id,
+    outcomes.class,
+    outcomes.rows AS rows_automated,
+    outcomes.share,
+    outcomes.labelled,
+    outcomes.error,
+    outcomes.max_error,
+    alerts.run_id IS NOT NULL AS has_alert
+FROM {{ source('batchcredal', 'automation_outcomes') }} AS outcomes
+LEFT JOIN {{ source('batchcredal', 'alerts') }} AS alerts
+    ON alerts.run_id = outcomes.run_id AND alerts.kind = 'automation' AND alerts.class = outcomes.class

@@ -16,6 +16,8 @@ sources:
       - name: class_probabilities
       - name: vertices
       - name: review_queue
+      - name: audit_sample
+      - name: automation_outcomes
       - name: confusions
       - name: set_sizes
       - name: changes
@@ -27,5 +29,6 @@ sources:
       - name: alerts
       - name: classes
       - name: calibration
+      - name: automation
       - name: tuning
       - name: runs

@@ -10,15 +10,16 @@ import pyarrow.compute as pc
 from batchcredal.columns import as_arrow, check_are_not_results, find_columns
 from batchcredal.errors import UsageError, did_you_mean, listed
 from batchcredal.job.loading import SectionT, validated
-from batchcredal.job.settings import Checks, Conformal, Credal, Runtime
+from batchcredal.job.settings import Automation, Checks, Conformal, Credal, Runtime
 from batchcredal.model.directory import Model, load_model
 from batchcredal.model.features import REJECT_SCHEMA
 from batchcredal.model.manifest import ClassValue
-from batchcredal.scorer.calibration import Calibrator
+from batchcredal.scorer.calibrator import Calibrator
 from batchcredal.scorer.inference import infer
 from batchcredal.scorer.output_columns import VERTEX_SCHEMA, prediction_schema
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.scoring import ChunkScorer, ScoredChunk
+from batchcredal.scorer.shortfalls import warn_of_shortfalls
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.calibration import calibrate_on
 from batchcredal.steps.context import open_job
@@ -97,12 +98,12 @@ class Scorer:
         directory : str or path
             A model directory, as `export_model` or `batchcredal train` writes one.
         calibration : pyarrow.Table, polars.DataFrame or pandas.DataFrame, optional
-            Labelled rows that the model was not trained on. Without them, there are no conformal sets, and `discard`
-            must be a number.
+            Labelled rows that the model was not trained on. Without them, there are no conformal sets, nothing is
+            automated, and `discard` must be a number.
         label : str, optional
             The column of `calibration` that holds the true class.
         **settings
-            Any settings of a job's `[credal]`, `[conformal]` and `[checks]`.
+            Any settings of a job's `[credal]`, `[conformal]`, `[automation]` and `[checks]`.
 
         Returns
         -------
@@ -122,26 +123,28 @@ class Scorer:
         >>> batchcredal.Scorer.from_model("churn/model", held_out, "digit", coverage=0.95).classes
         [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
         """
-        known = [*Credal.model_fields, *Conformal.model_fields, *Checks.model_fields]
+        known = [*Credal.model_fields, *Conformal.model_fields, *Automation.model_fields, *Checks.model_fields]
         for name in settings:
             if name not in known:
                 raise UsageError(f'"{name}" is not a setting.{did_you_mean(name, known) or f" Use {listed(known)}."}')
         credal = _own(Credal, settings)
         conformal = _own(Conformal, settings)
+        automation = _own(Automation, settings)
         checks = _own(Checks, settings)
         if (calibration is None) != (label is None):
             raise UsageError("Give both calibration, a table, and label, the name of its column of true classes.")
         model = load_model(path_of(directory))
         runtime = Runtime.model_validate({})
-        fitted = None
-        if calibration is not None and label is not None:
-            where = "the calibration table"
-            rows = _needed_columns(calibration, model, [label])
-            chunks = _chunks(rows, find_columns([label], rows.column_names, where, "calibration"), model, runtime)
-            calibrator = Calibrator(model, credal, conformal, where, label, checks.max_rejected)
-            fitted = calibrate_on(calibrator, chunks, runtime.threads)
-            fitted.warn_of_shortfalls(credal, conformal)
-        return cls(ChunkScorer(model, credal, conformal, fitted), runtime, checks)
+        if calibration is None or label is None:
+            return cls(ChunkScorer(model, credal, conformal, None), runtime, checks)
+        where = "the calibration table"
+        rows = _needed_columns(calibration, model, [label])
+        chunks = _chunks(rows, find_columns([label], rows.column_names, where, "calibration"), model, runtime)
+        calibrator = Calibrator(model, credal, conformal, automation, where, label, checks.max_rejected)
+        scorer = calibrate_on(calibrator, chunks, runtime.threads)
+        assert scorer.calibration is not None
+        warn_of_shortfalls(scorer.calibration, credal, conformal)
+        return cls(scorer, runtime, checks)
 
     @property
     def classes(self) -> list[ClassValue]:
@@ -152,6 +155,14 @@ class Scorer:
     def discard(self) -> float:
         """The share of members left out of the credal sets, as it was given or as it was tuned."""
         return self._scorer.discard
+
+    @property
+    def automation(self) -> pa.Table | None:
+        """Each class's threshold for automation, or why it has none, as in the table `automation`.
+
+        It is None without calibration rows.
+        """
+        return None if self._scorer.calibration is None else self._scorer.calibration.automation
 
     def score(self, table: "Table", keep: Sequence[str] = ()) -> pa.Table:
         """Give each of a table's rows its prediction, its sets and its probabilities.
@@ -167,7 +178,7 @@ class Scorer:
         -------
         pyarrow.Table
             One row for each of the table's, in order: the `keep` columns, and then those of `predictions`. These are
-            null for a rejected row, where `max_rejected` allows any.
+            null for a rejected row, where `max_rejected` allows any, except that `automate` is false.
 
         Raises
         ------

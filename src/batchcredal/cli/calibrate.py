@@ -1,11 +1,12 @@
 """The `calibrate` command."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from batchcredal.cli.options import job_argument, json_option
-from batchcredal.cli.output import print_json, print_records
+from batchcredal.cli.output import print_json, print_records, print_table
 
 _MEASURES = ["coverage", "mean_size", "determinacy", "u65", "u80"]
 
@@ -16,7 +17,7 @@ _MEASURES = ["coverage", "mean_size", "determinacy", "u65", "u80"]
 @click.option("--no-compare", is_flag=True, help="Leave out the comparison of distances and rules.")
 @json_option
 def calibrate(job: Path, partition: str | None, no_compare: bool, as_json: bool) -> None:
-    """Show a job's thresholds and discard, and what sets to expect.
+    """Show a job's thresholds, what it can automate, and what sets to expect.
 
     \b
     batchcredal calibrate churn/job.toml
@@ -24,23 +25,48 @@ def calibrate(job: Path, partition: str | None, no_compare: bool, as_json: bool)
     from batchcredal.workflows.calibrate import review_calibration
 
     review = review_calibration(job, partition, compare=not no_compare)
-    thresholds = review.thresholds.to_dicts()
-    expected = review.expected.to_dicts()
-    comparison = None if review.comparison is None else review.comparison.to_dicts()
+    found = {name: own.to_dicts() if hasattr(own, "to_dicts") else own for name, own in vars(review).items()}
     if as_json:
-        print_json(vars(review) | {"thresholds": thresholds, "expected": expected, "comparison": comparison})
+        print_json(found)
         return
+    thresholds = found["thresholds"]
+    expected = found["expected"]
 
     click.echo("Conformal thresholds\n")
     is_completed = any(row["threshold"] != row["uncompleted_threshold"] for row in thresholds)
     shown = ["class", "target_coverage", "rows", "threshold", *(["uncompleted_threshold"] if is_completed else [])]
-    print_records(thresholds, shown)
+    print_records(thresholds, [*shown, "in_other_sets"])
+    _print_automation(found["automation"], found["automation_by_error"])
 
     reasons = {None: "as the job sets it", "coverage": "tuned for coverage overall, though not for each class"}
     click.echo(f"\nDiscard {review.discard:g}, {reasons.get(review.aim, f'tuned for {review.aim}')}")
     click.echo(f"\nWhat to expect, judged on the {expected[0]['labelled']:,} calibration rows themselves\n")
     print_records(expected, ["method", *_MEASURES])
-    if comparison:
+    if comparison := found["comparison"]:
         click.echo(f"\nCredal sets by distance and rule, on {comparison[0]['labelled']:,} of those rows\n")
         marked = [row | {"": "in use" if row["in_use"] else ""} for row in comparison]
         print_records(marked, ["distance", "rule", "discard", *_MEASURES, ""])
+
+
+def _print_automation(automation: list[dict[str, Any]], by_error: list[dict[str, Any]]) -> None:
+    from batchcredal.scorer.shortfalls import why_never_automated
+
+    total = sum(row["share"] for row in automation)
+    confidence = f"{automation[0]['confidence'] * 100:g}%"
+    click.echo(f"\nAutomation takes {total:.1%} of the calibration rows, with {confidence} confidence for each class\n")
+    print_records(automation, ["class", "max_error", "threshold", "rows", "errors", "share"])
+    if never := [
+        f'"{row["class"]}" is never automated: {why}.' for row in automation if (why := why_never_automated(row))
+    ]:
+        click.echo("\n" + "\n".join(never))
+        click.echo("Too few rows call for more calibration rows, and too many errors for a better model.")
+
+    click.echo("\nThe share of all rows that could be automated as each class, by max_error\n")
+    shares: dict[str, list[float]] = {}
+    for row in by_error:
+        shares.setdefault(f"{row['max_error'] * 100:g}%", []).append(row["share"])
+    lines = [
+        [str(row["class"]), *(f"{own[position]:.1%}" if own[position] else "-" for own in shares.values())]
+        for position, row in enumerate(automation)
+    ]
+    print_table(["class", *shares], [*lines, ["(all)", *(f"{sum(own):.1%}" for own in shares.values())]])

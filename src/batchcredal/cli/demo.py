@@ -11,15 +11,18 @@ from batchcredal.cli.run import run
 from batchcredal.cli.sql import print_query
 
 _QUESTIONS = {
-    "Which images does the model hesitate over?": """\
-SELECT image_id, prediction, credal_set, conformal_set
-FROM predictions WHERE len(credal_set) > 1 ORDER BY image_id LIMIT 5""",
+    "Which images may be acted on without review?": """\
+SELECT image_id, prediction, automate, conformal_set, credal_set
+FROM predictions ORDER BY image_id LIMIT 5""",
+    "How often is each digit wrong where it is automated?": """\
+SELECT class, rows, errors, round(error, 3) AS error, max_error
+FROM automation_outcomes ORDER BY class""",
+    "Which of the other images should a person look at first?": """\
+SELECT image_id, prediction, conformal_set, credal_set, expected_cost
+FROM review_queue LIMIT 5""",
     "How often does each answer hold the true digit, and how large is it?": """\
 SELECT method, round(coverage, 3) AS coverage, round(mean_size, 2) AS mean_size
 FROM coverage WHERE class IS NULL AND slice_column IS NULL ORDER BY method""",
-    "Where the model hesitates, how often is its one guess right, and how often its set?": """\
-SELECT round(imprecise_accuracy, 2) AS guess, round(imprecise_coverage, 2) AS credal_set
-FROM coverage WHERE class IS NULL AND slice_column IS NULL AND method = 'credal'""",
 }
 
 

@@ -23,7 +23,7 @@ _VERTICES_SHOWN = 20
 @click.option("--partition", metavar="ID", help="The row's partition. By default, the latest.")
 @json_option
 def explain(job: Path, key: tuple[str, ...], partition: str | None, as_json: bool) -> None:
-    """Show why each class is in one row's sets, or out of them.
+    """Show why one row has its sets, and why it is automated or not.
 
     \b
     batchcredal explain churn/job.toml --key 1042
@@ -42,6 +42,7 @@ def explain(job: Path, key: tuple[str, ...], partition: str | None, as_json: boo
         return
     click.echo(f"\nPrediction:     {found.prediction}\nCredal set:     {_set(found.credal_set)}")
     click.echo(f"Conformal set:  {_set(found.conformal_set)}")
+    click.echo(f"Automate:       {'yes' if found.automate else 'no'}, since {found.automation_reason}.")
     shown = _classes_to_show(found)
     _print_classes(found, shown)
     _print_reasons(found, shown)

@@ -83,5 +83,6 @@ def _describe(result: "RunResult") -> str:
     rejected = f" and rejected {result.rows_rejected:,}" if result.rows_rejected else ""
     return (
         f"{which} scored {result.rows_scored:,} rows{rejected} in {result.seconds:.1f} s, "
-        f"with discard {result.discard:g}. The results are in {result.database or result.directory}."
+        f"with discard {result.discard:g}. {result.rows_automated:,} can be automated. "
+        f"The results are in {result.database or result.directory}."
     )

@@ -18,6 +18,7 @@ from batchcredal.vocabulary import DISTANCES, Rule, TreeEngine, checked_distance
 Text = Annotated[str, Field(min_length=1)]
 PathText = Annotated[Text, AfterValidator(os.path.expanduser)]
 Coverage = Annotated[float, Field(gt=0, le=0.999999)]
+ErrorRate = Annotated[float, Field(ge=0, lt=1)]
 ColumnNames = Annotated[list[Text], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
 
@@ -160,6 +161,19 @@ class Conformal(Section):
         return self
 
 
+class Automation(Section):
+    """Which rows may be acted on without review."""
+
+    max_error: ErrorRate = 0.05
+    """The most that may be wrong of the rows automated as each class: from 0, which automates none, to below 1."""
+    confidence: Annotated[float, Field(ge=0.5, le=0.999999)] = 0.95
+    """The chance that the calibration rows give a class a threshold that keeps this promise."""
+    class_max_error: dict[str, ErrorRate] = {}
+    """The `max_error` of named classes, from 0 to below 1, where it differs: `{ fraud = 0.2 }`."""
+    audit: Annotated[float, Field(ge=0, le=1)] = 0.02
+    """The share of automated rows that `audit_sample` lists, for people to label."""
+
+
 class Output(Section):
     """Where the results go."""
 
@@ -203,6 +217,8 @@ class Alerts(Section):
 
     coverage: bool = True
     """Whether to compare coverage with what the job promises."""
+    automation: bool = True
+    """Whether to compare the error among automated rows with what the job promises."""
     drift: bool = True
     """Whether to compare set sizes, empty sets and class shares with the calibration rows'."""
     volume: bool = True
@@ -266,6 +282,7 @@ class Job(Section):
     labels: Labels | None = None
     credal: Credal = Credal()
     conformal: Conformal = Conformal()
+    automation: Automation = Automation()
     output: Output = Output()
     checks: Checks = Checks()
     alerts: Alerts = Alerts()
@@ -283,6 +300,8 @@ class Job(Section):
             raise ValueError('needs either "model", a model directory, or a [members] section.')
         if self.calibration is None and self.credal.discard == "auto":
             raise ValueError("needs a [calibration] section, or else a number for discard under [credal].")
+        if self.calibration is None and "automation" in self.model_fields_set:
+            raise ValueError("has [automation], which is fitted to labelled rows. Add a [calibration] section.")
         if self.labels is not None and not self.source.key:
             raise ValueError("has [labels], which are joined by key. Set key under [source].")
         return self

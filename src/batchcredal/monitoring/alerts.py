@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from batchcredal.job.settings import Alerts, Conformal, Credal
-from batchcredal.monitoring.significance import Comparison, jumped, moved
+from batchcredal.monitoring.significance import Comparison, exceeded, jumped, moved
 from batchcredal.store.records import Alert, AlertKind, StoredCalibration
 
 log = logging.getLogger(__name__)
@@ -85,6 +85,30 @@ def coverage_alerts(
             f"{check.subject}, where the job promises {promised:.1%}."
         )
         alerts.append(Alert("coverage", check.method, check.class_name, seen, promised, p_value, message))
+    return alerts
+
+
+def automation_alerts(
+    coverage: pl.DataFrame, calibration: StoredCalibration, class_names: Sequence[str], settings: Alerts
+) -> list[Alert]:
+    """Return an alert for each class whose automated rows are wrong clearly more often than the job promised."""
+    if not settings.automation:
+        return []
+    limits = dict(zip(class_names, calibration.automation["max_error"].to_pylist(), strict=False))
+    measured = coverage.filter(pl.col("labelled") > 0, slice_column="automated_as").to_dicts()
+    counts = [
+        (round(row["labelled"] * (1 - row["accuracy"])), row["labelled"], limits[row["slice_value"]])
+        for row in measured
+    ]
+    alerts = []
+    for index, p_value in exceeded(counts).items():
+        name = measured[index]["slice_value"]
+        errors, rows, limit = counts[index]
+        message = (
+            f'{errors / rows:.1%} of {rows:,} labelled rows that were automated as "{name}" are wrong, '
+            f"where the job promises at most {limit:.1%}."
+        )
+        alerts.append(Alert("automation", None, name, errors / rows, limit, p_value, message))
     return alerts
 
 

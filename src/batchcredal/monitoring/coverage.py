@@ -1,7 +1,7 @@
 """From counts of outcomes to a run's `coverage` table, and to the calibration rows' baseline."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -57,23 +57,20 @@ def account_for_labels(tally: Tally | None, rows_in_calibration: int) -> Evaluat
     )
 
 
-def baseline_counts(blocks: Iterable[Decisions]) -> SliceCounts:
-    """Count the calibration rows in the same slices in which sql/queries/tally.sql counts a run's rows."""
+def baseline_counts(block: Decisions) -> SliceCounts:
+    """Count a block of calibration rows in the slices by which drift is judged, as sql/queries/tally.sql would."""
+    assert block.conformal is not None and block.conformal_was_empty is not None
     counts = SliceCounts()
-    for block in blocks:
-        assert block.conformal is not None and block.conformal_was_empty is not None
-        slices = [
-            ("credal", "set_size", block.credal.sets.sum(axis=1)),
-            ("conformal", "set_size", block.conformal.sum(axis=1)),
-            ("conformal", "conformal_was_empty", block.conformal_was_empty),
-        ]
-        for method in ("point", "credal", "conformal"):
-            counts[method, None, 0] += len(block.rows)
-            slices.append((method, "prediction", block.credal.prediction))
-        for method, column, values in slices:
-            counts.update(
-                {(method, column, value): int(rows) for value, rows in enumerate(np.bincount(values)) if rows}
-            )
+    slices = [
+        ("credal", "set_size", block.credal.sets.sum(axis=1)),
+        ("conformal", "set_size", block.conformal.sum(axis=1)),
+        ("conformal", "conformal_was_empty", block.conformal_was_empty),
+    ]
+    for method in ("point", "credal", "conformal"):
+        counts[method, None, 0] = len(block.rows)
+        slices.append((method, "prediction", block.credal.prediction))
+    for method, column, values in slices:
+        counts.update({(method, column, value): int(rows) for value, rows in enumerate(np.bincount(values)) if rows})
     return counts
 
 

@@ -43,6 +43,7 @@ class OutcomeCounter:
     classes: Classes
     credits: Floats | None
     has_conformal: bool
+    has_automation: bool  # false too for a run of store format 2, whose files lack the column
     segments: Sequence[str] = ()
     of_pieces: bool = False
 
@@ -120,6 +121,7 @@ class OutcomeCounter:
             keys_match=keys_match,
             conformal_set="_scored.conformal_set" if self.has_conformal else "NULL",
             conformal_was_empty="_scored.conformal_was_empty" if self.has_conformal else "NULL",
+            automate="_scored.automate" if self.has_automation else "false",
             segment_columns="".join(f"{value} AS _segment_{number}, " for number, value in enumerate(values)),
             segment_values=", ".join(f"_segment_{number}::VARCHAR" for number in range(len(values))),
         )

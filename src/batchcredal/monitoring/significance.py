@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-# The chance of any false alarm from one family of checks on one night. The three families are coverage, drift and
-# volume.
+# The chance of any false alarm from one family of checks on one night. The families are coverage, automation,
+# drift and volume.
 _FALSE_ALARM_CHANCE = 1 / 3000
 # scipy does not compute the hypergeometric distribution beyond 2^32 rows, so larger counts are capped. That only
 # makes the test more cautious.
@@ -81,6 +81,23 @@ def moved(comparisons: Sequence[Comparison], min_effect: float) -> dict[int, flo
         if comparison.effect >= max(min_effect, 3 * standard_error):
             p_value = comparison.p_value()
             if p_value <= _FALSE_ALARM_CHANCE / len(comparisons):
+                found[index] = p_value
+    return found
+
+
+def exceeded(counts: Sequence[tuple[int, int, float]]) -> dict[int, float]:
+    """Return the p-value of each count that is significantly above its limit, keyed by its index.
+
+    Each count is the hits, the rows and the share that is the limit. A limit is no estimate, and has its margin built
+    in, so the test is binomial and asks for no least effect.
+    """
+    found = {}
+    for index, (hits, rows, limit) in enumerate(counts):
+        if hits > limit * rows:
+            from scipy.special import betainc
+
+            p_value = float(betainc(hits, rows - hits + 1, limit))  # the chance of this many hits, or more
+            if p_value <= _FALSE_ALARM_CHANCE / len(counts):
                 found[index] = p_value
     return found
 

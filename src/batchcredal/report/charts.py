@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from batchcredal.report.facts import Answers, Facts, Group, Labelled, Share, Sizes, Tuning
-from batchcredal.report.wording import METHODS, counted, name, percent
+from batchcredal.report.wording import METHODS, PROMISES, counted, name, percent
 
 Ink = Literal["main", "second", "muted", "alert"]
 
@@ -73,6 +73,16 @@ def methods(labelled: Labelled) -> Rows:
     return Rows("dots", marks)
 
 
+def automated_errors(labelled: Labelled) -> Rows:
+    """Chart each class's error among its automated rows against its limit, with the clearest excess first."""
+    marks = [
+        _dot(name(own.name), error, limit, "alert" if own.has_alert else "main")
+        for own, error, limit in labelled.automated
+    ]
+    shown = marks if len(marks) <= _ALL_NAMED_UP_TO else marks[:_NAMED_OF_MANY]
+    return Rows("dots", shown, len(marks) - len(shown))
+
+
 def groups(given: Sequence[Group], reference: float | None) -> Rows:
     """Chart the coverage of classes, or of a segment's values.
 
@@ -113,7 +123,11 @@ def history(facts: Facts, measure: Literal["coverage", "single"]) -> Lines | Non
     known = [index for index, value in enumerate(values) if value is not None]
     if len(known) < 2:
         return None
-    alerted = [index for index in known if any((kind == "coverage") == is_coverage for kind in shown[index].alerts)]
+
+    def is_marked(kind: str) -> bool:
+        return kind == "coverage" if is_coverage else kind not in PROMISES
+
+    alerted = [index for index in known if any(map(is_marked, shown[index].alerts))]
     intervals = [(own.coverage.low, own.coverage.high) if own.coverage else None for own in shown]
     # Where the classes' targets differ, a partition's depends on its labels.
     targets = [own.target if own.coverage or len(facts.targets) == 1 else None for own in shown]

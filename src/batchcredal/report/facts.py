@@ -26,6 +26,7 @@ class Partition:
     finished_at: datetime
     rows_scored: int
     rows_rejected: int
+    rows_automated: int
     method: str
     target: float | None
     coverage: Share | None
@@ -57,6 +58,28 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class Precision:
+    """How often one class is right when it is given as an answer. A share is None if no such row has a label."""
+
+    name: str
+    best_guess_right: Share | None
+    single_right: Share | None
+    automated_wrong: Share | None
+    max_error: float | None  # None where the run had no automation
+    has_alert: bool
+
+
+@dataclass(frozen=True)
+class Automated:
+    """The reported partition's rows that were automated as one class."""
+
+    name: str
+    rows: int
+    max_error: float
+    why_never: str | None
+
+
+@dataclass(frozen=True)
 class Labelled:
     """The results of the latest partitions that have labels, pooled together."""
 
@@ -68,11 +91,20 @@ class Labelled:
     per_class: bool
     methods: dict[str, Measured]
     classes: list[Group]
+    precision: list[Precision]
     segments: dict[str, list[Group]]
 
     @property
     def main(self) -> Measured:
         return self.methods[self.method]
+
+    @property
+    def automated(self) -> list[tuple[Precision, Share, float]]:
+        """Each class with labelled automated rows, its error and its limit, the clearest excess first."""
+        known = [
+            (own, own.automated_wrong, own.max_error) for own in self.precision if own.automated_wrong and own.max_error
+        ]
+        return sorted(known, key=lambda own: (not own[0].has_alert, own[2] - own[1].low, own[2] - own[1].share))
 
 
 @dataclass(frozen=True)
@@ -126,6 +158,8 @@ class Facts:
     labelled: Labelled | None
     unused_labels: dict[str, int]
     set_sizes: dict[str, Sizes]  # this field, and those down to `rejects`, describe only the reported partition
+    automation: list[Automated]
+    crowded_classes: list[str]  # a message for each cause that puts some classes in nearly every set
     predicted: list[Answers]
     segments: dict[str, list[Answers]]
     tuning: Tuning | None

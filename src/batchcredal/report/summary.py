@@ -10,6 +10,7 @@ from batchcredal.decide.metrics import wilson_interval
 from batchcredal.job.settings import Job
 from batchcredal.report.facts import (
     Answers,
+    Automated,
     Facts,
     Failure,
     FiredAlert,
@@ -17,6 +18,7 @@ from batchcredal.report.facts import (
     Labelled,
     Measured,
     Partition,
+    Precision,
     Report,
     Share,
     Sizes,
@@ -24,9 +26,8 @@ from batchcredal.report.facts import (
 )
 from batchcredal.report.tables import Row, Tables
 from batchcredal.report.verdict import judge
-
-# The values of `slice_column` that batchcredal makes itself. Any other is one of the user's segments.
-_OWN_SLICES = (None, "prediction", "set_size", "conformal_was_empty")
+from batchcredal.scorer.shortfalls import crowded_classes, crowding_of, why_never_automated
+from batchcredal.vocabulary import OWN_SLICES
 
 
 def summarise(job: Job, tables: Tables, failures: Mapping[int, str], now: datetime) -> Report:
@@ -47,6 +48,8 @@ def summarise(job: Job, tables: Tables, failures: Mapping[int, str], now: dateti
         labelled=_labelled(tables, job) if tables.pooled else None,
         unused_labels=tables.unused_labels,
         set_sizes=_set_sizes(tables),
+        automation=_automation(tables),
+        crowded_classes=crowded_classes(tables.newest_classes),
         predicted=_answers(_slice(slices, method, "prediction")),
         segments={name: _answers(_slice(slices, method, name)) for name in _segments(slices)},
         tuning=Tuning(newest["discard"], aim, tables.tuning) if tables.tuning else None,
@@ -88,6 +91,7 @@ def _partitions(tables: Tables) -> list[Partition]:
             finished_at=run["finished_at"],
             rows_scored=run["rows_scored"],
             rows_rejected=run["rows_rejected"],
+            rows_automated=run["rows_automated"],
             method=own["method"],
             target=_target(run, own),
             coverage=coverage,
@@ -117,6 +121,7 @@ def _labelled(tables: Tables, job: Job) -> Labelled:
         per_class=method == "conformal" and last["per_class"],
         methods={name: _measured(tables, name) for name in dict.fromkeys([method, "credal", "point"])},
         classes=_classes(tables, method),
+        precision=_precision(tables, method),
         segments={name: groups for name, groups in segments.items() if groups},
     )
 
@@ -145,16 +150,48 @@ def _measured(tables: Tables, method: str) -> Measured:
 
 def _classes(tables: Tables, method: str) -> list[Group]:
     is_promised = tables.pooled[-1]["per_class"]
-    run_ids = {run["run_id"] for run in tables.pooled}
-    alerted = {row["class"] for row in tables.alerts if row["kind"] == "coverage" and row["run_id"] in run_ids}
+    alerted = _alerted_classes(tables, "coverage")
     counted = {row["class"]: (row["covered"], row["labelled"]) for row in _slice(tables.pooled_slices, method, None)}
     coverages = shares([counted.get(row["class"], (0, 0)) for row in tables.pooled_classes])
     return [
         Group(
-            row["class"], own, row["target"] if is_promised else None, row["class"] in alerted, row["is_in_every_set"]
+            row["class"], own, row["target"] if is_promised else None, row["class"] in alerted, bool(crowding_of(row))
         )
         for row, own in zip(tables.pooled_classes, coverages, strict=True)
     ]
+
+
+def _precision(tables: Tables, method: str) -> list[Precision]:
+    names = [row["class"] for row in tables.pooled_classes]
+
+    def counts(column: str, hits: str) -> list[tuple[int, int]]:
+        found = {
+            row["slice_value"]: (row[hits], row["labelled"]) for row in _slice(tables.pooled_slices, method, column)
+        }
+        return [found.get(name, (0, 0)) for name in names]
+
+    guesses = shares(counts("prediction", "point_right"))
+    singles = shares(counts("single_answer", "covered"))
+    errors = shares([(rows - right, rows) for right, rows in counts("automated_as", "point_right")])
+    limits = {row["class"]: row["max_error"] for row in tables.pooled_automation}
+    alerted = _alerted_classes(tables, "automation")
+    return [
+        Precision(name, guess, single, error, limits.get(name), name in alerted)
+        for name, guess, single, error in zip(names, guesses, singles, errors, strict=True)
+    ]
+
+
+def _automation(tables: Tables) -> list[Automated]:
+    rows = {row["slice_value"]: row["scored"] for row in _slice(tables.newest_slices, "conformal", "automated_as")}
+    return [
+        Automated(row["class"], rows.get(row["class"], 0), row["max_error"], why_never_automated(row))
+        for row in tables.newest_automation
+    ]
+
+
+def _alerted_classes(tables: Tables, kind: str) -> set[str | None]:
+    run_ids = {run["run_id"] for run in tables.pooled}
+    return {row["class"] for row in tables.alerts if row["kind"] == kind and row["run_id"] in run_ids}
 
 
 def _set_sizes(tables: Tables) -> dict[str, Sizes]:
@@ -190,7 +227,7 @@ def _slice(slices: list[Row], method: str, column: str | None) -> list[Row]:
 
 
 def _segments(slices: list[Row]) -> Iterable[str]:
-    return dict.fromkeys(row["slice_column"] for row in slices if row["slice_column"] not in _OWN_SLICES)
+    return dict.fromkeys(row["slice_column"] for row in slices if row["slice_column"] not in (None, *OWN_SLICES))
 
 
 def _count(rows: list[Row], hits: str) -> tuple[int, int]:

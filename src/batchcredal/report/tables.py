@@ -29,6 +29,8 @@ class Tables:
     pooled_slices: list[Row]
     pooled_classes: list[Row]
     newest_classes: list[Row]
+    pooled_automation: list[Row]
+    newest_automation: list[Row]
     unused_labels: Row
     tuning: list[Row]
     alerts: list[Row]
@@ -62,6 +64,8 @@ def read_tables(query: Query, partition: str | None) -> Tables:
         pooled_slices=query("slices", runs=pooled_ids),
         pooled_classes=_classes(query, pooled[-1]) if pooled else [],
         newest_classes=_classes(query, newest),
+        pooled_automation=query("automation", calibration_id=pooled[-1]["calibration_id"]) if pooled else [],
+        newest_automation=query("automation", calibration_id=newest["calibration_id"]),
         unused_labels=query("unused_labels", runs=pooled_ids or [newest["run_id"]])[0],
         tuning=query("tuning", calibration_id=newest["calibration_id"]),
         alerts=[alert for alert in query("alerts") if alert["run_id"] in run_ids],

@@ -1,4 +1,4 @@
-"""Judge, in plain words, whether a job is keeping its promise of coverage.
+"""Judge, in plain words, whether a job is keeping its promises of coverage and of automation.
 
 A shortfall counts as a broken promise only if it raised an alert. The alerts allow for the calibration sample's error
 and for the number of checks, and a confidence interval does neither.
@@ -18,10 +18,15 @@ _RECENT_PARTITIONS = 7
 
 def judge(facts: Facts) -> Verdict:
     tone, headline = _promise(facts)
+    automation = _automation(facts)
+    if automation.tone == "bad":
+        failing = "Automated rows are wrong more often than promised"
+        tone, headline = "bad", f"{failing}, and coverage falls short" if tone == "bad" else failing
     if tone != "bad" and (concern := _concern(facts)):
         headline = f"{headline}, {'but' if tone == 'good' else 'and'} {concern}"
         tone = "watch"
-    findings = [_answers(facts), *_credal_promise(facts), _alerts(facts), _freshness(facts)]
+    crowded = [Finding("Crowded sets", "watch", message) for message in facts.crowded_classes]
+    findings = [automation, _answers(facts), *crowded, *_credal_promise(facts), _alerts(facts), _freshness(facts)]
     return Verdict(tone, headline, _summary(facts), findings)
 
 
@@ -58,9 +63,13 @@ def _concern(facts: Facts) -> str | None:
         return "a recent attempt did not finish"
     if facts.newest.single_share is None:
         return "the latest run scored no rows"
+    if _automation(facts).tone == "watch":
+        return "automated rows may be wrong too often"
     if facts.newest.alerts:
         return "the latest run raised an alert"
-    return "few rows get a single answer" if facts.newest.single_share < _FEW_SINGLE_ANSWERS else None
+    if facts.newest.single_share < _FEW_SINGLE_ANSWERS:
+        return "few rows get a single answer"
+    return "a class is in nearly every set" if facts.crowded_classes else None
 
 
 def _broken(facts: Facts, labelled: Labelled) -> list[FiredAlert]:
@@ -116,16 +125,37 @@ def _caveats(facts: Facts, labelled: Labelled) -> list[str]:
     return caveats
 
 
+def _automation(facts: Facts) -> Finding:
+    """Say how much is automated, and name the class whose error is the furthest towards or beyond its limit."""
+    newest = facts.newest
+    if not facts.automation:
+        return Finding("Automation", "neutral", "This run has no thresholds for it, so every row needs review.")
+    text = f"{newest.rows_automated:,} of {counted(newest.rows_scored, 'row')} can be acted on without review."
+    if never := [own.name for own in facts.automation if own.why_never]:
+        text += f" {listed(never, 4)} {'is' if len(never) == 1 else 'are'} never automated."
+    labelled = facts.labelled
+    if not (labelled and labelled.is_current and labelled.automated):
+        return Finding(
+            "Automation", "neutral", text + " No automated row has a label yet." * bool(newest.rows_automated)
+        )
+    worst, error, limit = labelled.automated[0]
+    text += (
+        f' Of {counted(error.rows, "labelled row")} automated as "{worst.name}", {percent(error.share)} were wrong, '
+        f"against a limit of {target(limit)}."
+    )
+    is_failing = any(a.kind == "automation" and a.partition_id == labelled.partitions[-1] for a in facts.alerts)
+    return Finding(
+        "Automation", "bad" if is_failing else "watch" if worst.has_alert or error.low > limit else "neutral", text
+    )
+
+
 def _answers(facts: Facts) -> Finding:
     newest = facts.newest
-    labelled = facts.labelled
     where = span([newest.partition_id])
     if newest.single_share is None:
         return Finding("Answers", "watch", f"No rows were scored in {where}.")
     text = f"Of {counted(newest.rows_scored, 'row')} in {where}, {percent(newest.single_share)} got a single answer."
     text += f" A set holds {facts.set_sizes[newest.method].mean:.1f} classes on average."
-    if labelled and labelled.is_current and (right := labelled.main.single_right):
-        text += f" In the labelled rows above, a single answer was right {percent(right.share)} of the time."
     if newest.rows_rejected:
         text += f" Another {counted(newest.rows_rejected, 'row')} could not be scored."
     return Finding("Answers", "neutral", text)

@@ -9,12 +9,14 @@ _UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 METHODS = {"conformal": "Conformal set", "credal": "Credal set", "point": "Best guess"}
 ALERT_KINDS = {
+    "automation": "Automated errors",
     "coverage": "Coverage",
     "set_size": "Set sizes",
     "empty_sets": "Unfamiliar rows",
     "class_share": "Mix of classes",
     "volume": "Number of rows",
 }
+PROMISES = ("automation", "coverage")  # the kinds of alert that say that a promise is broken
 LABEL_FAULTS = {
     "conflicting": "whose labels disagree",
     "unknown": "whose label is no class of the model",

@@ -7,28 +7,24 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from batchcredal.decide.grid import Indices
+from batchcredal.decide.grid import Floats, Indices
 from batchcredal.decide.metrics import tally_sets
 from batchcredal.decide.rules import RULES
 from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard, sweep
+from batchcredal.scorer.decisions import Decisions
 from batchcredal.scorer.inference import infer
 from batchcredal.scorer.scoring import ChunkScorer
 
 
-def tally_answers(scorer: ChunkScorer, chunk: pa.RecordBatch, labels: Indices, where: str) -> list[pl.DataFrame]:
-    """Tally the outcomes of a job's credal sets, conformal sets and point predictions on a labelled chunk.
-
-    There is one tally for each block and kind of answer, and its column `method` names the kind.
-    """
-    tallies = []
-    for decisions in scorer.score(chunk, where).blocks:
-        credal = decisions.credal
-        point = credal.prediction[:, None] == np.arange(credal.sets.shape[1])
-        for method, sets in {"credal": credal.sets, "conformal": decisions.conformal, "point": point}.items():
-            if sets is not None:
-                tally = tally_sets(sets, credal.prediction, labels[decisions.rows], scorer.method.credits)
-                tallies.append(tally.with_columns(method=pl.lit(method)))
-    return tallies
+def tally_answers(block: Decisions, labels: Indices, credits: Floats | None) -> pl.DataFrame:
+    """Tally the outcomes of a labelled block's credal sets, conformal sets and predictions, named by `method`."""
+    credal = block.credal
+    point = credal.prediction[:, None] == np.arange(credal.sets.shape[1])
+    return pl.concat(
+        tally_sets(sets, credal.prediction, labels, credits).with_columns(method=pl.lit(method))
+        for method, sets in {"credal": credal.sets, "conformal": block.conformal, "point": point}.items()
+        if sets is not None
+    )
 
 
 def compare_rules(scorer: ChunkScorer, distance: str, rows: pa.Table, labels: Indices, where: str) -> pl.DataFrame:

@@ -18,3 +18,5 @@ class Decisions:
     credal: CredalDecisions
     conformal: Mask | None
     conformal_was_empty: Mask | None
+    is_candidate: Mask  # whether the row would be automated if its probability were high enough
+    automate: Mask

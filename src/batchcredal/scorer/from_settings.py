@@ -5,7 +5,7 @@ import numpy as np
 from batchcredal.decide.conformal import ConformalMethod
 from batchcredal.decide.credal import CredalMethod, credits_for
 from batchcredal.errors import UsageError
-from batchcredal.job.settings import Conformal, Credal
+from batchcredal.job.settings import Automation, Conformal, Credal
 from batchcredal.model.classes import Classes
 
 
@@ -22,7 +22,15 @@ def credal_method(credal: Credal, classes: Classes) -> CredalMethod:
 
 
 def conformal_method(conformal: Conformal, classes: Classes) -> ConformalMethod:
-    named = conformal.class_coverage
-    by_position = dict(zip(classes.named(named, "class_coverage"), named.values(), strict=True))
-    coverages = [by_position.get(position, conformal.coverage) for position in range(len(classes))]
+    coverages = _for_each_class(conformal.coverage, conformal.class_coverage, "class_coverage", classes)
     return ConformalMethod(coverages, conformal.per_class, conformal.empty)
+
+
+def max_errors(automation: Automation, classes: Classes) -> list[float]:
+    return _for_each_class(automation.max_error, automation.class_max_error, "class_max_error", classes)
+
+
+def _for_each_class(usual: float, named: dict[str, float], setting: str, classes: Classes) -> list[float]:
+    """Return a setting's value for each class, in class order: the one that is `named` for it, or else the `usual`."""
+    by_position = dict(zip(classes.named(named, setting), named.values(), strict=True))
+    return [by_position.get(position, usual) for position in range(len(classes))]

@@ -24,6 +24,9 @@ class ResultColumn:
     build: Callable[[Decisions, pa.Array], pa.Array | None]
     # Where a DuckDB store does not hold the column as it is: SQL that derives it in sql/views/database.sql.
     unpacked_by: str | None = None
+    # The store format that added the column, and SQL for its value in the rows of earlier formats.
+    since_format: int = 2
+    earlier_value: str = "NULL"
 
     def arrow_type(self, classes: pa.Array) -> pa.DataType:
         element = {"CLASS": classes.type, "BOOLEAN": pa.bool_(), "FLOAT": pa.float32()}[self.sql_type.rstrip("[]")]
@@ -86,6 +89,14 @@ RESULT_COLUMNS = (
         f"Each class's greatest probability over the vertices. {_COARSE}",
         lambda block, _: probability_lists(block.credal.upper),
         unpacked_by=_BOUND.format("_upper", "_value"),
+    ),
+    ResultColumn(
+        "automate",
+        "BOOLEAN",
+        "Whether to act on prediction without review. Such rows have a promised error rate for each class. Never NULL.",
+        lambda block, _: pa.array(block.automate),
+        since_format=3,
+        earlier_value="false",
     ),
 )
 RESULT_NAMES = [column.name for column in RESULT_COLUMNS]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from batchcredal.decide.automation import are_candidates, at_prediction
 from batchcredal.decide.grid import to_ticks
 from batchcredal.decide.members import Members
 from batchcredal.decide.ranking import kept_count
@@ -31,7 +32,10 @@ class ScoredChunk:
     blocks: Iterator[Decisions]
 
     def row_for_row(self) -> pa.Table:
-        """Return the result columns, with a row for each of the chunk's rows. A rejected row's results are NULL."""
+        """Return the result columns, with a row for each of the chunk's rows.
+
+        A rejected row's results are NULL, except that `automate` is false, so that `NOT automate` never loses a row.
+        """
         classes = self.inference.model.classes.array
         blocks = (prediction_columns(block, classes) for block in self.blocks)
         results = pa.concat_tables([prediction_schema(classes).empty_table(), *blocks])
@@ -39,7 +43,9 @@ class ScoredChunk:
             return results
         is_rejected = np.ones(results.num_rows + self.inference.rejects.num_rows, dtype=bool)
         is_rejected[self.inference.accepted] = False
-        return results.take(pa.array(np.cumsum(~is_rejected) - 1, mask=is_rejected))
+        results = results.take(pa.array(np.cumsum(~is_rejected) - 1, mask=is_rejected))
+        position = results.column_names.index("automate")
+        return results.set_column(position, "automate", results["automate"].fill_null(False))
 
 
 class ChunkScorer:
@@ -71,10 +77,14 @@ class ChunkScorer:
             probabilities = to_ticks(members.mean)
             credal = self.method.decide(self.method.rank(members), self._keep)
             if self.calibration is None:
-                yield Decisions(rows, probabilities, credal, None, None)
-            else:
-                sets, was_empty = self._conformal_method.sets(probabilities, *self.calibration.ticks)
-                yield Decisions(rows, probabilities, credal, sets, was_empty)
+                none = np.zeros(len(rows), dtype=bool)
+                yield Decisions(rows, probabilities, credal, None, None, none, none)
+                continue
+            sets, was_empty = self._conformal_method.sets(probabilities, *self.calibration.ticks)
+            is_candidate = are_candidates(sets, was_empty, credal.prediction)
+            thresholds = self.calibration.automation_ticks.take(credal.prediction)
+            automate = is_candidate & (at_prediction(probabilities, credal.prediction) >= thresholds)
+            yield Decisions(rows, probabilities, credal, sets, was_empty, is_candidate, automate)
 
     def kept_members(self, block: Decisions, vertices: str) -> Members:
         """Return the distinct kept members of the rows whose vertices are to be written.

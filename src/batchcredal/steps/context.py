@@ -12,7 +12,8 @@ from batchcredal.job.settings import Job
 from batchcredal.partition_names import check_partition
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.steps.bind_source import JobSource
-from batchcredal.steps.calibration import CalibrationCopy, job_scorer, read_calibration_rows
+from batchcredal.steps.calibration import job_scorer
+from batchcredal.steps.calibration_rows import CalibrationCopy, read_calibration_rows
 from batchcredal.steps.executor import Executor
 from batchcredal.steps.job_file import JobFile
 from batchcredal.steps.label_changes import JobLabels

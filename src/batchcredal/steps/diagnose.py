@@ -12,7 +12,7 @@ from batchcredal.db.instance import DuckDb
 from batchcredal.errors import listed
 from batchcredal.job.settings import Conformal, Credal, Job
 from batchcredal.model.classes import Classes
-from batchcredal.monitoring.alerts import coverage_alerts, drift_alerts, volume_alerts
+from batchcredal.monitoring.alerts import automation_alerts, coverage_alerts, drift_alerts, volume_alerts
 from batchcredal.monitoring.coverage import account_for_labels, coverage_table
 from batchcredal.monitoring.outcome_counts import MOST_SEGMENT_VALUES, OutcomeCounter, class_names
 from batchcredal.scorer.from_settings import credal_method
@@ -56,19 +56,26 @@ class Diagnoser:
         credal = Credal(**run.settings["credal"])
         conformal = Conformal(**run.settings["conformal"])
         segments = self._segments(run)
+        calibration = facts.calibration
         counter = OutcomeCounter(
-            classes, credal_method(credal, classes).credits, facts.calibration is not None, segments
+            classes,
+            credal_method(credal, classes).credits,
+            has_conformal=calibration is not None,
+            has_automation=calibration is not None and calibration.automation.num_rows > 0,
+            segments=segments,
         )
         labels = self.labels.of_partition(run.partition_id)
         counted = self.executor.count_outcomes(self.db, counter, rows, labels, run.partition_id, facts.key)
         evaluation = account_for_labels(counted.tally, counted.rows_in_calibration)
         with self.db.connect() as connection:
-            coverage = coverage_table(counted.tally, counter.has_conformal, class_names(connection, classes))
+            names = class_names(connection, classes)
+        coverage = coverage_table(counted.tally, counter.has_conformal, names)
         _warn(run, evaluation, coverage, segments, has_labels=counted.inputs.labels_fingerprint is not None)
 
         settings = self.job.alerts
         alerts = volume_alerts(run.rows_read or 0, facts.recent_volumes, settings)
-        if (calibration := facts.calibration) is not None:
+        if calibration is not None:
+            alerts += automation_alerts(coverage, calibration, names, settings)
             alerts += coverage_alerts(coverage, calibration, credal, conformal, settings)
             alerts += drift_alerts(coverage, calibration, conformal.per_class, counted.rows_in_calibration, settings)
         table = coverage.drop("class_name").to_arrow(compat_level=pl.CompatLevel.oldest())
@@ -77,7 +84,12 @@ class Diagnoser:
         part = Stage(self.db.scratch / "coverage", self.part_format).write("coverage", run.run_id, [table])
         overall = coverage.filter(pl.all_horizontal(pl.col("class", "slice_column").is_null()))
         return Diagnosis(
-            part, dict(overall.select("method", "coverage").iter_rows()), evaluation, counted.inputs, alerts
+            coverage=part,
+            overall=dict(overall.select("method", "coverage").iter_rows()),
+            rows_automated=int(coverage.filter(slice_column="automated_as")["scored"].sum()),
+            evaluation=evaluation,
+            inputs=counted.inputs,
+            alerts=alerts,
         )
 
     def _segments(self, run: Attempt) -> list[str]:

@@ -19,7 +19,7 @@ def recipe_id(job: Job, attempt: Attempt) -> str:
     """A hash of everything but the input that decides which rows are published."""
     rows_read = job.source.model_dump(exclude={"keep", "segments", "partition_query", "partition_format"})
     source = rows_read, sorted(job.source.kept)
-    settings = (source, job.credal, job.conformal, job.checks, job.output.vertices)
+    settings = (source, job.credal, job.conformal, job.automation, job.checks, job.output.vertices)
     return short_hash(attempt.model_id, attempt.calibration_id, settings, attempt.versions["batchcredal"])
 
 

@@ -4,6 +4,6 @@ from typing import Literal, get_args
 
 # The tables that a directory store holds as Parquet: those with files for each run, and those that are one file.
 RowTable = Literal["predictions", "vertices", "rejects", "calibration_rows", "coverage"]
-SMALL_TABLES = ("runs", "classes", "calibration", "tuning", "evaluations", "alerts")
+SMALL_TABLES = ("runs", "classes", "calibration", "automation", "tuning", "evaluations", "alerts")
 FILE_TABLES: tuple[str, ...] = (*get_args(RowTable), *SMALL_TABLES)
 PRIVATE_FOLDER = "_batchcredal"  # holds everything in a directory store other than those tables

@@ -50,6 +50,7 @@ class Diagnosis:
 
     coverage: Path  # the staged Parquet file with the run's rows of `coverage`
     overall: dict[str, float | None]  # each method's coverage
+    rows_automated: int
     evaluation: Evaluation
     inputs: EvaluatedWith
     alerts: list[Alert]

@@ -13,7 +13,7 @@ from batchcredal.db.sql_text import quoted, script
 from batchcredal.partition_names import certain_spans
 from batchcredal.store.records import Alert, Attempt, EvaluatedWith, Evaluation, StoredCalibration, utc_now
 
-_CALIBRATION_TABLES = ("calibration_history", "tuning_history", "_baselines")
+CALIBRATION_TABLES = ("calibration_history", "tuning_history", "_baselines", "automation_history")
 _JSON_COLUMNS = ("settings", "versions", "input_features")
 
 
@@ -117,12 +117,12 @@ class Ledger:
 
     def calibration(self, calibration_id: str | None) -> StoredCalibration | None:
         query = "SELECT * EXCLUDE (calibration_id) FROM {} WHERE calibration_id = ? ORDER BY 1"
-        found = (self._connection.sql(query.format(table), params=[calibration_id]) for table in _CALIBRATION_TABLES)
+        found = (self._connection.sql(query.format(table), params=[calibration_id]) for table in CALIBRATION_TABLES)
         calibration = StoredCalibration(*(rows.to_arrow_table() for rows in found))
         return calibration if calibration.thresholds.num_rows else None
 
     def add_calibration(self, calibration_id: str, calibration: StoredCalibration) -> None:
-        for table, rows in zip(_CALIBRATION_TABLES, calibration, strict=True):
+        for table, rows in zip(CALIBRATION_TABLES, calibration, strict=True):
             self.add_once(table, rows, "calibration_id", calibration_id)
 
     def add_once(self, table: str, rows: pa.Table, id_column: str, value: str) -> None:

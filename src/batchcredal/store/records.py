@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import pyarrow as pa
 
 Status = Literal["running", "finished", "refused", "failed", "stopped", "crashed", "skipped"]
-AlertKind = Literal["coverage", "set_size", "empty_sets", "class_share", "volume"]
+AlertKind = Literal["coverage", "automation", "set_size", "empty_sets", "class_share", "volume"]
 
 
 def utc_now() -> datetime:
@@ -42,6 +42,7 @@ class Attempt:
     rows_read: int | None = None
     rows_scored: int | None = None
     rows_rejected: int | None = None
+    rows_automated: int | None = None
     rows_resumed: int | None = None
     pruned_at: datetime | None = None
     vertices_pruned_at: datetime | None = None
@@ -51,11 +52,12 @@ class Attempt:
 
 
 class StoredCalibration(NamedTuple):
-    """One calibration's rows of `calibration_history`, `tuning_history` and `_baselines`."""
+    """One calibration's rows of `calibration_history`, `tuning_history`, `_baselines` and `automation_history`."""
 
     thresholds: pa.Table
     tuning: pa.Table
     baseline: pa.Table
+    automation: pa.Table  # empty for a calibration of store format 2
 
 
 @dataclass(frozen=True)

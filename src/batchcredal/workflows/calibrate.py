@@ -10,13 +10,21 @@ import pyarrow as pa
 from batchcredal.decide.grid import Indices
 from batchcredal.decide.metrics import measure
 from batchcredal.errors import UsageError
+from batchcredal.job.settings import Automation
+from batchcredal.model.classes import Classes
+from batchcredal.scorer.automation import Candidates, automation_table
 from batchcredal.scorer.compare import compare_rules, tally_answers
+from batchcredal.scorer.decisions import Decisions
+from batchcredal.scorer.from_settings import credal_method
+from batchcredal.steps.calibration import job_scorer
 from batchcredal.steps.context import open_job
 from batchcredal.steps.threads import map_in_order
 from batchcredal.vocabulary import DISTANCES
 
 # Distances and rules are compared on a sample of at most this many calibration rows.
 _COMPARED_ROWS = 2000
+# The share that could be automated is shown at each of these error rates.
+_ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,8 @@ class Review:
     discard: float
     aim: str | None  # what the discard was tuned for
     thresholds: pl.DataFrame
+    automation: pl.DataFrame  # by class
+    automation_by_error: pl.DataFrame  # by class and max_error
     expected: pl.DataFrame  # by method
     comparison: pl.DataFrame | None  # by distance and rule
 
@@ -35,17 +45,23 @@ def review_calibration(path: str | os.PathLike[str], partition: str | None, *, c
         classes = context.file.model.classes
         if (table := context.calibration_rows) is None:
             raise UsageError(f"{path} has no [calibration] section. Add one that locates labelled, held-out rows.")
-        scorer = context.scorer()
+        credits = credal_method(job.credal, classes).credits
+        tallies: list[pl.DataFrame] = []
+        candidates: list[Candidates] = []
+
+        def measure_block(block: Decisions, labels: Indices) -> None:
+            tallies.append(tally_answers(block, labels, credits))
+            candidates.append(Candidates.of(block, labels))
+
+        scorer = job_scorer(job, context.file.model, table, on_block=measure_block)
         assert scorer.calibration is not None
         # The sample is drawn from the whole table, with a fixed seed so that it is the same every time.
         row_count = scorer.calibration.tuning["labelled"][0].as_py()
         sampled = np.sort(np.random.default_rng(0).choice(row_count, min(row_count, _COMPARED_ROWS), replace=False))
-        tallies: list[pl.DataFrame] = []
         sample_rows = []
         sample_labels: list[Indices] = []
         for chunk in table.chunks():
             labels = classes.positions(chunk.carried[0], table.name)
-            tallies += tally_answers(scorer, chunk.features, labels, table.name)
             is_sampled = np.isin(np.arange(len(labels)) + chunk.first_row, sampled)
             sample_rows.append(chunk.features.filter(is_sampled))
             sample_labels.append(labels[is_sampled])
@@ -65,6 +81,15 @@ def review_calibration(path: str | os.PathLike[str], partition: str | None, *, c
         discard=scorer.discard,
         aim=job.credal.tune if job.credal.discard == "auto" else None,
         thresholds=pl.DataFrame(scorer.calibration.thresholds),
+        automation=pl.DataFrame(scorer.calibration.automation),
+        automation_by_error=_automation_by_error(Candidates.joined(candidates), classes, job.automation),
         expected=measure(pl.concat(tallies), by=["method"]).drop("scored"),
         comparison=comparison,
     )
+
+
+def _automation_by_error(candidates: Candidates, classes: Classes, settings: Automation) -> pl.DataFrame:
+    """Return the table `automation` as it would be at each of the usual error rates, and at the job's own."""
+    rates = sorted({*_ERROR_RATES, settings.max_error} - {0})
+    tables = [automation_table(candidates, classes, [rate] * len(classes), settings.confidence) for rate in rates]
+    return pl.DataFrame(pa.concat_tables(tables))

@@ -1,4 +1,4 @@
-"""`explain`: why one published row has the sets that it has. It reads the store alone."""
+"""`explain`: why one published row has its sets, and is automated or not. It reads the store alone."""
 
 import os
 from collections.abc import Sequence
@@ -14,8 +14,10 @@ from batchcredal.job.settings import Credal
 from batchcredal.model.classes import Classes
 from batchcredal.model.manifest import ClassValue
 from batchcredal.scorer.from_settings import credal_method
+from batchcredal.scorer.shortfalls import crowding_of, why_never_automated
 from batchcredal.steps.context import open_job
 from batchcredal.store.queries import parse_key, rows_with_key
+from batchcredal.store.records import StoredCalibration
 
 _CREDAL_REASONS = {
     "best_at_vertex": "no class is better at vertex {vertex}",
@@ -54,6 +56,8 @@ class Explanation:
     has_costs: bool
     reject: dict[str, Any] | None = None
     prediction: ClassValue | None = None
+    automate: bool = False
+    automation_reason: str | None = None
     credal_set: list[ClassValue] | None = None
     conformal_set: list[ClassValue] | None = None
     classes: list[ClassAccount] = field(default_factory=list)
@@ -85,6 +89,8 @@ def explain_row(path: str | os.PathLike[str], given_key: Sequence[str], partitio
     row = rows[0]
     thresholds = calibration.thresholds.to_pylist() if calibration else None
     explanation.prediction = row["prediction"]
+    explanation.automate = row["automate"]
+    explanation.automation_reason = _automation_reason(row, classes, calibration)
     explanation.credal_set = row["credal_set"]
     explanation.conformal_set = row["conformal_set"]
     explanation.vertices = [
@@ -130,10 +136,37 @@ def _credal_reasons(
     ]
 
 
+def _automation_reason(row: dict[str, Any], classes: Classes, calibration: StoredCalibration | None) -> str:
+    """Say why a row is automated, or else name the first condition that it fails."""
+    if calibration is None:
+        return "the job has no calibration rows"
+    if not calibration.automation.num_rows:
+        return "the row was scored by a release without automation. Run its partition again"
+    prediction = row["prediction"]
+    if row["conformal_was_empty"]:
+        return "no class reached its conformal threshold"
+    if len(row["conformal_set"]) > 1:
+        return f"its conformal set has {len(row['conformal_set'])} classes"
+    if row["conformal_set"] != [prediction]:
+        return f"its conformal set is not its prediction, {prediction}"
+    position = classes.values.index(prediction)
+    (fitted,) = calibration.automation.slice(position, 1).to_pylist()
+    if why := why_never_automated(fitted):
+        return f"{prediction} is never automated: {why}"
+    probability = _on_grid(row["probabilities"][position])
+    compared = "reaches" if row["automate"] else "is below"
+    return (
+        f"its single answer has the probability {probability:.7g}, which {compared} {_on_grid(fitted['threshold']):.7g}"
+        f", the threshold for automating {prediction} with an error of at most {fitted['max_error'] * 100:g}%"
+    )
+
+
 def _conformal_reason(probability: float, calibrated: dict[str, Any], is_in: bool) -> str:
     threshold = _on_grid(calibrated["threshold"])
     if calibrated["rank"] == 0:
         return "it is in every set, since it has {rows} calibration rows and needs {rows_needed}".format(**calibrated)
+    if crowding_of(calibrated) == "ruled out":
+        return "it is in every set, since the model gave too many true classes a probability of 0 in calibration"
     if probability >= threshold:
         was_lowered = probability < _on_grid(calibrated["uncompleted_threshold"])
         return f"{probability:.7g} reaches its threshold of {threshold:.7g}" + (

@@ -47,6 +47,8 @@ class RunResult:
         As in the table `runs`.
     rows_scored, rows_rejected : int
         The rows that went to `predictions`, and to `rejects`.
+    rows_automated : int
+        The scored rows whose `automate` is true.
     discard : float
         The share of members left out of the credal sets, as the job gives it or as it was tuned.
     database, directory : path or None
@@ -74,6 +76,7 @@ class RunResult:
     calibration_id: str | None
     rows_scored: int
     rows_rejected: int
+    rows_automated: int
     discard: float
     database: Path | None
     directory: AnyPath | None
@@ -156,6 +159,7 @@ def run_partition(
         calibration_id=run.calibration_id,
         rows_scored=run.rows_scored,
         rows_rejected=run.rows_rejected or 0,
+        rows_automated=run.rows_automated or 0,
         discard=run.discard,
         database=None if job.output.directory else file.folder / job.output.database,
         directory=path_of(job.output.directory, file.folder) if job.output.directory else None,
@@ -244,6 +248,8 @@ def _score_and_diagnose(
 
     facts = RunFacts(attempt, source.layout.key, model.classes, calibration, volumes)
     diagnoser = Diagnoser(job, context.db, executor, labels, store.part_format)
+    diagnosis = diagnoser.diagnose(facts, StagedRows(context.db, parts))
+    attempt.rows_automated = diagnosis.rows_automated
     return Publication(
         attempt=attempt,
         layout=source.layout,
@@ -251,6 +257,6 @@ def _score_and_diagnose(
         classes=pa.table({"position": np.arange(1, len(model.classes) + 1), "class": model.classes.array}),
         distributions=store.part_format.distributions(model),
         calibration=calibration,
-        diagnosis=diagnoser.diagnose(facts, StagedRows(context.db, parts)),
+        diagnosis=diagnosis,
         chunk_rows=default_chunk_rows(model),
     )

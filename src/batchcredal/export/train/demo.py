@@ -39,6 +39,10 @@ discard = 0.5
 [conformal]
 coverage = 0.95
 
+# Showing an error of at most 5%, the default, would take 80 calibration rows of each digit. There are about 60.
+[automation]
+max_error = 0.1
+
 [output]
 database = "scores.duckdb"
 """

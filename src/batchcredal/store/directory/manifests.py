@@ -38,6 +38,7 @@ class RunFiles(pydantic.BaseModel):
     prefix: str = _RelativePath
     count: int
     carried: dict[str, str]  # the types that the run's key and kept columns had
+    format_version: int = 2  # the store format in which the files were written. Format 2 did not record it.
 
     @property
     def paths(self) -> list[str]:

@@ -23,6 +23,7 @@ from batchcredal.storage.store_names import FILE_TABLES, PRIVATE_FOLDER, SMALL_T
 from batchcredal.store.base import OpenStore, Store
 from batchcredal.store.directory.manifests import Commit, Commits, Snapshot
 from batchcredal.store.directory.views import FileRows, check_none_is_missing
+from batchcredal.store.ledger import CALIBRATION_TABLES
 from batchcredal.store.outbox import Outbox
 from batchcredal.store.part_formats import PublicParts
 from batchcredal.store.records import Attempt
@@ -34,7 +35,7 @@ from batchcredal.store.workspace import WorkArea
 
 CATALOG_FILE = "catalog.duckdb"
 
-_LEDGER = ("_runs", "classes", "calibration_history", "tuning_history", "_baselines", "_evaluations", "alert_history")
+_LEDGER = ("_runs", "classes", *CALIBRATION_TABLES, "_evaluations", "alert_history")
 _NO_ROWS = "0-0"  # the checksum of an empty table: its row count, and the sum of its rows' hashes
 
 
@@ -209,7 +210,7 @@ class DirectoryStore(Store):
             check_owner(manifest.job, self._job.name, self.name)
             schema.migrate(manifest.layout, up_to=manifest.format_version)
             for table in _LEDGER:
-                if manifest.ledger[table].checksum != _NO_ROWS:
+                if table in manifest.ledger and manifest.ledger[table].checksum != _NO_ROWS:
                     self._load(connection, table, self._root / manifest.ledger[table].path)
             schema.migrate()
             schema.make_views()

@@ -20,8 +20,8 @@ from batchcredal.storage.store_names import RowTable
 from batchcredal.store.directory.manifests import RunFiles
 from batchcredal.store.records import Attempt
 from batchcredal.store.run_folder import RunFolder, numbered
-from batchcredal.store.schema.layout import Layout
-from batchcredal.store.schema.results_schema import ResultsSchema
+from batchcredal.store.schema.layout import Layout, present_name, results_added_after
+from batchcredal.store.schema.results_schema import FORMAT_VERSION, ResultsSchema
 from batchcredal.store.staging import Parts
 
 # The view that shows each table's files. A view with "history" in its name shows superseded runs too.
@@ -78,6 +78,7 @@ class FileRows:
             prefix=(parts.placed_in or RunFolder(self._root, run.partition_id, run.run_id)).prefix(table),
             count=len(parts.files[table]),
             carried={} if layout is None else layout.carried if table == "predictions" else layout.key,
+            format_version=FORMAT_VERSION,
         )
         self.runs.append(files)
         if parts.placed_in is None:
@@ -105,7 +106,7 @@ class FileRows:
             shown = [files for files in self.runs if files.table == table] if "history" in view else self.current(table)
             groups = defaultdict(list)
             for files in shown:
-                groups[bool(files.partition_id), *files.carried.items()].append(files)
+                groups[bool(files.partition_id), files.format_version, *files.carried.items()].append(files)
             shape = self._connection.sql(f"FROM {view}")
             columns = dict(zip(shape.columns, map(str, shape.types), strict=True))
             nothing = ", ".join(f"NULL::{kind} AS {quoted(name)}" for name, kind in columns.items())
@@ -130,12 +131,13 @@ class FileRows:
         The run and the partition are read from the folder names, so that a filter on either opens no other file.
         """
         assert self._schema.layout is not None
-        own_types = ByColumn(group[0].carried)
+        format_version = group[0].format_version
+        own_names = ByColumn({present_name(name, format_version): name for name in group[0].carried})
         kept = self._schema.layout.kept if group[0].table == "predictions" else {}
-        values = {name: "NULL" for name in kept if name not in own_types}
+        values = {name: "NULL" for name in kept if name not in own_names} | results_added_after(format_version)
         for name, kind in columns.items():
-            if name in own_types:
-                values[name] = converted(quoted("_files", name), own_types[name], kind)
+            if name in own_names:
+                values[name] = converted(quoted("_files", own_names[name]), group[0].carried[own_names[name]], kind)
         values["partition_id"] = "partition_key" if group[0].partition_id else "''"
         return script(
             "views/files.sql",

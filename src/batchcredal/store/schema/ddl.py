@@ -30,9 +30,14 @@ def analysis_views(layout: Layout) -> str:
         names = public_tables()[view].carried(layout)
         return ", ".join(f"{scored_columns([own])} AS {quoted(shown)}" for own, shown in names.items())
 
-    return script(
-        _ANALYSIS_PATH, **{view: carried(view) for view in ("class_probabilities", "review_queue", "changes")}
-    )
+    columns = {view: carried(view) for view in ("class_probabilities", "review_queue", "audit_sample", "changes")}
+    key_texts = ", ".join(_as_text(scored_columns([name]), kind) for name, kind in layout.key.items())
+    return script(_ANALYSIS_PATH, class_type=layout.class_type, key_texts=key_texts, **columns)
+
+
+def _as_text(column: str, kind: str) -> str:
+    """Returns SQL for a column as text that is the same for every reader, whatever their time zone."""
+    return f"epoch_us({column})::VARCHAR" if kind == "TIMESTAMP WITH TIME ZONE" else f"{column}::VARCHAR"
 
 
 def views_checksum(layout: Layout) -> str:

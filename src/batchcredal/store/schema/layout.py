@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from batchcredal.columns import check_are_not_results
 from batchcredal.errors import UsageError, listed
-from batchcredal.scorer.output_columns import RESULT_NAMES
+from batchcredal.scorer.output_columns import RESULT_COLUMNS, RESULT_NAMES
+from batchcredal.vocabulary import OWN_SLICES
 
 ROW_NUMBER = "row_number"
 CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "string": "VARCHAR"}
@@ -24,7 +25,17 @@ def check_names(key: Sequence[str], keep: Sequence[str] = (), segments: Sequence
     """Refuses a key, kept or segment column whose name would clash with a column of the results."""
     check_are_not_results(key, _NOT_FOR_KEYS)
     check_are_not_results(keep, RESERVED_NAMES if key else RESERVED_NAMES | {ROW_NUMBER})
-    check_are_not_results(segments, {"set_size"})
+    check_are_not_results(segments, OWN_SLICES)
+
+
+def results_added_after(format_version: int) -> dict[str, str]:
+    """Maps each result column that a store format lacks to SQL for its value in that format's rows."""
+    return {column.name: column.earlier_value for column in RESULT_COLUMNS if column.since_format > format_version}
+
+
+def present_name(name: str, format_version: int) -> str:
+    """Returns the name of an earlier format's key or kept column, with a prefix if a result has since taken it."""
+    return f"source_{name}" if name.casefold() in results_added_after(format_version) else name
 
 
 @dataclass(frozen=True)

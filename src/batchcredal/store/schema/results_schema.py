@@ -11,7 +11,7 @@ from batchcredal.db.sql_text import migration_paths, quoted, script
 from batchcredal.db.types import converted
 from batchcredal.errors import UsageError, listed
 from batchcredal.store.schema.ddl import analysis_views, migrations, names_made_by, result_views, views_checksum
-from batchcredal.store.schema.layout import RESERVED_NAMES, Layout
+from batchcredal.store.schema.layout import RESERVED_NAMES, Layout, present_name, results_added_after
 from batchcredal.store.schema.public_tables import comments, macros, public_tables
 from batchcredal.store.schema.widening import OpenColumn, history_of, widened
 
@@ -91,6 +91,8 @@ class ResultsSchema:
             return
         execute(f"CREATE SCHEMA IF NOT EXISTS {self._qualified_name}")
         execute(f"USE {self._qualified_name}")
+        if self.layout is not None:
+            self._vacate_names_of_new_results()
         for version, migration in migrations(layout).items():
             if self.format_version < version <= up_to:
                 self._claim(migration)
@@ -155,6 +157,19 @@ class ResultsSchema:
         execute("UPDATE _batchcredal SET views_checksum = ?, own_names = ?", [self._views_checksum, sorted(self._own)])
         self._are_finished = True
 
+    def _vacate_names_of_new_results(self) -> None:
+        """Renames any key or kept column whose name a result column of a later format has taken."""
+        assert self.layout is not None
+        names = {name: present_name(name, self.format_version) for name in self.layout.carried}
+        for old, new in names.items():
+            if old != new:
+                log.warning('Your column "%s" is now "%s" in the results, since a result has its name.', old, new)
+                for table in _KEYED_TABLES if old in self.layout.key else ["_scored"]:
+                    self._connection.execute(f"ALTER TABLE {table} RENAME COLUMN {quoted(old)} TO {quoted(new)}")
+        key, kept = ({names[name]: kind for name, kind in own.items()} for own in (self.layout.key, self.layout.kept))
+        self._connection.execute("UPDATE _batchcredal SET key_columns = ?", [list(key)])
+        self.layout = Layout(key, kept, self.layout.class_type)
+
     def _reshape(self, wanted: Layout) -> None:
         assert self.layout is not None
         execute = self._connection.execute
@@ -194,7 +209,8 @@ class ResultsSchema:
         scored = self._connection.sql("FROM _scored")
         key = marker["key_columns"]
         types = dict(zip(scored.columns, map(str, scored.types), strict=True))
-        kept = {name: kind for name, kind in types.items() if name not in key and name not in RESERVED_NAMES}
+        ours = RESERVED_NAMES.difference(results_added_after(self.format_version))
+        kept = {name: kind for name, kind in types.items() if name not in key and name not in ours}
         self.layout = Layout({name: types[name] for name in key}, kept, types["prediction"])
 
     def _objects(self) -> dict[str, str]:
