@@ -13,7 +13,7 @@ from batchcredal.cli.sql import print_query
 _QUESTIONS = {
     "Which images may be acted on without review?": """\
 SELECT image_id, prediction, automate, conformal_set, credal_set
-FROM predictions ORDER BY image_id LIMIT 5""",
+FROM predictions WHERE image_id >= 19 ORDER BY image_id LIMIT 5""",
     "How often is each digit wrong where it is automated?": """\
 SELECT class, rows, errors, round(error, 3) AS error, max_error
 FROM automation_outcomes ORDER BY class""",
