@@ -2,12 +2,12 @@
 SELECT
     class,
     sum(labelled) AS labelled_rows,
-    sum(labelled * coverage) / sum(labelled) AS achieved,
-    sum(labelled * target_coverage) / sum(labelled) AS promised
+    sum(weight * coverage) / sum(weight) AS achieved,
+    sum(weight * target_coverage) / sum(weight) AS promised
 FROM coverage
 JOIN partitions USING (run_id)
 JOIN calibration USING (calibration_id, class)
-WHERE method = 'conformal'
+WHERE method = 'conformal' AND weight > 0
 GROUP BY class
 HAVING achieved < promised
 ORDER BY achieved - promised;

@@ -3,9 +3,9 @@ WITH answers AS (
     SELECT
         slice_value AS answer,
         slice_column,
-        sum(labelled * if(slice_column = 'prediction', accuracy, coverage)) / sum(labelled) AS share_right
+        sum(weight * if(slice_column = 'prediction', accuracy, coverage)) / sum(weight) AS share_right
     FROM coverage
-    WHERE method = 'conformal' AND slice_column IN ('prediction', 'single_answer', 'automated_as') AND labelled > 0
+    WHERE method = 'conformal' AND slice_column IN ('prediction', 'single_answer', 'automated_as') AND weight > 0
     GROUP BY ALL
 )
 SELECT

@@ -30,7 +30,14 @@ _by_method AS (
         *,
         unnest(['point', 'credal', 'conformal']) AS method,
         unnest([1, credal_size, conformal_size]) AS size,
-        unnest([NULL, credal_single::VARCHAR, conformal_single::VARCHAR]) AS single_answer,
+        -- A set that was filled from empty is no answer.
+        unnest([NULL, credal_single::VARCHAR, if(was_empty, NULL, conformal_single::VARCHAR)]) AS single_answer,
+        -- The parts within which labels are weighted: automated rows, other single answers, and the rest.
+        CASE
+            WHEN automate THEN 0
+            WHEN coalesce(conformal_size, credal_size) = 1 AND was_empty IS NOT TRUE THEN 1
+            ELSE 2
+        END AS part,
         unnest([point_right, credal_covered, conformal_covered]) AS covered,
         unnest([point_credit, credal_credit, conformal_credit]) AS credit
     FROM _outcomes
@@ -55,8 +62,15 @@ SELECT
     method,
     slice_column,
     slice_value,
-    -- Within a slice it matters only whether a row has a label, so every class becomes 0 and NULL stays NULL.
-    if(slice_column IS NULL, class, class * 0) AS class,
+    -- True classes are kept apart overall, and for the job's main sets within each prediction and segment. Elsewhere it
+    -- matters only whether a row has a label, so every class becomes 0 and NULL stays NULL.
+    CASE
+        WHEN slice_column IS NULL THEN class
+        WHEN method <> if(conformal_size IS NULL, 'credal', 'conformal') THEN class * 0
+        WHEN slice_column = 'prediction' OR list_contains($segments::VARCHAR[], slice_column) THEN class
+        ELSE class * 0
+    END AS class,
+    part,
     label_fault,
     size,
     covered,

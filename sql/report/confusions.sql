@@ -1,9 +1,9 @@
--- The pairs of classes that are most often together in one partition's credal sets. Unlike the view `confusions`,
--- this query bounds its work, by skipping the sets that have too many classes.
+-- The pairs of classes that are most often together in one partition's main sets. Unlike the view `confusions`, this
+-- query bounds its work, by skipping the sets that have too many classes.
 WITH _sets AS (
-    SELECT credal_set AS classes, count(*) AS rows
+    SELECT coalesce(conformal_set, credal_set) AS classes, count(*) AS rows
     FROM prediction_history
-    WHERE partition_id = $partition_id AND run_id = $run_id AND len(credal_set) BETWEEN 2 AND $largest_set
+    WHERE partition_id = $partition_id AND run_id = $run_id AND len(coalesce(conformal_set, credal_set)) BETWEEN 2 AND $largest_set
     GROUP BY ALL
 ),
 _firsts AS (

@@ -1,7 +1,8 @@
--- Each current run and what it promised, oldest first. `promise` is the same for runs that may be pooled.
+-- Each current run, what it promised and what became of its labels, oldest first. `promise` is the same for runs that
+-- may be pooled.
 SELECT
     run_id,
-    partition_id,
+    runs.partition_id,
     partition_time,
     model_id,
     calibration_id,
@@ -10,11 +11,16 @@ SELECT
     rows_rejected,
     rows_automated,
     discard,
+    rows_conflicting,
+    rows_unknown,
+    rows_in_calibration,
+    unknown_labels,
+    looks_trained_on,
     (settings ->> '$.credal.discard') = 'auto' AS is_tuned,
     settings ->> '$.credal.tune' AS tune,
     (settings ->> '$.conformal.coverage')::DOUBLE AS target,
     (settings ->> '$.conformal.per_class')::BOOLEAN AS per_class,
-    (settings ->> '$.alerts.coverage')::BOOLEAN AS is_coverage_checked,
+    (settings -> '$.alerts')::VARCHAR AS alert_settings,
     [
         model_id,
         (calibration_id IS NULL)::VARCHAR,
@@ -24,5 +30,5 @@ SELECT
         settings ->> '$.automation.class_max_error'
     ] AS promise
 FROM runs
-WHERE is_current
+JOIN evaluations USING (run_id)
 ORDER BY partition_time, run_id;

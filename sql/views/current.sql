@@ -1,7 +1,7 @@
 -- Each partition's latest finished run, in either store.
 
 CREATE OR REPLACE VIEW _current AS
-SELECT run_id, calibration_id FROM runs WHERE is_current;
+SELECT run_id, partition_id, calibration_id FROM runs WHERE is_current;
 
 CREATE OR REPLACE VIEW predictions AS
 SELECT * FROM prediction_history SEMI JOIN _current USING (run_id);
@@ -14,6 +14,9 @@ SELECT * FROM coverage_history SEMI JOIN _current USING (run_id);
 
 CREATE OR REPLACE VIEW evaluations AS
 SELECT * EXCLUDE (settings_id, labels_fingerprint, labels_stamp) FROM _evaluations SEMI JOIN _current USING (run_id);
+
+CREATE OR REPLACE VIEW feature_drift AS
+SELECT run_id, partition_id, _feature_drift.* EXCLUDE (run_id) FROM _feature_drift JOIN _current USING (run_id);
 
 CREATE OR REPLACE VIEW alerts AS
 SELECT * EXCLUDE (cleared_at) FROM alert_history SEMI JOIN _current USING (run_id) WHERE cleared_at IS NULL;

@@ -61,5 +61,13 @@ FROM _calibration_rows AS _scored
 JOIN runs ON runs.run_id = _scored.run_id
 WHERE runs.is_current;
 
+-- The labels of format 2 were not weighted.
 CREATE OR REPLACE VIEW coverage_history AS
-SELECT * FROM _coverage;
+SELECT * REPLACE (
+    CASE WHEN coverage IS NOT NULL THEN coalesce(weight, labelled) END AS weight,
+    CASE WHEN coverage IS NOT NULL THEN coalesce(effective_rows, labelled) END AS effective_rows
+)
+FROM _coverage;
+
+CREATE OR REPLACE VIEW coverage_by_class AS
+SELECT * FROM _coverage_by_class WHERE run_id IN (SELECT run_id FROM runs WHERE is_current);

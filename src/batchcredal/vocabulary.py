@@ -1,4 +1,4 @@
-"""The names of distances, decision rules, tree engines and slices, which several layers share."""
+"""The names of distances, decision rules, tree engines, slices and promises, which several layers share."""
 
 import re
 from typing import Literal
@@ -10,6 +10,8 @@ TreeEngine = Literal["auto", "onnxruntime", "compiled"]
 
 # The values of `slice_column` in `coverage` that are ours. Any other is one of the user's segments.
 OWN_SLICES = ("prediction", "set_size", "single_answer", "automated_as", "conformal_was_empty")
+
+PROMISES = ("automation", "coverage")  # the kinds of alert that say that a promise is broken
 
 DISTANCES = ("sqeuclidean", "l1", "euclidean", "minkowski:3", "chebyshev", "kl", "jensen_shannon", "inner_product")
 # Above this power the solver cannot prove its answer, and the distance is almost the same as chebyshev.

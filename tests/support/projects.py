@@ -35,6 +35,8 @@ RESULT_TABLES = [
     "rejects",
     "calibration_rows",
     "coverage",
+    "coverage_by_class",
+    "feature_drift",
     "alerts",
     "calibration",
     "automation",

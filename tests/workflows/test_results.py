@@ -137,15 +137,14 @@ def test_a_class_with_too_few_rows_is_in_every_set_and_the_user_is_told(project,
     is_pausing = pl.col("outcome") == "pauses"
     project.holdout.filter(~is_pausing | (is_pausing.cum_sum() <= 8)).write_parquet(project.folder / "holdout.parquet")
     project.run()
-    assert "pauses (has 8, needs 9)" in caplog.text
+    assert '"pauses" (has 8, needs 9)' in caplog.text
     assert project.sql("SELECT bool_and('pauses' IN conformal_set) FROM predictions") == [(True,)]
 
 
 def test_coverage_equals_a_count_by_hand(project):
-    project.source[:250].write_parquet(project.folder / "outcomes.parquet")
     project.write_source(project.source.with_columns(pl.col("region").replace("west", None)))
-    project.run(labels=LABELS, source={"segments": ["region"]})
-    rows = project.predictions().join(project.source[:250], on="customer_id", how="left").to_dicts()
+    project.run(labels=LABELS, source={"segments": ["region"]}, automation={"max_error": 0.35})
+    rows = project.predictions().join(project.source, on="customer_id", how="left").to_dicts()
     coverage = project.table("SELECT * FROM coverage").to_dicts()
     slices = set()
     for method in ("point", "credal", "conformal"):
@@ -185,6 +184,10 @@ def slices_of(row, method):
     slices = {None: None, "region": row["region"], "prediction": row["prediction"]}
     if method != "point":
         slices["set_size"] = str(len(row[f"{method}_set"]))
+    if len(row.get(f"{method}_set", [])) == 1 and not (method == "conformal" and row["conformal_was_empty"]):
+        slices["single_answer"] = row[f"{method}_set"][0]
+    if method == "conformal" and row["automate"]:
+        slices["automated_as"] = row["prediction"]
     if method == "conformal":
         slices["conformal_was_empty"] = str(row["conformal_was_empty"]).lower()
     return slices.items()

@@ -25,6 +25,8 @@ sources:
       - name: rejects
       - name: calibration_rows
       - name: coverage
+      - name: coverage_by_class
+      - name: feature_drift
       - name: evaluations
       - name: alerts
       - name: classes

@@ -29,10 +29,10 @@ def tally_sets(sets: Mask, prediction: Indices, labels: Indices, credits: Floats
     return pl.DataFrame(outcomes).group_by(list(outcomes)).agg(rows=pl.len().cast(pl.Int64))
 
 
-def measure(tally: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+def measure(tally: pl.DataFrame, by: Sequence[str], weight: pl.Expr | int = 1) -> pl.DataFrame:
     """Compute the measures of the paper's Table 1 for each group of a tally.
 
-    Measures of set size count every row. The others count only labelled rows.
+    Measures of set size count every row. The others count only labelled rows, each with its integer `weight`.
     """
     size = pl.col("size")
     covered = pl.col("covered")
@@ -40,7 +40,8 @@ def measure(tally: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     every_row = size >= 0
     labelled = pl.col("class").is_not_null()
     imprecise = size > 1
-    coverage = _mean(covered, labelled)
+    weighted = labelled.cast(pl.Int64) * weight
+    coverage = _mean(covered, weighted)
     labelled_rows = _rows(labelled)
     measures = tally.group_by(by).agg(
         scored=_rows(every_row),
@@ -50,12 +51,12 @@ def measure(tally: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
         coverage_high=_wilson_bound(coverage, labelled_rows, _Z_95),
         mean_size=_mean(size, every_row),
         determinacy=_mean(size == 1, every_row),
-        u65=_mean(_utility(1.6), labelled) / _UTILITY_STEPS,
-        u80=_mean(_utility(2.2), labelled) / _UTILITY_STEPS,
-        accuracy=_mean(point_right, labelled),
+        u65=_mean(_utility(1.6), weighted) / _UTILITY_STEPS,
+        u80=_mean(_utility(2.2), weighted) / _UTILITY_STEPS,
+        accuracy=_mean(point_right, weighted),
         imprecise_size=_mean(size, imprecise),
-        imprecise_accuracy=_mean(point_right, labelled & imprecise),
-        imprecise_coverage=_mean(covered, labelled & imprecise),
+        imprecise_accuracy=_mean(point_right, weighted * imprecise),
+        imprecise_coverage=_mean(covered, weighted * imprecise),
     )
     return measures.fill_nan(None).sort(by)
 

@@ -220,7 +220,9 @@ class Alerts(Section):
     automation: bool = True
     """Whether to compare the error among automated rows with what the job promises."""
     drift: bool = True
-    """Whether to compare set sizes, empty sets and class shares with the calibration rows'."""
+    """Whether to compare the features, set sizes, empty sets and class shares with the calibration rows'."""
+    ignore_features: ColumnNames = []
+    """Features that are expected to move, such as the month, and so raise no alert."""
     volume: bool = True
     """Whether to compare the number of rows with recent runs'."""
     min_effect: Annotated[float, Field(ge=0, le=3)] = 0.1

@@ -1,17 +1,21 @@
-"""A run's alerts, from its coverage table, its calibration, and the runs before it."""
+"""The alerts about one run's answers, labels and volume. Those about its promises are in `promises`."""
 
-import logging
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
-from batchcredal.job.settings import Alerts, Conformal, Credal
-from batchcredal.monitoring.significance import Comparison, exceeded, jumped, moved
-from batchcredal.store.records import Alert, AlertKind, StoredCalibration
+from batchcredal.errors import listed
+from batchcredal.job.settings import Alerts
+from batchcredal.monitoring.outcome_counts import SLICE_COLUMNS
+from batchcredal.monitoring.significance import Comparison, jumped, moved
+from batchcredal.store.records import Alert, AlertKind, Evaluation, StoredCalibration
 
-log = logging.getLogger(__name__)
+# A source is suspected of holding training rows if more than this share of it is calibration rows, or if the model's
+# error on it is below this fraction of its error in calibration.
+_MOST_CALIBRATION_SHARE = 0.1
+_LEAST_ERROR_RATIO = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -34,82 +38,88 @@ def volume_alerts(rows: int, recent: Sequence[int], settings: Alerts) -> list[Al
     return [Alert("volume", None, None, rows, statistics.median(recent), p_value, message)]
 
 
+def unknown_label_alerts(seen: Evaluation, settings: Alerts) -> list[Alert]:
+    """Return an alert if any label is no class of the model. That is never chance, so there is no test."""
+    if not (settings.coverage and seen.rows_unknown):
+        return []
+    rows = seen.rows_unknown + seen.rows_labelled
+    message = (
+        f"{seen.rows_unknown:,} of {rows:,} labels name no class of the model, and count as misses: "
+        f"{listed(seen.unknown_labels)}."
+    )
+    return [Alert("unknown_labels", None, None, seen.rows_unknown / rows, 0, 0, message)]
+
+
+def looks_trained_on(coverage: pl.DataFrame, calibration: StoredCalibration, rows_in_calibration: int) -> bool:
+    """Return whether a run's source seems to hold rows that the model was trained on.
+
+    One sign is that it holds many calibration rows, which were split from the same table. The other is that the model
+    makes far fewer errors on it than it did in calibration.
+    """
+    tonight = coverage.filter(pl.col("class").is_null(), pl.col("slice_column").is_null(), method="point").row(
+        0, named=True
+    )
+    calibrated = calibration.tuning.filter(calibration.tuning["chosen"]).to_pylist()[0]
+    if rows_in_calibration > min(calibrated["labelled"] / 2, _MOST_CALIBRATION_SHARE * tonight["scored"]):
+        return True
+    if tonight["accuracy"] is None or 1 - tonight["accuracy"] > _LEAST_ERROR_RATIO * (1 - calibrated["accuracy"]):
+        return False
+    rows = tonight["effective_rows"]
+    right = Comparison(tonight["accuracy"] * rows, rows, calibrated["accuracy"], calibrated["labelled"], "rise")
+    return bool(moved([right], min_effect=0))
+
+
 def drift_alerts(
-    coverage: pl.DataFrame, calibration: StoredCalibration, per_class: bool, rows_in_calibration: int, settings: Alerts
+    coverage: pl.DataFrame, calibration: StoredCalibration, per_class: bool, seen: Evaluation, settings: Alerts
 ) -> list[Alert]:
     """Return alerts for the ways in which a run's answers differ from those for the calibration rows.
 
-    `coverage` is the run's coverage table, and `rows_in_calibration` counts the calibration rows found among its rows.
-    Of the checks on a method's set sizes, only the one with the largest effect is reported.
+    `coverage` is the run's coverage table. Of the checks on a method's set sizes, only the one with the largest effect
+    is reported.
     """
     baseline = pl.DataFrame(calibration.baseline)
-    tonight = coverage.filter(pl.col("class").is_null())
+    tonight = _without_calibration_rows(coverage.filter(pl.col("class").is_null()), baseline, seen.rows_in_calibration)
     if not (settings.drift and _total(tonight)):
         return []
     # The thresholds were fitted on the calibration rows, so about one such row for each threshold escapes a miss that
     # a new row would not. The baseline may be off by that much.
     bias = (calibration.thresholds.num_rows if per_class else 1) / _total(baseline)
     checks = list(_drift_checks(tonight, baseline, bias))
-    if rows_in_calibration > _total(baseline) / 2:
-        log.info("The source holds the calibration rows, and so likely the training rows. Only more doubt is drift.")
-        doubts = (check for check in checks if check.kind != "class_share")
-        checks = [replace(check, comparison=replace(check.comparison, sides="rise")) for check in doubts]
+    if seen.looks_trained_on:
+        checks = [_allowing_for_training_rows(check, baseline) for check in checks]
     found = moved([check.comparison for check in checks], settings.min_effect)
     alerts = {}
     for index in sorted(found, key=lambda index: checks[index].comparison.effect):
         check = checks[index]
-        seen = check.comparison.share
+        share = check.comparison.share
         expected = check.comparison.baseline
-        message = f"{seen:.1%} of the rows {check.subject}, against {expected:.1%} of the calibration rows."
-        alert = Alert(check.kind, check.method, check.class_name, seen, expected, found[index], message)
+        message = f"{share:.1%} of the rows {check.subject}, against {expected:.1%} of the calibration rows."
+        alert = Alert(check.kind, check.method, check.class_name, share, expected, found[index], message)
         alerts[check.kind, check.method, check.class_name] = alert
     return list(reversed(alerts.values()))
 
 
-def coverage_alerts(
-    coverage: pl.DataFrame, calibration: StoredCalibration, credal: Credal, conformal: Conformal, settings: Alerts
-) -> list[Alert]:
-    """Return an alert for each coverage that the job promised and that the labelled rows fall clearly short of."""
-    if not settings.coverage:
-        return []
-    labelled = coverage.filter(pl.col("slice_column").is_null(), pl.col("labelled") > 0)
-    checks = list(_coverage_checks(labelled, calibration, credal, conformal))
-    alerts = []
-    for index, p_value in moved([check.comparison for check in checks], settings.min_effect).items():
-        check = checks[index]
-        misses = check.comparison
-        seen = (misses.rows - misses.hits) / misses.rows
-        promised = round(1 - misses.baseline, 12)  # Rounding removes the floating-point noise of 1 - (1 - target).
-        message = (
-            f"The {check.method} sets hold the true class in {seen:.1%} of {misses.rows:,} labelled rows"
-            f"{check.subject}, where the job promises {promised:.1%}."
-        )
-        alerts.append(Alert("coverage", check.method, check.class_name, seen, promised, p_value, message))
-    return alerts
+def _without_calibration_rows(tonight: pl.DataFrame, baseline: pl.DataFrame, rows_in_calibration: int) -> pl.DataFrame:
+    """Take the calibration rows' own answers out of a run's counts, where they would hide a change in the others."""
+    found = min(1, rows_in_calibration / _total(baseline))
+    joined = tonight.join(baseline, on=SLICE_COLUMNS, how="left", nulls_equal=True, suffix="_baseline")
+    others = (pl.col("scored") - found * pl.col("scored_baseline").fill_null(0)).round().cast(pl.Int64)
+    return joined.with_columns(scored=others.clip(0, max(0, _total(tonight) - rows_in_calibration)))
 
 
-def automation_alerts(
-    coverage: pl.DataFrame, calibration: StoredCalibration, class_names: Sequence[str], settings: Alerts
-) -> list[Alert]:
-    """Return an alert for each class whose automated rows are wrong clearly more often than the job promised."""
-    if not settings.automation:
-        return []
-    limits = dict(zip(class_names, calibration.automation["max_error"].to_pylist(), strict=False))
-    measured = coverage.filter(pl.col("labelled") > 0, slice_column="automated_as").to_dicts()
-    counts = [
-        (round(row["labelled"] * (1 - row["accuracy"])), row["labelled"], limits[row["slice_value"]])
-        for row in measured
-    ]
-    alerts = []
-    for index, p_value in exceeded(counts).items():
-        name = measured[index]["slice_value"]
-        errors, rows, limit = counts[index]
-        message = (
-            f'{errors / rows:.1%} of {rows:,} labelled rows that were automated as "{name}" are wrong, '
-            f"where the job promises at most {limit:.1%}."
-        )
-        alerts.append(Alert("automation", None, name, errors / rows, limit, p_value, message))
-    return alerts
+def _allowing_for_training_rows(check: _Check, baseline: pl.DataFrame) -> _Check:
+    """Widen a check by what training rows would explain.
+
+    The model is sure of them, so they shrink the sets. It is also right about them, so they move each predicted class's
+    share towards its true share.
+    """
+    comparison = check.comparison
+    if check.kind != "class_share":
+        return replace(check, comparison=replace(comparison, sides="rise"))
+    labelled = baseline.filter(slice_column="label", slice_value=check.class_name)["scored"].sum()
+    towards = int(labelled) / comparison.baseline_rows - comparison.baseline
+    is_that_way = towards * (comparison.share - comparison.baseline) > 0
+    return replace(check, comparison=replace(comparison, bias=abs(towards) * is_that_way))
 
 
 def _drift_checks(tonight: pl.DataFrame, baseline: pl.DataFrame, conformal_bias: float) -> Iterator[_Check]:
@@ -140,41 +150,6 @@ def _drift_checks(tonight: pl.DataFrame, baseline: pl.DataFrame, conformal_bias:
             if int(size) > 1:
                 subject = f"have a {method} set of {size} or more classes"
                 yield _Check("set_size", method, None, subject, compared(method, larger, baseline_larger))
-
-
-def _coverage_checks(
-    labelled: pl.DataFrame, calibration: StoredCalibration, credal: Credal, conformal: Conformal
-) -> Iterator[_Check]:
-    def misses(measured: dict[str, float], target: float, calibration_rows: float) -> Comparison:
-        rows = int(measured["labelled"])
-        return Comparison(round(rows * (1 - measured["coverage"])), rows, 1 - target, calibration_rows, "rise")
-
-    overall = {row["method"]: row for row in labelled.filter(pl.col("class").is_null()).to_dicts()}
-    if not overall:
-        return
-    thresholds = calibration.thresholds.to_pylist()
-    if credal.tune == "coverage" and credal.discard == "auto":
-        tuned_on = calibration.tuning["labelled"][0].as_py()
-        yield _Check("coverage", "credal", None, "", misses(overall["credal"], conformal.coverage, tuned_on))
-    if not conformal.per_class:
-        comparison = misses(overall["conformal"], conformal.coverage, thresholds[0]["rows"])
-        yield _Check("coverage", "conformal", None, "", comparison)
-        return
-    # The overall target is the mean of the classes' targets, weighted by this run's mix of classes. It is as uncertain
-    # as if it had been measured on 1 / variance calibration rows.
-    target = 0.0
-    variance = 0.0
-    for measured in labelled.filter(method="conformal").drop_nulls("class").to_dicts():
-        own = thresholds[measured["class"]]
-        weight = measured["labelled"] / overall["conformal"]["labelled"]
-        target += weight * own["target_coverage"]
-        if own["rank"]:  # A class with rank 0 is in every set, so it is never missed.
-            variance += weight**2 / own["rows"]
-            name = measured["class_name"]
-            comparison = misses(measured, own["target_coverage"], own["rows"])
-            yield _Check("coverage", "conformal", name, f' of the class "{name}"', comparison)
-    if variance:
-        yield _Check("coverage", "conformal", None, "", misses(overall["conformal"], target, 1 / variance))
 
 
 def _total(slices: pl.DataFrame) -> int:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 # The chance of any false alarm from one family of checks on one night. The families are coverage, automation,
-# drift and volume.
-_FALSE_ALARM_CHANCE = 1 / 3000
+# the answers' drift, the features' faults, their distributions, and volume.
+FALSE_ALARM_CHANCE = 1 / 3000
 # scipy does not compute the hypergeometric distribution beyond 2^32 rows, so larger counts are capped. That only
 # makes the test more cautious.
 _MOST_ROWS = 10**9
@@ -20,8 +20,8 @@ class Comparison:
     `sides` says whether only a rise counts as a change, or a fall too.
     """
 
-    hits: int
-    rows: int
+    hits: float  # The counts need not be whole, since they may come from weighted rows.
+    rows: float
     baseline: float
     baseline_rows: float
     sides: Literal["rise", "both"] = "both"
@@ -58,7 +58,7 @@ class Comparison:
         from scipy.stats import hypergeom
 
         share, baseline = self.as_rise()
-        rows = min(self.rows, _MOST_ROWS)
+        rows = min(math.ceil(self.rows), _MOST_ROWS)
         baseline_rows = min(math.ceil(self.baseline_rows), _MOST_ROWS)
         hits = round(share * rows)
         # Rounding to six decimals first keeps floating-point noise from lifting a whole number to the next.
@@ -67,11 +67,11 @@ class Comparison:
         return min(1, one_sided * (2 if self.sides == "both" else 1))
 
 
-def moved(comparisons: Sequence[Comparison], min_effect: float) -> dict[int, float]:
+def moved(comparisons: Sequence[Comparison], min_effect: float, chance: float = FALSE_ALARM_CHANCE) -> dict[int, float]:
     """Return the p-value of each comparison that shows a significant change, keyed by its index.
 
-    The effect must be at least `min_effect`, and the p-value must pass a Bonferroni correction for the number of
-    comparisons.
+    The effect must be at least `min_effect`, and the p-value must pass a Bonferroni correction, which divides
+    the `chance` of a false alarm among the comparisons.
     """
     found = {}
     for index, comparison in enumerate(comparisons):
@@ -80,24 +80,23 @@ def moved(comparisons: Sequence[Comparison], min_effect: float) -> dict[int, flo
         # takes longer than a small job does.
         if comparison.effect >= max(min_effect, 3 * standard_error):
             p_value = comparison.p_value()
-            if p_value <= _FALSE_ALARM_CHANCE / len(comparisons):
+            if p_value <= chance / len(comparisons):
                 found[index] = p_value
     return found
 
 
-def exceeded(counts: Sequence[tuple[int, int, float]]) -> dict[int, float]:
-    """Return the p-value of each count that is significantly above its limit, keyed by its index.
+def exceeded(comparisons: Sequence[Comparison], chance: float) -> dict[int, float]:
+    """Like `moved`, for baselines that are limits.
 
-    Each count is the hits, the rows and the share that is the limit. A limit is no estimate, and has its margin built
-    in, so the test is binomial and asks for no least effect.
+    A limit is no estimate, and has its margin built in, so the test is binomial and asks for no least effect.
     """
     found = {}
-    for index, (hits, rows, limit) in enumerate(counts):
-        if hits > limit * rows:
+    for index, own in enumerate(comparisons):
+        if own.share > own.baseline:
             from scipy.special import betainc
 
-            p_value = float(betainc(hits, rows - hits + 1, limit))  # the chance of this many hits, or more
-            if p_value <= _FALSE_ALARM_CHANCE / len(counts):
+            p_value = float(betainc(own.hits, own.rows - own.hits + 1, own.baseline))  # of this many hits, or more
+            if p_value <= chance / len(comparisons):
                 found[index] = p_value
     return found
 
@@ -113,4 +112,4 @@ def jumped(rows: int, recent: Sequence[int], ratio: float) -> float | None:
     from scipy.stats import binom
 
     p_value = max(min(1, 2 * float(binom.cdf(min(rows, other), rows + other, 0.5))) for other in recent)
-    return p_value if p_value <= _FALSE_ALARM_CHANCE else None
+    return p_value if p_value <= FALSE_ALARM_CHANCE else None

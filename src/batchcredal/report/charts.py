@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from batchcredal.report.facts import Answers, Facts, Group, Labelled, Share, Sizes, Tuning
-from batchcredal.report.wording import METHODS, PROMISES, counted, name, percent
+from batchcredal.report.shares import worst_first
+from batchcredal.report.wording import METHODS, counted, name, percent
+from batchcredal.vocabulary import PROMISES
 
 Ink = Literal["main", "second", "muted", "alert"]
 
@@ -69,6 +71,7 @@ def methods(labelled: Labelled) -> Rows:
     marks = [
         _dot(METHODS[method], own.coverage, own.target, "main" if method == labelled.method else "muted")
         for method, own in labelled.methods.items()
+        if own.coverage
     ]
     return Rows("dots", marks)
 
@@ -86,15 +89,19 @@ def automated_errors(labelled: Labelled) -> Rows:
 def groups(given: Sequence[Group], reference: float | None) -> Rows:
     """Chart the coverage of classes, or of a segment's values.
 
-    Groups with an alert come first, and then those furthest below their target. If there are many groups, only the
+    Groups with an alert come first, and then those most surely below their target. If there are many groups, only the
     first are shown. `reference` is the target for a group that has none of its own.
     """
     marks = [
-        _dot(name(group.name), group.coverage, group.target or reference, "alert" if group.has_alert else "main")
-        for group in given
+        _dot(
+            name(group.name),
+            group.coverage,
+            group.target or reference,
+            "alert" if group.has_alert or group.is_short else "main",
+        )
+        for group in worst_first(given)
         if group.coverage
     ]
-    marks.sort(key=lambda mark: (mark.ink != "alert", mark.value - (mark.target or 0)))
     shown = marks if len(marks) <= _ALL_NAMED_UP_TO else marks[:_NAMED_OF_MANY]
     return Rows("dots", shown, len(marks) - len(shown))
 
@@ -105,7 +112,7 @@ def ranking(given: Sequence[Group], reference: float | None) -> Lines:
     series = Series(
         [coverage.share for coverage, _ in ranked],
         intervals=[(coverage.low, coverage.high) for coverage, _ in ranked],
-        alerted=[index for index, (_, group) in enumerate(ranked) if group.has_alert],
+        alerted=[index for index, (_, group) in enumerate(ranked) if group.has_alert or group.is_short],
     )
     positions = range(len(ranked))
     targets = [group.target or reference for _, group in ranked]
@@ -125,7 +132,7 @@ def history(facts: Facts, measure: Literal["coverage", "single"]) -> Lines | Non
         return None
 
     def is_marked(kind: str) -> bool:
-        return kind == "coverage" if is_coverage else kind not in PROMISES
+        return kind == "coverage" if is_coverage else kind not in (*PROMISES, "unknown_labels")
 
     alerted = [index for index in known if any(map(is_marked, shown[index].alerts))]
     intervals = [(own.coverage.low, own.coverage.high) if own.coverage else None for own in shown]

@@ -23,6 +23,8 @@ _TEXT = "#1d2733"
 _FAINT_TEXT = "#5b6776"
 _GRID = "#e3e7ec"
 _TRACK = "#f0f2f5"
+# The page replaces each colour with the CSS variable of its name, so that charts follow the reader's theme.
+COLOURS = INKS | {"text": _TEXT, "faint": _FAINT_TEXT, "rule": _GRID, "track": _TRACK}
 _STYLE = {
     "svg.fonttype": "none",  # text stays text, in any script that the reader has a font for
     "svg.hashsalt": "batchcredal",  # otherwise the ids in the SVG are random

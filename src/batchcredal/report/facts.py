@@ -1,6 +1,6 @@
 """A report's data, as `--json` prints it. Classes and segment values are held as text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -9,13 +9,14 @@ Tone = Literal["good", "neutral", "watch", "bad"]
 
 @dataclass(frozen=True)
 class Share:
-    """The share of rows that are hits, with its 95% Wilson interval from `low` to `high`."""
+    """The weighted share of labelled rows that are hits, with its 95% Wilson interval from `low` to `high`."""
 
     hits: int
     rows: int
     share: float
     low: float
     high: float
+    effective_rows: float  # the size of a random sample that would be as precise
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,11 @@ class Partition:
     rows_automated: int
     method: str
     target: float | None
-    coverage: Share | None
-    single_share: float | None
+    rows_labelled: int
+    coverage: Share | None  # None without labels, or if those that it has leave it unknown
+    single_share: float | None  # It leaves out the sets that were filled from empty.
+    empty_share: float | None
+    looks_trained_on: bool
     alerts: list[str]  # the kind of each alert that it raised
     is_changed: bool  # its model or its settings for the sets are not those of the partition before
 
@@ -44,13 +48,16 @@ class Group:
     target: float | None = None
     has_alert: bool = False
     is_in_every_set: bool = False
+    chance: float = 1  # of a coverage this low, if it were truly at its target
+    is_short: bool = False
+    classes: list["Group"] = field(default_factory=list)  # within a segment's value
 
 
 @dataclass(frozen=True)
 class Measured:
     """One method's results on the labelled rows of the pooled partitions. An imprecise set has several classes."""
 
-    coverage: Share
+    coverage: Share | None  # None where the labels leave it unknown
     target: float | None  # None where nothing is promised
     single_right: Share | None
     imprecise_coverage: Share | None
@@ -76,6 +83,7 @@ class Automated:
     name: str
     rows: int
     max_error: float
+    error: Share | None  # by that partition's own labels
     why_never: str | None
 
 
@@ -84,7 +92,9 @@ class Labelled:
     """The results of the latest partitions that have labels, pooled together."""
 
     partitions: list[str]
-    rows_scored: int
+    measured_partitions: list[str]  # those of them whose coverage is known
+    rows_scored: int  # in those
+    unknown_labels: list[str]
     method: str  # the method that `classes` and `segments` describe
     is_current: bool  # the reported partition has the same model and settings
     is_checked: bool  # coverage alerts were on
@@ -92,7 +102,8 @@ class Labelled:
     methods: dict[str, Measured]
     classes: list[Group]
     precision: list[Precision]
-    segments: dict[str, list[Group]]
+    segments: dict[str, list[Group]]  # worst first
+    segment_partitions: dict[str, list[str]]  # the partitions that hold each segment's figures
 
     @property
     def main(self) -> Measured:
@@ -136,6 +147,27 @@ class FiredAlert:
     method: str | None
     class_name: str | None
     message: str
+    column_name: str | None
+    continues: str | None
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """Every alert about one thing: a promise, a feature, or a kind of change."""
+
+    kind: str
+    subject: str | None  # the class or the feature
+    partitions: list[str]  # oldest first
+    spells: list[list[str]]  # the first and the last partition of each stretch of them
+    worst: FiredAlert
+    latest: FiredAlert
+
+
+@dataclass(frozen=True)
+class Month:
+    name: str
+    coverage: Share
+    short_classes: list[Group]
 
 
 @dataclass(frozen=True)
@@ -163,15 +195,27 @@ class Facts:
     predicted: list[Answers]
     segments: dict[str, list[Answers]]
     tuning: Tuning | None
+    features: list[dict[str, Any]]  # rows of `feature_drift`, with those that moved most first
     confusions: list[dict[str, Any]]
+    confusions_are_errors: bool  # They are the pooled partitions' errors if so, and else pairs in the sets.
     largest_set_counted: int | None
     rejects: list[dict[str, Any]]
     alerts: list[FiredAlert]  # newest partition first
+    troubles: list[Trouble]  # broken promises first
+    months: list[Month]
+    checks_off: list[str]  # the families of alerts that are turned off
+    ignored_features: list[str]
     failures: list[Failure]
 
     @property
     def newest(self) -> Partition:
         return self.partitions[-1]
+
+    @property
+    def worst_automated(self) -> Automated | None:
+        """The class whose automated rows in the reported partition are the most surely near or above their limit."""
+        known = [(own.max_error - own.error.low, -own.error.share, own) for own in self.automation if own.error]
+        return min(known, key=lambda own: own[:2])[2] if known else None
 
 
 @dataclass(frozen=True)
@@ -179,6 +223,9 @@ class Finding:
     topic: str
     tone: Tone
     text: str
+    advice: str | None = None  # what to do next
+    evidence: str | None = None  # the id of the page's section that shows it
+    clause: str | None = None  # how the headline says it
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from batchcredal.report import charts, wording
-from batchcredal.report.drawing import INKS, draw
+from batchcredal.report.drawing import COLOURS, draw
 from batchcredal.report.facts import Report
 from batchcredal.report.svg import inline_svg
+from batchcredal.vocabulary import PROMISES
 
 # Every chart is drawn at both widths, in pixels, and the style sheet shows the one that suits the screen.
 _WIDTHS = {"narrow": 330, "wide": 640}
@@ -22,7 +23,7 @@ def render_page(report: Report) -> str:
 
     def drawn(chart: charts.Chart, description: str) -> Markup:
         return Markup().join(
-            inline_svg(draw(chart, width), f"chart{next(numbers)}", css_class, wording.visible(description))
+            inline_svg(draw(chart, width), f"chart{next(numbers)}", css_class, wording.visible(description), COLOURS)
             for css_class, width in _WIDTHS.items()
         )
 
@@ -34,9 +35,17 @@ def render_page(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {name: getattr(wording, name) for name in ("name", "percent", "target", "span", "moment")}
+    environment.filters |= {
+        name: getattr(wording, name) for name in ("name", "percent", "target", "span", "spells", "moment")
+    }
     environment.filters |= {"counted": wording.counted, "number": "{:,}".format, "whole_dates": _whole_dates}
-    environment.globals |= {"charts": charts, "drawn": drawn, "wording": wording, "inks": INKS}
+    environment.globals |= {
+        "charts": charts,
+        "promises": PROMISES,
+        "drawn": drawn,
+        "wording": wording,
+        "colours": COLOURS,
+    }
     return environment.get_template("page.html").render(report=report, version=version("batchcredal"))
 
 

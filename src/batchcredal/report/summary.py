@@ -1,33 +1,40 @@
 """Compute a report's data from the rows that `tables` has read."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 
-import polars as pl
-
-from batchcredal.decide.metrics import wilson_interval
-from batchcredal.job.settings import Job
+from batchcredal.job.settings import Alerts, Job
 from batchcredal.report.facts import (
     Answers,
     Automated,
     Facts,
     Failure,
     FiredAlert,
-    Group,
-    Labelled,
-    Measured,
     Partition,
-    Precision,
     Report,
-    Share,
     Sizes,
+    Trouble,
     Tuning,
 )
-from batchcredal.report.tables import Row, Tables
+from batchcredal.report.labelled import (
+    automated_errors,
+    confused_classes,
+    labelled_results,
+    months,
+    promised,
+    segments_in,
+)
+from batchcredal.report.shares import shares
+from batchcredal.report.tables import Row, Tables, main_method, slice_of
 from batchcredal.report.verdict import judge
-from batchcredal.scorer.shortfalls import crowded_classes, crowding_of, why_never_automated
-from batchcredal.vocabulary import OWN_SLICES
+from batchcredal.report.wording import ALERT_KINDS, LABEL_FAULTS
+from batchcredal.scorer.shortfalls import crowded_classes, why_never_automated
+
+_FAMILIES = ("automation", "coverage", "drift", "volume")  # the settings of [alerts] that turn checks off
+# Alerts about one thing form one spell unless this many partitions in a row are free of them.
+_QUIET_PARTITIONS = 7
 
 
 def summarise(job: Job, tables: Tables, failures: Mapping[int, str], now: datetime) -> Report:
@@ -37,45 +44,39 @@ def summarise(job: Job, tables: Tables, failures: Mapping[int, str], now: dateti
     """
     newest = tables.runs[-1]
     slices = tables.newest_slices
-    method = _main_method(newest)
+    method = main_method(newest)
     aim = newest["tune"] if newest["is_tuned"] else None
+    # A run is checked under its own settings at first, and under the job's once it has been evaluated again.
+    settings = [job.alerts, *(Alerts(**json.loads(run["alert_settings"])) for run in [*tables.pooled, newest])]
+    checks_off = [name for name in _FAMILIES if not all(getattr(own, name) for own in settings)]
+    errors = confused_classes(tables) if tables.pooled and tables.pooled[-1]["promise"] == newest["promise"] else None
     facts = Facts(
         job=job.name,
         made_at=now,
         is_latest=tables.is_latest,
         targets=sorted({row["target"] for row in tables.newest_classes} - {None}),
         partitions=_partitions(tables),
-        labelled=_labelled(tables, job) if tables.pooled else None,
-        unused_labels=tables.unused_labels,
+        labelled=labelled_results(tables, is_checked="coverage" not in checks_off) if tables.pooled else None,
+        unused_labels={name: sum(run[f"rows_{name}"] for run in tables.pooled or [newest]) for name in LABEL_FAULTS},
         set_sizes=_set_sizes(tables),
         automation=_automation(tables),
         crowded_classes=crowded_classes(tables.newest_classes),
-        predicted=_answers(_slice(slices, method, "prediction")),
-        segments={name: _answers(_slice(slices, method, name)) for name in _segments(slices)},
+        predicted=_answers(slice_of(slices, method, "prediction")),
+        segments={name: _answers(slice_of(slices, method, name)) for name in segments_in(slices)},
         tuning=Tuning(newest["discard"], aim, tables.tuning) if tables.tuning else None,
-        confusions=tables.confusions,
-        largest_set_counted=tables.largest_set_counted,
+        features=tables.features,
+        confusions=tables.confusions if errors is None else errors,
+        confusions_are_errors=errors is not None,
+        largest_set_counted=tables.largest_set_counted if errors is None else None,
         rejects=tables.rejects,
-        alerts=[
-            FiredAlert(row["partition_id"], row["kind"], row["method"], row["class"], row["message"])
-            for row in tables.alerts
-        ],
+        alerts=list(map(_fired, tables.alerts)),
+        troubles=_troubles(tables),
+        months=months(tables),
+        checks_off=checks_off,
+        ignored_features=job.alerts.ignore_features,
         failures=_failures(tables, failures),
     )
     return Report(**vars(facts), verdict=judge(facts))
-
-
-def _main_method(run: Row) -> str:
-    return "credal" if run["calibration_id"] is None else "conformal"
-
-
-def _target(run: Row, overall: Row) -> float | None:
-    """Return the coverage that a run promised for the method of `overall`, or None if it promised none."""
-    if run["calibration_id"] is None or overall["method"] == "point":
-        return None
-    if overall["method"] == "credal":
-        return float(run["target"]) if run["is_tuned"] and run["tune"] == "coverage" else None
-    return float(overall["class_target"] or run["target"])
 
 
 def _partitions(tables: Tables) -> list[Partition]:
@@ -83,8 +84,7 @@ def _partitions(tables: Tables) -> list[Partition]:
     for alert in tables.alerts:
         kinds[alert["run_id"]].append(alert["kind"])
     runs = tables.runs
-    overall = [tables.overall[run["run_id"], _main_method(run)] for run in tables.runs]
-    coverages = shares([(own["covered"], own["labelled"]) for own in overall])
+    overall = [tables.overall[run["run_id"], main_method(run)] for run in tables.runs]
     return [
         Partition(
             partition_id=run["partition_id"],
@@ -93,111 +93,58 @@ def _partitions(tables: Tables) -> list[Partition]:
             rows_rejected=run["rows_rejected"],
             rows_automated=run["rows_automated"],
             method=own["method"],
-            target=_target(run, own),
+            target=promised(run, own),
+            rows_labelled=own["labelled"],
             coverage=coverage,
             single_share=own["single"] / own["scored"] if own["scored"] else None,
+            empty_share=own["were_empty"] / own["scored"] if own["scored"] else None,
+            looks_trained_on=run["looks_trained_on"],
             alerts=kinds[run["run_id"]],
             is_changed=run["promise"] != before["promise"],
         )
-        for run, before, own, coverage in zip(runs, [runs[0], *runs[:-1]], overall, coverages, strict=True)
-    ]
-
-
-def _labelled(tables: Tables, job: Job) -> Labelled:
-    last = tables.pooled[-1]
-    slices = tables.pooled_slices
-    method = _main_method(tables.pooled[-1])
-    segments = {}
-    for name in _segments(slices):
-        values = [row for row in _slice(slices, method, name) if row["labelled"]]
-        coverages = shares([(row["covered"], row["labelled"]) for row in values])
-        segments[name] = [Group(row["slice_value"], own) for row, own in zip(values, coverages, strict=True)]
-    return Labelled(
-        partitions=[run["partition_id"] for run in tables.pooled],
-        rows_scored=sum(run["rows_scored"] for run in tables.pooled),
-        method=method,
-        is_current=last["promise"] == tables.runs[-1]["promise"],
-        is_checked=job.alerts.coverage and all(run["is_coverage_checked"] for run in tables.pooled),
-        per_class=method == "conformal" and last["per_class"],
-        methods={name: _measured(tables, name) for name in dict.fromkeys([method, "credal", "point"])},
-        classes=_classes(tables, method),
-        precision=_precision(tables, method),
-        segments={name: groups for name, groups in segments.items() if groups},
-    )
-
-
-def _measured(tables: Tables, method: str) -> Measured:
-    overall = [tables.overall[run["run_id"], method] for run in tables.pooled]
-    sizes = _slice(tables.pooled_slices, method, "set_size")
-    imprecise = [row for row in sizes if int(row["slice_value"]) > 1]
-    coverage, single_right, imprecise_coverage, imprecise_accuracy = shares(
-        [
-            _count(overall, "covered"),
-            _count([row for row in sizes if row["slice_value"] == "1"], "covered"),
-            _count(imprecise, "covered"),
-            _count(imprecise, "point_right"),
-        ]
-    )
-    assert coverage is not None
-    owed = [
-        target * own["labelled"]
-        for run, own in zip(tables.pooled, overall, strict=True)
-        if (target := _target(run, own)) is not None
-    ]
-    target = round(sum(owed) / coverage.rows, 9) if owed else None
-    return Measured(coverage, target, single_right, imprecise_coverage, imprecise_accuracy)
-
-
-def _classes(tables: Tables, method: str) -> list[Group]:
-    is_promised = tables.pooled[-1]["per_class"]
-    alerted = _alerted_classes(tables, "coverage")
-    counted = {row["class"]: (row["covered"], row["labelled"]) for row in _slice(tables.pooled_slices, method, None)}
-    coverages = shares([counted.get(row["class"], (0, 0)) for row in tables.pooled_classes])
-    return [
-        Group(
-            row["class"], own, row["target"] if is_promised else None, row["class"] in alerted, bool(crowding_of(row))
-        )
-        for row, own in zip(tables.pooled_classes, coverages, strict=True)
-    ]
-
-
-def _precision(tables: Tables, method: str) -> list[Precision]:
-    names = [row["class"] for row in tables.pooled_classes]
-
-    def counts(column: str, hits: str) -> list[tuple[int, int]]:
-        found = {
-            row["slice_value"]: (row[hits], row["labelled"]) for row in _slice(tables.pooled_slices, method, column)
-        }
-        return [found.get(name, (0, 0)) for name in names]
-
-    guesses = shares(counts("prediction", "point_right"))
-    singles = shares(counts("single_answer", "covered"))
-    errors = shares([(rows - right, rows) for right, rows in counts("automated_as", "point_right")])
-    limits = {row["class"]: row["max_error"] for row in tables.pooled_automation}
-    alerted = _alerted_classes(tables, "automation")
-    return [
-        Precision(name, guess, single, error, limits.get(name), name in alerted)
-        for name, guess, single, error in zip(names, guesses, singles, errors, strict=True)
+        for run, before, own, coverage in zip(runs, [runs[0], *runs[:-1]], overall, shares(overall), strict=True)
     ]
 
 
 def _automation(tables: Tables) -> list[Automated]:
-    rows = {row["slice_value"]: row["scored"] for row in _slice(tables.newest_slices, "conformal", "automated_as")}
+    rows = {row["slice_value"]: row["scored"] for row in slice_of(tables.newest_slices, "conformal", "automated_as")}
+    errors = automated_errors(tables.newest_slices, [row["class"] for row in tables.newest_automation])
     return [
-        Automated(row["class"], rows.get(row["class"], 0), row["max_error"], why_never_automated(row))
-        for row in tables.newest_automation
+        Automated(row["class"], rows.get(row["class"], 0), row["max_error"], error, why_never_automated(row))
+        for row, error in zip(tables.newest_automation, errors, strict=True)
     ]
 
 
-def _alerted_classes(tables: Tables, kind: str) -> set[str | None]:
-    run_ids = {run["run_id"] for run in tables.pooled}
-    return {row["class"] for row in tables.alerts if row["kind"] == kind and row["run_id"] in run_ids}
+def _fired(row: Row) -> FiredAlert:
+    return FiredAlert(
+        *map(row.__getitem__, ("partition_id", "kind", "method", "class", "message", "column_name", "continues"))
+    )
+
+
+def _troubles(tables: Tables) -> list[Trouble]:
+    names = [run["partition_id"] for run in tables.runs]
+    position = {name: index for index, name in enumerate(names)}
+    by_subject = defaultdict(list)
+    for row in tables.alerts:
+        by_subject[row["kind"], row["column_name"] or row["class"]].append(row)
+    troubles = []
+    for (kind, subject), rows in by_subject.items():
+        partitions = [names[index] for index in sorted({position[row["partition_id"]] for row in rows})]
+        spells: list[list[str]] = []
+        for name in partitions:
+            if not spells or position[name] - position[spells[-1][1]] > _QUIET_PARTITIONS:
+                spells.append([name, name])
+            spells[-1][1] = name
+        worst = max(rows, key=lambda row: row["gap"])
+        latest = max(rows, key=lambda row: (position[row["partition_id"]], row["gap"]))
+        troubles.append(Trouble(kind, subject, partitions, spells, _fired(worst), _fired(latest)))
+    return sorted(troubles, key=lambda own: (list(ALERT_KINDS).index(own.kind), -len(own.partitions)))
 
 
 def _set_sizes(tables: Tables) -> dict[str, Sizes]:
     sizes = {}
     for method in ("conformal", "credal"):
-        if rows := _slice(tables.newest_slices, method, "set_size"):
+        if rows := slice_of(tables.newest_slices, method, "set_size"):
             mean = tables.overall[tables.runs[-1]["run_id"], method]["mean_size"]
             sizes[method] = Sizes(dict(sorted((int(row["slice_value"]), row["scored"]) for row in rows)), mean)
     return sizes
@@ -220,24 +167,3 @@ def _failures(tables: Tables, statuses: Mapping[int, str]) -> list[Failure]:
         for attempt in reversed(tables.attempts)
         if attempt["run_id"] in statuses
     ]
-
-
-def _slice(slices: list[Row], method: str, column: str | None) -> list[Row]:
-    return [row for row in slices if row["method"] == method and row["slice_column"] == column]
-
-
-def _segments(slices: list[Row]) -> Iterable[str]:
-    return dict.fromkeys(row["slice_column"] for row in slices if row["slice_column"] not in (None, *OWN_SLICES))
-
-
-def _count(rows: list[Row], hits: str) -> tuple[int, int]:
-    return sum(row[hits] for row in rows), sum(row["labelled"] for row in rows)
-
-
-def shares(counts: Sequence[tuple[int, int]]) -> list[Share | None]:
-    """Return a `Share` for each pair of hits and rows, with the interval that `coverage` uses, or None for no rows."""
-    table = pl.DataFrame(counts, schema={"hits": pl.Int64, "rows": pl.Int64}, orient="row")
-    share = pl.col("hits") / pl.col("rows")
-    low, high = wilson_interval(share, pl.col("rows"))
-    measured = table.with_columns(share=share, low=low, high=high)
-    return [Share(hits, rows, *figures) if rows else None for hits, rows, *figures in measured.iter_rows()]

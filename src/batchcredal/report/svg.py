@@ -1,21 +1,27 @@
 """Adapt an SVG document so that it can be embedded in an HTML page beside others."""
 
 import re
+from collections.abc import Mapping
 from xml.etree import ElementTree
 
 from markupsafe import Markup
 
 _REFERENCE = re.compile(r"^(#|url\(#)")
+_COLOUR = re.compile(r"#[0-9a-f]{6}")
 _FONT_SIZE = re.compile(r"[\d.]+px")
 
 
-def inline_svg(document: str, prefix: str, css_class: str, description: str) -> Markup:
+def inline_svg(document: str, prefix: str, css_class: str, description: str, colours: Mapping[str, str]) -> Markup:
     """Return the document as an inline <svg> element, with `prefix` on its ids to keep them unique in the page.
 
-    The document is edited as an XML tree and not as text, since a class's name could match any text pattern.
+    Each of the `colours` becomes the CSS variable of its name. The document is edited as an XML tree and not as text,
+    since a class's name could match any text pattern.
     """
     root = ElementTree.fromstring(document)
+    variables = {colour: f"var(--{name})" for name, colour in colours.items()}
     for element in root.iter():
+        if style := element.get("style"):
+            element.set("style", _COLOUR.sub(lambda found: variables.get(found[0], found[0]), style))
         element.tag = _local(element.tag)
         element.attrib = {_local(name): _REFERENCE.sub(rf"\g<1>{prefix}-", value) for name, value in element.items()}
         if (own_id := element.attrib.pop("id", None)) and element.tag != "g":

@@ -12,9 +12,10 @@ Query = Callable[..., list[Row]]  # takes the name of a file of sql/report, and 
 
 # Labels are pooled over a week of nights. That gives enough rows for rare classes, and cannot hide a shift for long.
 _POOLED_PARTITIONS = 7
-# How many pairs of confused classes, and how many kinds of rejected row, the report lists.
-_MOST_PAIRS = 10
+# How many pairs of confused classes, kinds of rejected row and features the report lists.
+MOST_PAIRS = 10
 _MOST_FAULTS = 20
+_MOST_FEATURES = 50
 # This bounds the work of counting confused classes. A single set of 100 classes holds 4,950 pairs.
 _PAIRS_TO_COUNT = 10_000_000
 
@@ -31,7 +32,8 @@ class Tables:
     newest_classes: list[Row]
     pooled_automation: list[Row]
     newest_automation: list[Row]
-    unused_labels: Row
+    months: list[Row]
+    features: list[Row]
     tuning: list[Row]
     alerts: list[Row]
     attempts: list[Row]
@@ -53,7 +55,7 @@ def read_tables(query: Query, partition: str | None) -> Tables:
     pooled = _pooled([run for run in runs if overall[run["run_id"], "point"]["labelled"]])
     pooled_ids = [run["run_id"] for run in pooled]
     newest_slices = query("slices", runs=[newest["run_id"]])
-    largest, is_every_set = _largest_set_to_count(newest_slices)
+    largest, is_every_set = _largest_set_to_count(slice_of(newest_slices, main_method(newest), "set_size"))
     in_newest = {"partition_id": newest["partition_id"], "run_id": newest["run_id"]}
     return Tables(
         runs=runs,
@@ -66,7 +68,8 @@ def read_tables(query: Query, partition: str | None) -> Tables:
         newest_classes=_classes(query, newest),
         pooled_automation=query("automation", calibration_id=pooled[-1]["calibration_id"]) if pooled else [],
         newest_automation=query("automation", calibration_id=newest["calibration_id"]),
-        unused_labels=query("unused_labels", runs=pooled_ids or [newest["run_id"]])[0],
+        months=query("months", runs=list(run_ids)),
+        features=query("features", run_id=newest["run_id"], most=_MOST_FEATURES),
         tuning=query("tuning", calibration_id=newest["calibration_id"]),
         alerts=[alert for alert in query("alerts") if alert["run_id"] in run_ids],
         attempts=[
@@ -74,10 +77,20 @@ def read_tables(query: Query, partition: str | None) -> Tables:
             for attempt in query("attempts")
             if partition in (None, attempt["partition_id"]) or attempt["partition_time"] <= newest["partition_time"]
         ],
-        confusions=query("confusions", **in_newest, largest_set=largest, most=_MOST_PAIRS),
+        confusions=query("confusions", **in_newest, largest_set=largest, most=MOST_PAIRS),
         largest_set_counted=None if is_every_set else largest,
         rejects=query("rejects", **in_newest, most=_MOST_FAULTS) if newest["rows_rejected"] else [],
     )
+
+
+def main_method(run: Row) -> str:
+    return "credal" if run["calibration_id"] is None else "conformal"
+
+
+def slice_of(slices: list[Row], method: str, column: str | None, *, by_class: bool = False) -> list[Row]:
+    """Return a method's groups for one `slice_column`: those of any true class, or those of one class each."""
+    wanted = (method, column, by_class)
+    return [row for row in slices if (row["method"], row["slice_column"], row["class"] is not None) == wanted]
 
 
 def _classes(query: Query, run: Row) -> list[Row]:
@@ -90,12 +103,11 @@ def _pooled(labelled: list[Row]) -> list[Row]:
     return list(alike)[::-1]
 
 
-def _largest_set_to_count(slices: list[Row]) -> tuple[int, bool]:
+def _largest_set_to_count(sizes: list[Row]) -> tuple[int, bool]:
     """Return the largest size of set whose pairs of classes are counted, and whether that includes every set.
 
     Large sets are left out first, because they cost the most and say the least about any one pair.
     """
-    sizes = (row for row in slices if (row["method"], row["slice_column"]) == ("credal", "set_size"))
     largest = 2
     pairs = 0
     for size, rows in sorted((int(row["slice_value"]), row["scored"]) for row in sizes):

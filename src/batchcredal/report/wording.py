@@ -8,19 +8,21 @@ from datetime import datetime, timedelta
 _UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 METHODS = {"conformal": "Conformal set", "credal": "Credal set", "point": "Best guess"}
+# In the order in which the page lists them.
 ALERT_KINDS = {
     "automation": "Automated errors",
     "coverage": "Coverage",
-    "set_size": "Set sizes",
-    "empty_sets": "Unfamiliar rows",
-    "class_share": "Mix of classes",
+    "unknown_labels": "Unknown labels",
+    "feature_drift": "Feature",
     "volume": "Number of rows",
+    "empty_sets": "Unfamiliar rows",
+    "set_size": "Set sizes",
+    "class_share": "Mix of classes",
 }
-PROMISES = ("automation", "coverage")  # the kinds of alert that say that a promise is broken
 LABEL_FAULTS = {
-    "conflicting": "whose labels disagree",
-    "unknown": "whose label is no class of the model",
-    "in_calibration": "that the job was calibrated on",
+    "conflicting": "whose labels disagree, and so count as unlabelled",
+    "unknown": "whose label is no class of the model, and so counts as a miss",
+    "in_calibration": "that the job was calibrated on, and so count as unlabelled",
 }
 ENDINGS = {"refused": "refused its data", "stopped": "was stopped", "failed": "failed", "crashed": "crashed"}
 
@@ -68,3 +70,8 @@ def duration(age: timedelta) -> str:
         if (number := int(age.total_seconds() // seconds)) >= least:
             return counted(number, unit)
     return "less than a minute"
+
+
+def spells(stretches: Sequence[Sequence[str]]) -> str:
+    """List stretches of partitions, given the first and the last of each."""
+    return ", ".join(first if first == last else f"{first} to {last}" for first, last in stretches)

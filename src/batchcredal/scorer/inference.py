@@ -10,8 +10,7 @@ import pyarrow as pa
 from batchcredal.decide.grid import Floats, Indices, are_distributions, normalised
 from batchcredal.decide.members import Ids, Members
 from batchcredal.model.directory import Model
-from batchcredal.model.features import rejected
-from batchcredal.scorer.calibration_overlap import Signatures, feature_signatures
+from batchcredal.model.features import BoundRows, rejected
 
 # The model runs on a whole chunk, since trees are faster on many rows at once. Its answers are then decided in
 # smaller blocks, which is faster for that step. A chunk is limited in rows and bytes, and a block in array entries.
@@ -31,7 +30,6 @@ class Inference:
     accepted: Indices
     answers: Ids | Floats  # for each accepted row and member: probabilities, or an id in `ensemble.distributions`
     rejects: pa.Table
-    signatures: Signatures | None = None  # a hash of each accepted row's features, if `infer` was asked for it
 
     @property
     def row_count(self) -> int:
@@ -50,21 +48,22 @@ class Inference:
             yield self.accepted[start : start + step], members
 
 
-def infer(model: Model, chunk: pa.RecordBatch | pa.Table, where: str, *, signed: bool = False) -> Inference:
-    """Run the model on a chunk. `where` names the table in messages, and `signed` asks for a hash of each row."""
-    bound = model.binder.bind(chunk, where)
-    signatures = feature_signatures(bound.matrix) if signed else None
+def infer(model: Model, chunk: pa.RecordBatch | pa.Table, where: str) -> Inference:
+    """Run the model on a chunk. `where` names the table in messages."""
+    return infer_bound(model, model.binder.bind(chunk, where))
+
+
+def infer_bound(model: Model, bound: BoundRows) -> Inference:
     if not len(bound.accepted):
-        return Inference(model, bound.accepted, np.empty(0), bound.rejects, signatures)
+        return Inference(model, bound.accepted, np.empty(0), bound.rejects)
     answers = model.ensemble.answers(bound.matrix)
     if model.ensemble.distributions is not None or (is_valid := are_distributions(np.asarray(answers, float))).all():
-        return Inference(model, bound.accepted, answers, bound.rejects, signatures)
+        return Inference(model, bound.accepted, answers, bound.rejects)
     is_whole = is_valid.all(axis=1)
     faulty = [(row, is_valid[row].argmin()) for row in np.flatnonzero(~is_whole)]
     seen = [f"member {member + 1}: {answers[row, member].tolist()}" for row, member in faulty]
     rejects = pa.concat_tables([bound.rejects, rejected(bound.accepted[~is_whole], None, seen, "not a distribution")])
-    signatures = None if signatures is None else signatures[is_whole]
-    return Inference(model, bound.accepted[is_whole], answers[is_whole], rejects, signatures)
+    return Inference(model, bound.accepted[is_whole], answers[is_whole], rejects)
 
 
 def default_chunk_rows(model: Model) -> int:

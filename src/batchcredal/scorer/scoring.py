@@ -66,9 +66,9 @@ class ChunkScorer:
         self.method = credal_method(credal, model.classes)
         self._keep = kept_count(model.member_count, self.discard)
 
-    def score(self, chunk: pa.RecordBatch | pa.Table, where: str, *, signed: bool = False) -> ScoredChunk:
-        """Run the model on a chunk of features. `where` and `signed` are as for `infer`."""
-        inference = infer(self.model, chunk, where, signed=signed)
+    def score(self, chunk: pa.RecordBatch | pa.Table, where: str) -> ScoredChunk:
+        """Run the model on a chunk of features. `where` names the table in messages."""
+        inference = infer(self.model, chunk, where)
         return ScoredChunk(inference, self.decide(inference))
 
     def decide(self, inference: Inference) -> Iterator[Decisions]:

@@ -104,7 +104,7 @@ def calibrate_for_run(
 ) -> tuple[ChunkScorer, StoredCalibration | None]:
     """Return a run's scorer, and its calibration as a store holds it, with the baseline for measuring drift."""
     counts: list[SliceCounts] = []
-    scorer = job_scorer(job, model, rows, stored, lambda block, _: counts.append(baseline_counts(block)))
+    scorer = job_scorer(job, model, rows, stored, lambda block, labels: counts.append(baseline_counts(block, labels)))
     if stored is not None or (fitted := scorer.calibration) is None:
         return scorer, stored
     log_unautomated_classes(fitted)

@@ -17,6 +17,7 @@ from batchcredal.hashing import short_hash, unique_name
 from batchcredal.job.settings import Job
 from batchcredal.model.directory import Model
 from batchcredal.scorer.calibration_overlap import CalibrationSignatures, feature_signatures, key_signatures
+from batchcredal.scorer.feature_counts import FeatureBins, FeatureSampler
 from batchcredal.sources.column_uses import ColumnUses
 from batchcredal.sources.fingerprints import Fingerprint
 from batchcredal.sources.open import reader_for
@@ -25,6 +26,14 @@ from batchcredal.sources.table import Chunk
 from batchcredal.steps.bind_source import takes_as_number
 from batchcredal.steps.threads import chunk_rows
 from batchcredal.store.schema.layout import ROW_NUMBER
+
+
+@dataclass(frozen=True)
+class CalibrationProfile:
+    """What a run compares its rows with: the calibration rows' hashes, to recognise them, and their features' bins."""
+
+    signatures: CalibrationSignatures
+    bins: FeatureBins
 
 
 @dataclass(frozen=True)
@@ -46,17 +55,21 @@ class CalibrationCopy:
                 yield Chunk(first_row, features, batch.select(range(self.feature_count, batch.num_columns)))
                 first_row += batch.num_rows
 
-    def signatures(self, model: Model, key: Mapping[str, str]) -> CalibrationSignatures:
-        """Return the hashes by which these rows are recognised in the source. `key` has the source's key types."""
+    def profile(self, model: Model, key: Mapping[str, str]) -> CalibrationProfile:
+        """`key` has the types of the source's key."""
+        sampler = FeatureSampler(model.features)
+        samples = []
         has_key = all(_are_spelled_alike(kind, self.key_types.get(name, "")) for name, kind in key.items())
         features = []
         keys = []
         for chunk in self.chunks():
             bound = model.binder.bind(chunk.features, self.name)
             features.append(feature_signatures(bound.matrix))
+            samples.append(sampler.sample(bound, chunk.first_row))
             if has_key:
                 keys.append(key_signatures(chunk.carried.select(range(1, 1 + len(key))))[bound.accepted])
-        return CalibrationSignatures(np.concatenate(features), np.concatenate(keys) if keys else None, list(key))
+        signatures = CalibrationSignatures(np.concatenate(features), np.concatenate(keys) if keys else None, list(key))
+        return CalibrationProfile(signatures, FeatureBins(sampler, samples))
 
 
 def read_calibration_rows(

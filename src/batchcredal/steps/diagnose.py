@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
@@ -12,16 +13,19 @@ from batchcredal.db.instance import DuckDb
 from batchcredal.errors import listed
 from batchcredal.job.settings import Conformal, Credal, Job
 from batchcredal.model.classes import Classes
-from batchcredal.monitoring.alerts import automation_alerts, coverage_alerts, drift_alerts, volume_alerts
-from batchcredal.monitoring.coverage import account_for_labels, coverage_table
+from batchcredal.monitoring.alerts import drift_alerts, looks_trained_on, unknown_label_alerts, volume_alerts
+from batchcredal.monitoring.coverage import account_for_labels, coverage_tables
+from batchcredal.monitoring.feature_drift import feature_alerts
 from batchcredal.monitoring.outcome_counts import MOST_SEGMENT_VALUES, OutcomeCounter, class_names
+from batchcredal.monitoring.promises import promise_counts
 from batchcredal.scorer.from_settings import credal_method
 from batchcredal.steps.executor import Executor, RunRows
 from batchcredal.steps.label_changes import JobLabels
+from batchcredal.storage.store_names import RowTable
 from batchcredal.store.base import Diagnosis
 from batchcredal.store.part_formats import PartFormat
-from batchcredal.store.records import Attempt, Evaluation, StoredCalibration
-from batchcredal.store.staging import Stage
+from batchcredal.store.records import Attempt, Evaluation, FeatureDrift, StoredCalibration
+from batchcredal.store.staging import Parts, Stage
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +42,7 @@ class RunFacts:
     classes: Classes
     calibration: StoredCalibration | None
     recent_volumes: list[int]
+    feature_drift: list[FeatureDrift]
 
 
 @dataclass(frozen=True)
@@ -66,31 +71,36 @@ class Diagnoser:
         )
         labels = self.labels.of_partition(run.partition_id)
         counted = self.executor.count_outcomes(self.db, counter, rows, labels, run.partition_id, facts.key)
-        evaluation = account_for_labels(counted.tally, counted.rows_in_calibration)
         with self.db.connect() as connection:
             names = class_names(connection, classes)
-        coverage = coverage_table(counted.tally, counter.has_conformal, names)
+        coverage, by_class = coverage_tables(counted.tally, counter.has_conformal, names)
+        is_suspect = calibration is not None and looks_trained_on(coverage, calibration, counted.rows_in_calibration)
+        evaluation = account_for_labels(counted.tally, counted.rows_in_calibration, looks_trained_on=is_suspect)
+        overall = coverage.filter(pl.all_horizontal(pl.col("class", "slice_column").is_null()))
         _warn(run, evaluation, coverage, segments, has_labels=counted.inputs.labels_fingerprint is not None)
 
         settings = self.job.alerts
         alerts = volume_alerts(run.rows_read or 0, facts.recent_volumes, settings)
+        alerts += unknown_label_alerts(evaluation, settings)
+        alerts += feature_alerts(facts.feature_drift, settings)
         if calibration is not None:
-            alerts += automation_alerts(coverage, calibration, names, settings)
-            alerts += coverage_alerts(coverage, calibration, credal, conformal, settings)
-            alerts += drift_alerts(coverage, calibration, conformal.per_class, counted.rows_in_calibration, settings)
-        table = coverage.drop("class_name").to_arrow(compat_level=pl.CompatLevel.oldest())
-        table = table.set_column(1, "class", classes.array.take(table["class"]))
-        table = table.add_column(0, "partition_id", pa.repeat(run.partition_id, table.num_rows))
-        part = Stage(self.db.scratch / "coverage", self.part_format).write("coverage", run.run_id, [table])
-        overall = coverage.filter(pl.all_horizontal(pl.col("class", "slice_column").is_null()))
+            alerts += drift_alerts(coverage, calibration, conformal.per_class, evaluation, settings)
+        tables: dict[RowTable, pl.DataFrame] = {"coverage": coverage.drop("class_name"), "coverage_by_class": by_class}
         return Diagnosis(
-            coverage=part,
+            parts=Parts({name: [self._staged(facts, name, rows)] for name, rows in tables.items() if len(rows)}),
             overall=dict(overall.select("method", "coverage").iter_rows()),
             rows_automated=int(coverage.filter(slice_column="automated_as")["scored"].sum()),
             evaluation=evaluation,
             inputs=counted.inputs,
+            promise_counts=promise_counts(coverage, calibration, credal, conformal, names) if calibration else [],
             alerts=alerts,
         )
+
+    def _staged(self, facts: RunFacts, name: RowTable, rows: pl.DataFrame) -> Path:
+        table = rows.to_arrow(compat_level=pl.CompatLevel.oldest())
+        table = table.set_column(1, "class", facts.classes.array.take(table["class"]))
+        table = table.add_column(0, "partition_id", pa.repeat(facts.run.partition_id, table.num_rows))
+        return Stage(self.db.scratch / "coverage", self.part_format).write(name, facts.run.run_id, [table])
 
     def _segments(self, run: Attempt) -> list[str]:
         """The job's segments, leaving out any whose column the run did not carry."""
@@ -105,12 +115,21 @@ def _warn(run: Attempt, seen: Evaluation, coverage: pl.DataFrame, segments: Sequ
         message = "%s %s count as unlabelled, since their labels disagree: those with the keys %s. Set latest_by."
         log.warning(message, f"{seen.rows_conflicting:,}", rows, listed(seen.conflicting_keys))
     if seen.rows_unknown:
-        message = "%s %s count as unlabelled, since their labels name no class of the model: %s."
+        message = "%s %s count as misses, since their labels name no class of the model: %s."
         log.warning(message, f"{seen.rows_unknown:,}", rows, listed(seen.unknown_labels))
     if has_labels and seen.rows_in_calibration:
         log.info("%s %s are calibration rows, and count as unlabelled.", f"{seen.rows_in_calibration:,}", rows)
     elif has_labels and not (seen.rows_labelled or seen.rows_conflicting or seen.rows_unknown):
         log.warning("No label joins any of the %s. Check the key and the partition of [labels], if some should.", rows)
+    overall = coverage.filter(pl.col("slice_column").is_null(), pl.col("class").is_null(), pl.col("labelled") > 0)
+    if overall["coverage"].has_nulls():
+        log.warning(
+            "The coverage of the %s is unknown, since a whole kind of row has no labels: the automated rows, the other "
+            "single answers, or the rest. Label some of each, starting with those of audit_sample.",
+            rows,
+        )
+    if seen.looks_trained_on:
+        log.warning("The %s seem to include rows that the model was trained on, which flatter every figure.", rows)
     for name in segments:
         if coverage.filter(method="point", slice_column=name)["scored"].sum() < (run.rows_scored or 0):
             log.warning('Coverage is given for only the %d most common values of "%s".', MOST_SEGMENT_VALUES, name)

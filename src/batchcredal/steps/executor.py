@@ -9,10 +9,11 @@ from batchcredal.db.instance import Connection, DuckDb, Relation
 from batchcredal.model.directory import Model
 from batchcredal.monitoring.label_table import LabelTable
 from batchcredal.monitoring.outcome_counts import OutcomeCounter, Tally
-from batchcredal.scorer.calibration_overlap import CalibrationSignatures
+from batchcredal.scorer.feature_counts import Counts
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.sources.table import SourceTable
 from batchcredal.steps.bind_source import BoundSource
+from batchcredal.steps.calibration_rows import CalibrationProfile
 from batchcredal.store.base import Store
 from batchcredal.store.records import Attempt, EvaluatedWith
 from batchcredal.store.staging import Parts
@@ -32,7 +33,7 @@ class ScoringPlan:
     attempt: Attempt
     scorer: ChunkScorer
     source: BoundSource
-    calibration_rows: CalibrationSignatures | None
+    calibration_rows: CalibrationProfile | None
     store: Store
     workspace: Workspace
     progress: Progress | None
@@ -46,6 +47,7 @@ class Scored:
     rows_rejected: int
     rows_resumed: int
     fingerprint: str
+    feature_counts: Counts
     key_is_unique: bool  # True if scoring proved it; False means that the key still has to be checked
     trees: str | None  # the engine that ran the model's trees
     versions: Mapping[str, str] = field(default_factory=dict)  # of the executor's own libraries

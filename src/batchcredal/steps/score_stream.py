@@ -6,8 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
+import numpy as np
+
 from batchcredal.errors import DataError
 from batchcredal.job.settings import Checks, Job
+from batchcredal.scorer.feature_counts import NO_COUNTS, Counts
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.sources.fingerprints import Fingerprint
 from batchcredal.sources.keys import RisingKey
@@ -27,18 +30,23 @@ def score_source(job: Job, writer: PartWriter, stage: Stage, recipe_id: str, pro
     model = writer.scorer.model
     fingerprint = source.empty_fingerprint()
     count = RejectCount(job.checks.max_rejected, table.name, table.row_count)
+    feature_counts = NO_COUNTS
+    # Counts can be added to those of a checkpoint only if they have the same bins.
+    checkpoint_id = recipe_id + (writer.calibration_rows.bins.checksum if writer.calibration_rows else "")
     saved_at = time.monotonic()
 
-    def after_chunk() -> None:
-        nonlocal saved_at
+    def after_chunk(counts: Counts) -> None:
+        nonlocal saved_at, feature_counts
+        feature_counts = feature_counts + counts
         if time.monotonic() - saved_at >= job.runtime.checkpoint_every:
             stage.save(
                 Checkpoint(
-                    recipe_id=recipe_id,
+                    recipe_id=checkpoint_id,
                     rows_read=count.read,
                     rows_rejected=count.rejected,
                     first_reject=count.example,
                     fingerprint=str(fingerprint),
+                    feature_counts=feature_counts.tolist(),
                 )
             )
             saved_at = time.monotonic()
@@ -47,11 +55,12 @@ def score_source(job: Job, writer: PartWriter, stage: Stage, recipe_id: str, pro
 
     with closing(source.selection.chunks(chunk_rows(model, job.runtime, table.row_count))) as chunks:
         rest: Iterator[Chunk] | None = chunks
-        if checkpoint := stage.resume(recipe_id):
+        if checkpoint := stage.resume(checkpoint_id):
             rest = _after(checkpoint, chunks, fingerprint)
             count.read = checkpoint.rows_read
             count.rejected = checkpoint.rows_rejected
             count.example = checkpoint.first_reject
+            feature_counts = np.array(checkpoint.feature_counts)
         if rest is not None:
             rows_resumed = count.read
             key = RisingKey(is_from_the_start=not count.read)
@@ -62,7 +71,9 @@ def score_source(job: Job, writer: PartWriter, stage: Stage, recipe_id: str, pro
         stage.clear()
         return score_source(job, writer, stage, recipe_id, progress)
     check_counts(count, job.checks, table.name)
-    return Scored(count.read, count.rejected, rows_resumed, str(fingerprint), key.has_risen, model.tree_engine)
+    return Scored(
+        count.read, count.rejected, rows_resumed, str(fingerprint), feature_counts, key.has_risen, model.tree_engine
+    )
 
 
 def check_counts(count: RejectCount, checks: Checks, where: str) -> None:
@@ -105,12 +116,12 @@ def score_chunks(
     threads: int,
     count: RejectCount,
     fingerprint: Fingerprint,
-    after_chunk: Callable[[], None],
+    after_chunk: Callable[[Counts], None],
 ) -> None:
     """Score chunks on several threads, and add each to `count` and `fingerprint` in the order of the source."""
     work = map_in_order(lambda chunk: (chunk.hashes, writer.score(chunk)), chunks, threads, writer.abandoned)
     with closing(work) as scored:
-        for hashes, rejects in scored:
+        for hashes, (rejects, feature_counts) in scored:
             count.add(len(hashes), rejects)
             fingerprint.add(hashes)
-            after_chunk()
+            after_chunk(feature_counts)

@@ -5,14 +5,19 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from batchcredal.scorer.calibration_overlap import CalibrationSignatures
+from batchcredal.decide.grid import Indices
+from batchcredal.scorer.calibration_overlap import feature_signatures
 from batchcredal.scorer.decisions import Decisions
+from batchcredal.scorer.feature_counts import NO_COUNTS, Counts
+from batchcredal.scorer.inference import Inference, infer_bound
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.bind_source import BoundSource
+from batchcredal.steps.calibration_rows import CalibrationProfile
 from batchcredal.store.staging import PieceStage, Stage
 
 
@@ -25,27 +30,34 @@ class PartWriter:
     stage: Stage | PieceStage
     partition_id: str
     vertices: str
-    calibration_rows: CalibrationSignatures | None
+    calibration_rows: CalibrationProfile | None
     abandoned: threading.Event = field(default_factory=threading.Event)  # set once no more results are wanted
 
-    def score(self, chunk: Chunk) -> pa.Table:
-        """Writes a chunk's part of each table, and returns its rejects."""
+    def score(self, chunk: Chunk) -> tuple[pa.Table, Counts]:
+        """Writes a chunk's part of each table, and returns its rejects and the counts of its features."""
         carried = self.source.carried_columns(chunk)
         keys = carried.select(list(self.source.layout.key))
-        scored = self.scorer.score(chunk.features, self.source.table.name, signed=self.calibration_rows is not None)
-        inference = scored.inference
+        inference, found, counts = self._infer(chunk, carried)
         if (rejects := inference.rejects).num_rows:
             faults = self._rows(keys.take(rejects["row"]), rejects.drop_columns("row"))
             self.stage.write("rejects", chunk.first_row, [faults])
             carried = carried.take(inference.accepted)
-        if not carried.num_rows:
-            return rejects
-        if self.calibration_rows is not None and inference.signatures is not None:
-            found = inference.accepted[self.calibration_rows.find(inference.signatures, carried)]
+        if carried.num_rows:
             self.stage.write("calibration_rows", chunk.first_row, [self._rows(keys.take(found))])
-        results = self._write_vertices(scored.blocks, keys, chunk.first_row)
-        self.stage.write("predictions", chunk.first_row, [self._rows(carried, results)])
-        return rejects
+            results = self._write_vertices(self.scorer.decide(inference), keys, chunk.first_row)
+            self.stage.write("predictions", chunk.first_row, [self._rows(carried, results)])
+        return rejects, counts
+
+    def _infer(self, chunk: Chunk, carried: pa.Table) -> tuple[Inference, Indices, Counts]:
+        """Runs the model. It also returns the positions of the chunk's calibration rows, and its features' counts."""
+        bound = self.scorer.model.binder.bind(chunk.features, self.source.table.name)
+        inference = infer_bound(self.scorer.model, bound)
+        if (profile := self.calibration_rows) is None:
+            return inference, inference.accepted[:0], NO_COUNTS
+        accepted = carried.take(bound.accepted) if bound.rejects.num_rows else carried
+        found = bound.accepted[profile.signatures.find(feature_signatures(bound.matrix), accepted)]
+        counts = profile.bins.count(profile.bins.sampler.sample(bound, chunk.first_row))
+        return inference, np.setdiff1d(found, inference.rejects["row"]), counts
 
     def _write_vertices(self, blocks: Iterator[Decisions], keys: pa.Table, first_row: int) -> pa.Table:
         """Writes the vertices a block at a time, since they are many, and returns the results of all the blocks."""

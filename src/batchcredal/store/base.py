@@ -6,9 +6,8 @@ The stores have the same ledger and views. They differ in where they keep their 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Protocol
 
 import duckdb
@@ -21,10 +20,20 @@ from batchcredal.errors import TryLaterError, UsageError, did_you_mean
 from batchcredal.job.settings import Job
 from batchcredal.storage.paths import AnyPath
 from batchcredal.storage.store_names import RowTable
+from batchcredal.store.alert_ledger import Review
 from batchcredal.store.ledger import Ledger
 from batchcredal.store.outbox import Notice, Outbox, read_notices
 from batchcredal.store.part_formats import PartFormat
-from batchcredal.store.records import Alert, Attempt, EvaluatedWith, Evaluation, StoredCalibration, utc_now
+from batchcredal.store.records import (
+    Alert,
+    Attempt,
+    EvaluatedWith,
+    Evaluation,
+    FeatureDrift,
+    PromiseCount,
+    StoredCalibration,
+    utc_now,
+)
 from batchcredal.store.schema.layout import Layout
 from batchcredal.store.schema.results_schema import ResultsSchema
 from batchcredal.store.staging import Parts
@@ -48,12 +57,13 @@ class Rows(Protocol):
 class Diagnosis:
     """What evaluating a run produced: its coverage, its counts of labels and its alerts."""
 
-    coverage: Path  # the staged Parquet file with the run's rows of `coverage`
+    parts: Parts  # the run's staged rows of `coverage`, and of `coverage_by_class` if it has any
     overall: dict[str, float | None]  # each method's coverage
     rows_automated: int
     evaluation: Evaluation
     inputs: EvaluatedWith
-    alerts: list[Alert]
+    promise_counts: list[PromiseCount]
+    alerts: list[Alert]  # all but those about promises, which depend on other partitions too
 
 
 @dataclass(frozen=True)
@@ -66,7 +76,9 @@ class Publication:
     classes: pa.Table
     distributions: pa.Table | None  # the leaves' distributions, to which packed vertices refer by id
     calibration: StoredCalibration | None
+    feature_drift: list[FeatureDrift]
     diagnosis: Diagnosis
+    review: Review
     chunk_rows: int  # how many of the run's rows fit in memory at once
 
 
@@ -87,13 +99,22 @@ class OpenStore:
     def rows_of(self, view: str, run: Attempt) -> Relation:
         return self.connection.sql(f"FROM {quoted(view)} WHERE run_id = ?", params=[run.run_id])
 
-    def set_diagnosis(self, run: Attempt, diagnosis: Diagnosis) -> None:
-        self.rows.remove("coverage", [run.run_id])
-        self.rows.add("coverage", run, Parts({"coverage": [diagnosis.coverage]}))
-        self.ledger.set_evaluation(run, diagnosis.evaluation, diagnosis.inputs)
+    def set_diagnoses(self, diagnoses: Sequence[tuple[Attempt, Diagnosis]], review: Review) -> None:
+        """Stores the diagnoses of current runs, and brings up to date every alert that depends on them."""
+        for table in ("coverage", "coverage_by_class"):
+            self.rows.remove(table, [run.run_id for run, _ in diagnoses])
+        for run, diagnosis in diagnoses:
+            for staged in diagnosis.parts.files:
+                self.rows.add(staged, run, diagnosis.parts)
+            self.ledger.set_evaluation(run, diagnosis.evaluation, diagnosis.inputs)
+            self.ledger.set_rows_of_run("_promise_counts", run.run_id, diagnosis.promise_counts)
+        fresh = {run.run_id: diagnosis.alerts for run, diagnosis in diagnoses}
+        stored = {night.run_id: night for night in self.ledger.alerts.nights(fresh, review.reach)}
+        nights = [replace(night, alerts=fresh.get(run_id, night.alerts)) for run_id, night in stored.items()]
         now = utc_now()
-        if self.ledger.set_alerts(run, diagnosis.alerts, now):
-            self.outbox.post(run.run_id, now)
+        for run_id, alerts in review.alerts(nights, fresh).items():
+            if self.ledger.alerts.replace(stored[run_id], alerts, now):
+                self.outbox.post(run_id, now)
 
 
 class Store(ABC):
@@ -219,11 +240,12 @@ class Store(ABC):
                 ledger.add_once("_distributions", run.distributions, "model_id", attempt.model_id)
             if run.calibration is not None:
                 ledger.add_calibration(str(attempt.calibration_id), run.calibration)
-            store.set_diagnosis(attempt, run.diagnosis)
+            ledger.set_rows_of_run("_feature_drift", attempt.run_id, run.feature_drift)
             attempt.status = "finished"
             attempt.finished_at = utc_now()
             if not ledger.end(attempt):
                 raise TryLaterError(f"{self.name} no longer shows run {attempt.run_id} as running. Run again.")
+            store.set_diagnoses([(attempt, run.diagnosis)], run.review)
 
     def _open(self, connection: Connection, schema: ResultsSchema, rows: Rows) -> OpenStore:
         ledger = Ledger(connection, self._job.source.partition_format)

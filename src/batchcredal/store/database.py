@@ -26,6 +26,7 @@ _TABLES = {
     "rejects": "_rejects",
     "calibration_rows": "_calibration_rows",
     "coverage": "_coverage",
+    "coverage_by_class": "_coverage_by_class",
 }
 # Until an INSERT ends, DuckDB holds buffers for each part that it has read. Thousands of small parts would exhaust its
 # memory, so they are inserted in batches.

@@ -1,8 +1,8 @@
-"""Reads and writes a store's small tables: attempts, models, calibrations, evaluations and alerts. Times are in UTC."""
+"""Reads and writes a store's small tables: attempts, models, calibrations and evaluations. Times are in UTC."""
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
@@ -11,7 +11,16 @@ import pyarrow as pa
 from batchcredal.db.instance import Connection, one_value, records
 from batchcredal.db.sql_text import quoted, script
 from batchcredal.partition_names import certain_spans
-from batchcredal.store.records import Alert, Attempt, EvaluatedWith, Evaluation, StoredCalibration, utc_now
+from batchcredal.store.alert_ledger import AlertLedger
+from batchcredal.store.records import (
+    Attempt,
+    EvaluatedWith,
+    Evaluation,
+    FeatureDrift,
+    PromiseCount,
+    StoredCalibration,
+    utc_now,
+)
 
 CALIBRATION_TABLES = ("calibration_history", "tuning_history", "_baselines", "automation_history")
 _JSON_COLUMNS = ("settings", "versions", "input_features")
@@ -21,6 +30,7 @@ class Ledger:
     def __init__(self, connection: Connection, partition_format: str | None) -> None:
         self._connection = connection
         self._partition_format = partition_format
+        self.alerts = AlertLedger(connection)
 
     def latest_finished(self, partition_id: str | None = None) -> dict[str, Attempt]:
         """Returns the latest finished run of one partition or of each, by partition and oldest partition first.
@@ -51,10 +61,6 @@ class Ledger:
         last = "run_id = max(run_id) OVER (PARTITION BY partition_id)"
         is_open = "status NOT IN ('finished', 'skipped') AND pruned_at IS NULL"
         return self._attempts(f"true QUALIFY {last} AND {is_open} ORDER BY run_id")
-
-    def alerted_partitions(self) -> list[str]:
-        query = "SELECT partition_id FROM _runs SEMI JOIN alerts USING (run_id) ORDER BY partition_time, run_id"
-        return [name for (name,) in self._connection.execute(query).fetchall()]
 
     def running(self) -> list[Attempt]:
         return self._attempts("status = 'running' ORDER BY run_id")
@@ -142,29 +148,15 @@ class Ledger:
         where = {"run_id": run.run_id, "partition_id": run.partition_id, "evaluated_at": utc_now()}
         self._insert("_evaluations", where | asdict(evaluation) | inputs._asdict())
 
-    def alerts(self, run_id: int) -> list[Alert]:
-        """Returns the alerts of a run that have not been cleared."""
-        query = (
-            "SELECT kind, method, class::VARCHAR, observed, expected, p_value, message FROM alert_history "
-            "WHERE run_id = ? AND cleared_at IS NULL ORDER BY kind, method, class"
-        )
-        return [Alert(*row) for row in self._connection.execute(query, [run_id]).fetchall()]
+    def set_rows_of_run(self, table: str, run_id: int, rows: Sequence[PromiseCount | FeatureDrift]) -> None:
+        self._connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+        if rows:
+            self._connection.register("_incoming", pa.Table.from_pylist(list(map(vars, rows))))
+            self._connection.execute(f"INSERT INTO {table} BY NAME SELECT ? AS run_id, * FROM _incoming", [run_id])
 
-    def alerts_fired_at(self, run_id: int, fired_at: datetime) -> tuple[str, list[Alert]] | None:
-        """Returns a run's partition and the alerts that first fired at `fired_at`, or None if there are none."""
-        values = {"run_id": run_id, "fired_at": fired_at}
-        rows = self._connection.execute(script("queries/fired_alerts.sql"), values).fetchall()
-        return (rows[0][0], [Alert(*row[1:]) for row in rows]) if rows else None
-
-    def set_alerts(self, run: Attempt, alerts: Sequence[Alert], now: datetime) -> bool:
-        """Makes `alerts` the run's standing alerts and clears its others. Returns whether any of them is new."""
-        standing = {_subject(alert) for alert in self.alerts(run.run_id)}
-        if standing or alerts:
-            kinds = {item.name: pa.float64() if item.type is float else pa.string() for item in fields(Alert)}
-            self._connection.register("_fired", pa.Table.from_pylist(list(map(asdict, alerts)), pa.schema(kinds)))
-            where = {"run_id": run.run_id, "partition_id": run.partition_id, "now": now}
-            self._connection.execute(script("queries/set_alerts.sql"), where)
-        return any(_subject(alert) not in standing for alert in alerts)
+    def feature_drift(self, run_id: int) -> list[FeatureDrift]:
+        query = "SELECT * EXCLUDE (run_id) FROM _feature_drift WHERE run_id = ?"
+        return [FeatureDrift(**row) for row in records(self._connection, query, run_id)]
 
     def _attempts(self, condition: str, *values: object) -> list[Attempt]:
         rows = records(self._connection, f"FROM _runs WHERE {condition}", *values)
@@ -177,11 +169,6 @@ class Ledger:
 
 def _as_row(attempt: Attempt) -> dict[str, Any]:
     return vars(attempt) | {name: json.dumps(getattr(attempt, name)) for name in _JSON_COLUMNS}
-
-
-def _subject(alert: Alert) -> tuple[str, str | None, str | None]:
-    """Returns the fields that identify an alert from one evaluation of a run to the next."""
-    return alert.kind, alert.method, alert.class_name
 
 
 # How many earlier runs the volume alert compares a run with. A week of them lets a quiet Sunday be compared with the

@@ -59,7 +59,7 @@ def read_notices(notes: list[AnyPath], ledger: Ledger) -> list[Notice]:
     """Returns a notice for each note whose commit succeeded, oldest first, and removes old notes of failed commits."""
     notices = []
     for fired_at, run_id, note in sorted((*_parse(note), note) for note in notes):
-        if fired := ledger.alerts_fired_at(run_id, fired_at):
+        if fired := ledger.alerts.fired_at(run_id, fired_at):
             notices.append(Notice(note, *fired))
         elif utc_now() - fired_at > _LONGEST_COMMIT:
             _remove(note)

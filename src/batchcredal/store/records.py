@@ -7,7 +7,11 @@ from typing import Any, Literal, NamedTuple
 import pyarrow as pa
 
 Status = Literal["running", "finished", "refused", "failed", "stopped", "crashed", "skipped"]
-AlertKind = Literal["coverage", "automation", "set_size", "empty_sets", "class_share", "volume"]
+AlertKind = Literal[
+    "coverage", "automation", "set_size", "empty_sets", "class_share", "feature_drift", "unknown_labels", "volume"
+]
+# What an alert is about: its kind, method, class and column. It identifies the alert from one evaluation to the next.
+Subject = tuple[AlertKind, str | None, str | None, str | None]
 
 
 def utc_now() -> datetime:
@@ -70,6 +74,7 @@ class Evaluation:
     rows_in_calibration: int
     conflicting_keys: list[str]
     unknown_labels: list[str]
+    looks_trained_on: bool
 
 
 class EvaluatedWith(NamedTuple):
@@ -89,3 +94,59 @@ class Alert:
     expected: float
     p_value: float
     message: str
+    column_name: str | None = None
+    partitions: int = 1  # how many partitions' labels were pooled for it
+    continues: str | None = None  # the partition in which it began, unless it is new. Only a new alert is reported.
+
+    @property
+    def subject(self) -> Subject:
+        return self.kind, self.method, self.class_name, self.column_name
+
+
+@dataclass(frozen=True)
+class PromiseCount:
+    """A row of `_promise_counts`: how a run's labelled rows did against one promise. They can be pooled."""
+
+    kind: AlertKind
+    method: str | None
+    class_name: str | None
+    labelled: int
+    weight: float  # This and the next are as in `coverage`.
+    effective_rows: float
+    missed: float  # the share of the rows that missed their true class
+    allowed: float  # the share that the promise allows
+    calibration_rows: float | None  # how many the promise was estimated from, or None if it is a limit
+
+    @property
+    def subject(self) -> Subject:
+        return self.kind, self.method, self.class_name, None
+
+
+@dataclass(frozen=True)
+class FeatureDrift:
+    """A row of `feature_drift`."""
+
+    feature: str
+    rows: int
+    calibration_rows: int
+    null_share: float
+    calibration_null_share: float
+    unseen_share: float | None
+    calibration_unseen_share: float | None
+    distance: float | None
+    largest_change: str | None
+    change_share: float | None
+    calibration_change_share: float | None
+
+
+@dataclass(frozen=True)
+class Night:
+    """What the alerts of later partitions need to know about a partition's current run."""
+
+    run_id: int
+    partition_id: str
+    model_id: str
+    calibration_id: str | None
+    has_labels: bool
+    counts: list[PromiseCount]
+    alerts: list[Alert]

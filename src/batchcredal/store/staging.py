@@ -39,6 +39,7 @@ class Checkpoint(pydantic.BaseModel):
     rows_rejected: int
     first_reject: str
     fingerprint: str
+    feature_counts: list[list[int]]
     part_bytes: int = 0
 
 

@@ -9,6 +9,7 @@ from batchcredal.columns import ByColumn
 from batchcredal.errors import DataError, UsageError, listed, stop_requested
 from batchcredal.executors.choose import choose_executor
 from batchcredal.model.classes import Classes
+from batchcredal.monitoring.standing_alerts import AlertReview
 from batchcredal.steps.context import JobContext, claim_job
 from batchcredal.steps.diagnose import Diagnoser, RunFacts
 from batchcredal.steps.executor import Executor
@@ -119,7 +120,7 @@ def evaluate_runs(
             if len(due) == 1 or stop_requested.is_set():
                 raise
             refusals[facts.run.partition_id] = error
-    committed = _commit(store, diagnoses)
+    committed = _commit(store, diagnoses, AlertReview(context.job.alerts))
     if refusals:
         alerted = listed(dict.fromkeys(notice.partition_id for notice in store.unreported()))
         raise DataError(
@@ -129,7 +130,9 @@ def evaluate_runs(
     return committed
 
 
-def _commit(store: Store, diagnoses: Sequence[tuple[Attempt, Diagnosis]]) -> list[tuple[Attempt, Diagnosis]]:
+def _commit(
+    store: Store, diagnoses: Sequence[tuple[Attempt, Diagnosis]], review: AlertReview
+) -> list[tuple[Attempt, Diagnosis]]:
     """Stores the diagnoses whose runs were not superseded or pruned meanwhile, and returns them."""
     if not diagnoses:
         store.tidy()
@@ -137,8 +140,7 @@ def _commit(store: Store, diagnoses: Sequence[tuple[Attempt, Diagnosis]]) -> lis
     with store.writing() as opened:
         current = {run.run_id for run in opened.ledger.current()}
         committed = [(run, diagnosis) for run, diagnosis in diagnoses if run.run_id in current]
-        for run, diagnosis in committed:
-            opened.set_diagnosis(run, diagnosis)
+        opened.set_diagnoses(committed, review)
     return committed
 
 
@@ -157,6 +159,7 @@ def _facts(store: Store, job_key: list[str], runs: Sequence[Attempt]) -> list[Ru
                 classes[run.model_id],
                 calibrations[run.calibration_id],
                 ledger.recent_volumes(run.run_id, RECENT_RUNS),
+                ledger.feature_drift(run.run_id),
             )
             for run in runs
         ]

@@ -13,6 +13,8 @@ import pyarrow as pa
 
 from batchcredal.errors import DataError, UsageError, stop_requested
 from batchcredal.executors.choose import choose_executor
+from batchcredal.monitoring.feature_drift import feature_drift
+from batchcredal.monitoring.standing_alerts import AlertReview
 from batchcredal.partition_names import check_partition
 from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.steps.calibration import calibrate_for_run
@@ -231,9 +233,9 @@ def _score_and_diagnose(
         calibration_rows = context.calibration_rows
         scorer, calibration = calibrate_for_run(job, model, calibration_rows, stored, context.db)
         attempt.discard = scorer.discard
-        signatures = None if calibration_rows is None else calibration_rows.signatures(model, source.layout.key)
+        profile = None if calibration_rows is None else calibration_rows.profile(model, source.layout.key)
         with context.source.open() as source:
-            plan = ScoringPlan(attempt, scorer, source, signatures, store, workspace, progress)
+            plan = ScoringPlan(attempt, scorer, source, profile, store, workspace, progress)
             scored, parts = executor.score(context.db, plan)
     attempt.rows_read = scored.rows_read
     attempt.rows_rejected = scored.rows_rejected
@@ -246,7 +248,9 @@ def _score_and_diagnose(
     if job.source.key and not scored.key_is_unique:
         executor.check_key(context.db, parts, source.table.name)
 
-    facts = RunFacts(attempt, source.layout.key, model.classes, calibration, volumes)
+    # The columns of [members] are answers and not features, and their drift is watched as such.
+    drift = feature_drift(profile.bins, scored.feature_counts) if profile and job.members is None else []
+    facts = RunFacts(attempt, source.layout.key, model.classes, calibration, volumes, drift)
     diagnoser = Diagnoser(job, context.db, executor, labels, store.part_format)
     diagnosis = diagnoser.diagnose(facts, StagedRows(context.db, parts))
     attempt.rows_automated = diagnosis.rows_automated
@@ -257,6 +261,8 @@ def _score_and_diagnose(
         classes=pa.table({"position": np.arange(1, len(model.classes) + 1), "class": model.classes.array}),
         distributions=store.part_format.distributions(model),
         calibration=calibration,
+        feature_drift=drift,
         diagnosis=diagnosis,
+        review=AlertReview(job.alerts),
         chunk_rows=default_chunk_rows(model),
     )

@@ -54,8 +54,8 @@ def job_status(path: str | os.PathLike[str], max_age: timedelta | None) -> Statu
             status.partitions = len(current)
             status.newest = _summary(newest)
             status.age_seconds = (utc_now() - newest.finished_at).total_seconds()
-            status.alerts = ledger.alerts(newest.run_id)
-            status.partitions_with_alerts = ledger.alerted_partitions()
+            status.alerts = ledger.alerts.standing(newest.run_id)
+            status.partitions_with_alerts = ledger.alerts.partitions()
         for attempt in ledger.unfinished() if ledger else []:
             if ending := work.ending_if_dead(attempt):
                 attempt.status, attempt.message = ending

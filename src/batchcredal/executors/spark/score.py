@@ -18,7 +18,7 @@ from batchcredal.executors.spark.broadcast import ShippedScorer
 from batchcredal.executors.spark.flow import Flow
 from batchcredal.executors.spark.tasks import Cluster, for_task, pieces_of, task_duckdb
 from batchcredal.model.directory import ModelFiles
-from batchcredal.scorer.calibration_overlap import CalibrationSignatures
+from batchcredal.scorer.feature_counts import NO_COUNTS, Counts
 from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.scorer.rejects import RejectCount
 from batchcredal.sources.fingerprints import Fingerprint
@@ -26,6 +26,7 @@ from batchcredal.sources.keys import RisingKey
 from batchcredal.sources.open_parquet import open_piece
 from batchcredal.sources.parquet import Piece
 from batchcredal.steps.bind_source import SourceColumns
+from batchcredal.steps.calibration_rows import CalibrationProfile
 from batchcredal.steps.executor import Scored, ScoringPlan
 from batchcredal.steps.score_stream import check_counts, score_chunks, watched
 from batchcredal.steps.threads import chunk_rows
@@ -48,7 +49,7 @@ _MOST_CHUNKS = 32
 class _Plan:
     scorer: ShippedScorer
     columns: SourceColumns
-    signatures: CalibrationSignatures | None
+    calibration_rows: CalibrationProfile | None
     folder: RunFolder
     part_format: PartFormat
     # A scratch folder on the store's own disk, which every task must be able to see. It is None for a store on S3.
@@ -62,6 +63,7 @@ class _Done:
 
     count: RejectCount
     fingerprint: Fingerprint
+    feature_counts: Counts
     key: RisingKey
     tables: set[RowTable]
     trees: str | None
@@ -97,7 +99,17 @@ def score_on_spark(
     table.check_has(fingerprint.rows)
     check_counts(count, cluster.job.checks, table.name)
     trees = min((own.trees for own in done if own.trees), default=None)
-    scored = Scored(count.read, count.rejected, 0, str(fingerprint), key.has_risen, trees, {"spark": session.version})
+    feature_counts = sum((own.feature_counts for own in done), NO_COUNTS)
+    scored = Scored(
+        count.read,
+        count.rejected,
+        0,
+        str(fingerprint),
+        feature_counts,
+        key.has_risen,
+        trees,
+        {"spark": session.version},
+    )
     return scored, _completed(folder, [own.tables for own in done], plan.part_format, db)
 
 
@@ -123,15 +135,18 @@ def _score_piece(plan: _Plan, piece: Piece, stage: PieceStage, db: DuckDb) -> _D
     model = scorer.model
     model.expect(piece.row_count)
     count = RejectCount(job.checks.max_rejected, piece.table_name, plan.row_count, piece.first_row)
+    counts: list[Counts] = []
     with open_piece(piece, db) as table:
         source = plan.columns.bind(table)
         key = RisingKey(is_from_the_start=True)
-        writer = PartWriter(scorer, source, stage, plan.folder.partition_id, job.output.vertices, plan.signatures)
+        writer = PartWriter(scorer, source, stage, plan.folder.partition_id, job.output.vertices, plan.calibration_rows)
         fingerprint = source.empty_fingerprint()
         with closing(source.selection.chunks(chunk_rows(model, runtime, piece.row_count))) as chunks:
             rest = watched(chunks, key) if source.key else chunks
-            score_chunks(writer, rest, runtime.threads, count, fingerprint, lambda: None)
-    return _Done(count, fingerprint, key, set(stage.files), model.tree_engine, this_process(), has_loaded)
+            score_chunks(writer, rest, runtime.threads, count, fingerprint, counts.append)
+    return _Done(
+        count, fingerprint, sum(counts, NO_COUNTS), key, set(stage.files), model.tree_engine, this_process(), has_loaded
+    )
 
 
 def _completed(folder: RunFolder, written: Sequence[set[RowTable]], part_format: PartFormat, db: DuckDb) -> Parts:

@@ -35,7 +35,15 @@ from batchcredal.store.workspace import WorkArea
 
 CATALOG_FILE = "catalog.duckdb"
 
-_LEDGER = ("_runs", "classes", *CALIBRATION_TABLES, "_evaluations", "alert_history")
+_LEDGER = (
+    "_runs",
+    "classes",
+    *CALIBRATION_TABLES,
+    "_evaluations",
+    "_promise_counts",
+    "_feature_drift",
+    "alert_history",
+)
 _NO_ROWS = "0-0"  # the checksum of an empty table: its row count, and the sum of its rows' hashes
 
 

@@ -31,7 +31,10 @@ _VIEWS: dict[RowTable, str] = {
     "rejects": "reject_history",
     "calibration_rows": "calibration_rows",
     "coverage": "coverage_history",
+    "coverage_by_class": "coverage_by_class",
 }
+# The columns that the files of `coverage` lack in format 2, whose labels were not weighted.
+_UNWEIGHTED = dict.fromkeys(["weight", "effective_rows"], "nullif(labelled, 0)")
 
 
 def check_none_is_missing(root: AnyPath, runs: Sequence[RunFiles]) -> None:
@@ -135,6 +138,7 @@ class FileRows:
         own_names = ByColumn({present_name(name, format_version): name for name in group[0].carried})
         kept = self._schema.layout.kept if group[0].table == "predictions" else {}
         values = {name: "NULL" for name in kept if name not in own_names} | results_added_after(format_version)
+        values |= _UNWEIGHTED if (group[0].table, format_version) == ("coverage", 2) else {}
         for name, kind in columns.items():
             if name in own_names:
                 values[name] = converted(quoted("_files", own_names[name]), group[0].carried[own_names[name]], kind)

@@ -55,7 +55,7 @@ def public_tables() -> dict[str, Table]:
     tables = {}
     for name, own in described["tables"].items():
         like = described["tables"].get(own.get("like"), {})
-        entry = like | own | {"columns": like.get("columns", []) + own.get("columns", [])}
+        entry = like | own
         columns = [
             Column(column, kind, entry.get("meanings", {}).get(column, meaning))
             for column in entry["columns"] + (RESULT_NAMES if entry.get("has_results") else [])

@@ -1,0 +1,230 @@
+"""The findings beside the verdict: what happened, in which partition, and what to do next."""
+
+from collections.abc import Iterator
+
+from batchcredal.errors import listed
+from batchcredal.report.facts import Facts, Finding, Group, Labelled, Trouble
+from batchcredal.report.wording import ENDINGS, counted, duration, moment, percent, span, target
+from batchcredal.vocabulary import PROMISES
+
+# A smaller share of single answers is a concern, since sets that hold every class would keep any promise.
+_FEW_SINGLE_ANSWERS = 0.1
+_MANY_REJECTS = 0.05  # of the latest partition's rows
+# A class that misses this many times as often as promised, such as 85% against 90%, is a concern without an alert.
+_FAR_SHORT_BY = 1.5
+# An alert about a partition that has no labels counts for this many partitions, or until later ones have labels.
+_AWAITED_PARTITIONS = 28
+_MOST_QUOTED = 2  # how many alerts' messages one finding quotes
+
+_UPSTREAM = (
+    "Ask whoever supplies the data whether units, codes or missing values have changed. If it is a fault, have it "
+    "mended and run the partition again. If the world has changed, calibrate on recent rows. Until labels show that "
+    "the promises hold, treat those automated rows with caution."
+)
+
+
+def all_findings(facts: Facts) -> Iterator[Finding]:
+    """Yield the findings. Among those of one tone, the first is the one that the headline mentions."""
+    labelled = facts.labelled if facts.labelled and facts.labelled.is_current else None
+    yield from _training_rows(facts, labelled)
+    if labelled:
+        yield from _labels(facts, labelled)
+        yield from _automated_errors(facts, labelled)
+        yield from _coverage(facts, labelled)
+    yield from _runs(facts)
+    yield from _changes(facts)
+    yield from _sets(facts)
+    yield from _checks(facts)
+
+
+def broken(facts: Facts, kind: str) -> list[Trouble]:
+    """Return the promises of one kind that raised an alert in a pooled partition, with the latest first."""
+    pooled = facts.labelled.partitions if facts.labelled else []
+    found = [own for own in facts.troubles if own.kind == kind and own.partitions[-1] in pooled]
+    return sorted(found, key=lambda own: -pooled.index(own.partitions[-1]))
+
+
+def far_short_classes(labelled: Labelled) -> list[Group]:
+    return [
+        own
+        for own in labelled.classes
+        if own.is_short and own.target and own.coverage and 1 - own.coverage.share >= _FAR_SHORT_BY * (1 - own.target)
+    ]
+
+
+def _quoted(troubles: list[Trouble]) -> str:
+    """Quote the latest alerts of the first few troubles, and name the others."""
+    sentences = []
+    for own in troubles[:_MOST_QUOTED]:
+        since = f" It began in {own.spells[-1][0]}." if own.spells[-1][0] != own.spells[-1][1] else ""
+        where = own.latest.partition_id
+        sentences.append(f"{where}: " * bool(where) + own.latest.message + since)
+    if others := troubles[_MOST_QUOTED:]:
+        names = list(dict.fromkeys(own.subject for own in others if own.subject is not None))
+        sentences.append(
+            f"There {'is' if len(others) == 1 else 'are'} {len(others):,} more"
+            + f", about {listed(names, 6)}" * bool(names)
+            + "."
+        )
+    return " ".join(sentences)
+
+
+def _training_rows(facts: Facts, labelled: Labelled | None) -> Iterator[Finding]:
+    shown = {facts.newest.partition_id, *(labelled.partitions if labelled else [])}
+    if suspects := [own.partition_id for own in facts.partitions if own.looks_trained_on and own.partition_id in shown]:
+        text = (
+            f"The source of {span(suspects)} seems to hold rows that the model was trained on: it holds many of the "
+            "calibration rows, or the model makes far fewer errors on it than on those. The model has memorised its "
+            "training rows, so every figure here looks better than it will be on new rows."
+        )
+        advice = (
+            "Point the job's source at rows that are new to the model, or leave the training rows out of its labels."
+        )
+        yield Finding("Training rows", "watch", text, advice, "coverage", "the source seems to hold training rows")
+
+
+def _labels(facts: Facts, labelled: Labelled) -> Iterator[Finding]:
+    pooled = [own for own in facts.partitions if own.partition_id in labelled.partitions]
+    if unknown := facts.unused_labels["unknown"]:
+        share = unknown / sum(own.rows_labelled for own in pooled)
+        text = (
+            f"In {span(labelled.partitions)}, {counted(unknown, 'label')} ({percent(share)}) named no class of the "
+            f"model: {listed(labelled.unknown_labels)}. They count as misses."
+        )
+        advice = "If they are misspelt, correct the labels. If they are a new class, train a model that knows it."
+        is_most = share > 0.5
+        clause = "most labels name no class of the model" if is_most else "some labels name no class of the model"
+        yield Finding("Labels", "bad" if is_most else "watch", text, advice, "coverage", clause)
+    if unfair := [own.partition_id for own in pooled if own.coverage is None]:
+        text = (
+            f"The coverage of {span(unfair)} is unknown. A whole kind of row has no labels there: the automated rows, "
+            "the other single answers, or the rest. The rows that people review are not typical of the others."
+        )
+        advice = "Have the rows of the view audit_sample labelled, and some from all along review_queue."
+        is_concern = pooled[-1].coverage is None and bool(labelled.measured_partitions)
+        doubt = "the latest labels leave coverage unknown" if is_concern else None
+        yield Finding("Labels", "watch" if pooled[-1].coverage is None else "neutral", text, advice, "coverage", doubt)
+
+
+def _automated_errors(facts: Facts, labelled: Labelled) -> Iterator[Finding]:
+    advice = (
+        "Stop acting on these rows, and have those that were acted on looked at. Set the class's class_max_error to 0 "
+        "until the job has been calibrated on recent rows."
+    )
+    if troubles := broken(facts, "automation"):
+        if troubles[0].partitions[-1] == labelled.partitions[-1]:
+            clause = "automated rows are wrong more often than promised"
+            yield Finding("Automation", "bad", _quoted(troubles), advice, "automation", clause)
+        else:
+            clause = "automated rows were recently wrong too often"
+            yield Finding("Automation", "watch", _quoted(troubles), advice, "automation", clause)
+    elif over := [own for own in labelled.automated if own[1].low > own[2]]:
+        worst, error, limit = over[0]
+        text = (
+            f"In {span(labelled.partitions)}, {percent(error.share)} of {counted(error.rows, 'labelled row')} "
+            f'automated as "{worst.name}" were wrong, against a limit of {target(limit)}. That may still be chance.'
+        )
+        clause = "automated rows may be wrong too often"
+        yield Finding("Automation", "watch", text, "Label more of them, by raising audit.", "automation", clause)
+
+
+def _coverage(facts: Facts, labelled: Labelled) -> Iterator[Finding]:
+    if troubles := broken(facts, "coverage"):
+        is_standing = troubles[0].partitions[-1] == (labelled.measured_partitions or labelled.partitions)[-1]
+        advice = "Check that the labels are right. If they are, calibrate on recent rows, or train the model again."
+        classes_first = sorted(troubles, key=lambda own: own.subject is None)
+        yield Finding("Coverage", "bad" if is_standing else "watch", _quoted(classes_first), advice, "classes")
+    elif short := [(own, own.coverage) for own in labelled.classes if own.is_short and own.target and own.coverage]:
+        figures = ", ".join(f'"{own.name}" {percent(coverage.share)}' for own, coverage in short[:4])
+        where = span(labelled.measured_partitions)
+        text = f"In {where}, coverage is below its target for {counted(len(short), 'class')}: {figures}."
+        advice = "A class with few calibration rows can land this low by chance. More of them would bring it nearer."
+        yield Finding("Coverage", "watch" if far_short_classes(labelled) else "neutral", text, advice, "classes")
+    credal = labelled.methods["credal"]
+    if credal.target is not None and credal.coverage is not None:
+        text = (
+            f"They are tuned to promise {target(credal.target)} too, and held the true class in "
+            f"{percent(credal.coverage.share)} of the labelled rows."
+        )
+        yield Finding("Credal sets", "neutral", text, evidence="coverage")
+
+
+def _runs(facts: Facts) -> Iterator[Finding]:
+    newest = facts.newest
+    where = span([newest.partition_id])
+    text = f"Published {moment(newest.finished_at)}, {duration(facts.made_at - newest.finished_at)} before this report."
+    text += " Later partitions are left out." * (not facts.is_latest)
+    if recent := [failure for failure in facts.failures if failure.is_recent]:
+        at = f" at partition {recent[0].partition_id}" if recent[0].partition_id else ""
+        text += f" The last attempt{at} {ENDINGS[recent[0].status]}, and published nothing."
+        advice = "Ask whoever runs the job. The command batchcredal status says why."
+        yield Finding("Freshness", "watch", text, advice, "runs", "a recent attempt did not finish")
+    elif facts.failures:
+        text += f" The last attempt did not finish for {counted(len(facts.failures), 'earlier partition')}."
+        yield Finding("Freshness", "neutral", text, evidence="runs")
+    else:
+        yield Finding("Freshness", "neutral", f"{text} No failed attempt is outstanding.")
+    read = newest.rows_scored + newest.rows_rejected
+    if newest.rows_rejected and newest.rows_rejected >= _MANY_REJECTS * read:
+        share = percent(newest.rows_rejected / read)
+        text = (
+            f"{newest.rows_rejected:,} of {counted(read, 'row')} in {where} have no answer, and are in no other figure."
+        )
+        advice = "Have their faults mended upstream, and run the partition again. Until then they need a person."
+        yield Finding("Rejected rows", "watch", text, advice, "rejects", f"{share} of the latest rows were rejected")
+    if not newest.rows_scored:
+        text = f"No rows were scored in {where}."
+        yield Finding("Answers", "watch", text, "Check what writes the source.", None, "the latest run scored no rows")
+
+
+def _changes(facts: Facts) -> Iterator[Finding]:
+    """Find the alerts about changed rows in the latest partition, and in those that labels have not yet cleared."""
+    partitions = facts.partitions
+    measured = [index for index, own in enumerate(partitions) if own.coverage]
+    start = max(0, min([len(partitions) - _AWAITED_PARTITIONS, *measured[-1:]]))
+    awaited = {own.partition_id for own in partitions[start:] if own.coverage is None}
+    changes = [own for own in facts.troubles if own.kind not in (*PROMISES, "unknown_labels")]
+    if latest := [own for own in changes if own.partitions[-1] == facts.newest.partition_id]:
+        # What has only just begun comes before what has been so for long.
+        text = _quoted(sorted(latest, key=lambda own: own.latest.continues is not None))
+        yield Finding("Changed rows", "watch", text, _UPSTREAM, "alerts", "the latest run raised an alert")
+    elif unchecked := [own for own in changes if awaited.intersection(own.partitions)]:
+        text = _quoted(unchecked) + " No labels have shown yet whether the promises held."
+        yield Finding("Changed rows", "watch", text, _UPSTREAM, "alerts", "an alerted partition still awaits labels")
+    elif facts.alerts:
+        last = span([facts.alerts[0].partition_id])
+        yield Finding(
+            "Alerts", "neutral", f"{len(facts.alerts):,} fired in all, most recently in {last}.", evidence="alerts"
+        )
+    else:
+        yield Finding("Alerts", "neutral", "None has fired.")
+
+
+def _sets(facts: Facts) -> Iterator[Finding]:
+    newest = facts.newest
+    if newest.single_share is not None:
+        text = (
+            f"Of {counted(newest.rows_scored, 'row')} in {span([newest.partition_id])}, {percent(newest.single_share)} "
+            f"got a single answer. A set holds {facts.set_sizes[newest.method].mean:.1f} classes on average."
+        )
+        if newest.empty_share:
+            text += (
+                f" In {percent(newest.empty_share)}, no class was likely enough, and those are not counted as answers."
+            )
+        if newest.single_share < _FEW_SINGLE_ANSWERS:
+            advice = "Improve the model, or lower the coverage."
+            yield Finding("Answers", "watch", text, advice, "sizes", "few rows get a single answer")
+        else:
+            yield Finding("Answers", "neutral", text, evidence="sizes")
+    for message in facts.crowded_classes:
+        yield Finding("Crowded sets", "watch", message, None, "sizes", "a class is in nearly every set")
+
+
+def _checks(facts: Facts) -> Iterator[Finding]:
+    if facts.checks_off:
+        names = " and ".join(facts.checks_off)
+        text = f"The job's {names} alerts are turned off, so a problem of that kind would not have raised one."
+        advice = "Turn them on under [alerts], unless that is intended."
+        yield Finding("Checks", "neutral", text, advice, None, f"{names} alerts are turned off")
+    if facts.ignored_features:
+        yield Finding("Checks", "neutral", f"No alert watches {listed(facts.ignored_features)}.", evidence="features")
