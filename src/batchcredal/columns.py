@@ -1,7 +1,8 @@
 """Finding columns by name, in any table that a user hands us."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -60,6 +61,11 @@ def is_filled(texts: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     return pc.not_equal(pc.utf8_trim_whitespace(texts.cast(pa.string())), "").fill_null(False)
 
 
+def plain_text(text: str) -> str:
+    """Return text without the white space around it, and with each accent joined to its letter (Unicode's NFC)."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
 def _decoded(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
@@ -69,6 +75,21 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def in_groups(items: Iterable[Value], size_of: Callable[[Value], int], least: int) -> Iterator[list[Value]]:
+    """Yield consecutive items in groups whose sizes add up to at least `least`. The last group may be smaller."""
+    group = []
+    size = 0
+    for item in items:
+        group.append(item)
+        size += size_of(item)
+        if size >= least:
+            yield group
+            group = []
+            size = 0
+    if group:
+        yield group
 
 
 def joined_batches(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.RecordBatch]:

@@ -1,11 +1,10 @@
 """A model's classes, and the labels and settings that name them."""
 
-import unicodedata
 from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 
-from batchcredal.columns import whole
+from batchcredal.columns import plain_text, whole
 from batchcredal.decide.grid import Indices
 from batchcredal.errors import DataError, ModelError, UsageError, did_you_mean, listed
 from batchcredal.model.manifest import ClassType, ClassValue
@@ -33,7 +32,7 @@ class Classes(Matcher):
         super().__init__(values)
         self.type, arrow_type = _TYPES[kinds.pop()]
         self.array = pa.array(self.values, type=arrow_type)
-        self._by_plain_text = {_plain(value): n for n, value in enumerate(values) if isinstance(value, str)}
+        self._by_plain_text = {plain_text(value): n for n, value in enumerate(values) if isinstance(value, str)}
         # If two classes differ only in white space or in Unicode form, a label must match one of them exactly.
         if len(self._by_plain_text) < len(values):
             self._by_plain_text = {}
@@ -46,7 +45,8 @@ class Classes(Matcher):
         position = super().position(value)
         if position is not None or not isinstance(value, str):
             return position
-        return self._by_plain_text.get(_plain(value)) if self.type == "string" else super().position(_plain(value))
+        text = plain_text(value)
+        return self._by_plain_text.get(text) if self.type == "string" else super().position(text)
 
     def named(self, names: Collection[str], setting: str) -> list[int]:
         """Return the positions of the classes that a setting names. Refuse an unknown or a repeated class."""
@@ -74,7 +74,3 @@ class Classes(Matcher):
     def _unknown(self, label: object) -> str:
         advice = did_you_mean(str(label), map(str, self.values))
         return f"{listed([label])}, which is not one of the model's classes: {listed(self.values)}.{advice}"
-
-
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())

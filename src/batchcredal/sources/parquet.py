@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchcredal.columns import ByColumn, column_names
+from batchcredal.columns import ByColumn, column_names, in_groups
 from batchcredal.db.instance import Connection, Relation, literal_paths
 from batchcredal.db.sql_text import quoted
 from batchcredal.db.types import has_any
@@ -70,7 +70,11 @@ class Piece:
     row_count: int
 
 
-class _Footer(NamedTuple):
+class _File(NamedTuple):
+    """One file of a table, with what its footer says."""
+
+    path: AnyPath  # the user's file
+    parquet_file: AnyPath  # the same file, or the Parquet copy of a CSV file
     schema: pa.Schema
     stored_types: int  # a hash of the Parquet schema, which tells apart types that are the same in Arrow
     group_rows: list[int]  # the number of rows in each row group
@@ -95,14 +99,10 @@ class ParquetFiles:
     """
 
     def __init__(self, files: Mapping[AnyPath, AnyPath], path: str, folder: AnyPath) -> None:
-        self._parquet_files = list(files.values())
-        footers = for_each(lambda file: _read_footer(file, files[file]), list(files), self._parquet_files[0])
-        self._schemas = {file: footer.schema for file, footer in zip(files, footers, strict=True)}
-        self._group_rows = [footer.group_rows for footer in footers]
-        self._stored_types = [footer.stored_types for footer in footers]
-        self._may_hide_nanoseconds = [footer.may_hide_nanoseconds for footer in footers]
-        self.row_count = sum(map(sum, self._group_rows))
-        self._names = {file: column_names(schema.names) for file, schema in self._schemas.items()}
+        self._files = for_each(lambda file: _read_footer(file, files[file]), list(files), next(iter(files.values())))
+        self._lengths = [sum(file.group_rows) for file in self._files]
+        self.row_count = sum(self._lengths)
+        self._names = {file.path: column_names(file.schema.names) for file in self._files}
         self._folder_values = {file: _hive_values(Path(relative_name(file, folder)).parent) for file in files}
         self._partition_names = {name for name, value in _hive_values(Path(path)).items() if PARTITION_MARK in value}
 
@@ -114,14 +114,15 @@ class ParquetFiles:
     @property
     def spellings(self) -> list[list[str]]:
         """Each file's column names as the file spells them, since DuckDB renames those that differ only in case."""
-        return [schema.names for schema in self._schemas.values()]
+        return [file.schema.names for file in self._files]
 
     def scan(self, files: slice = slice(None), rows: range | None = None) -> ParquetScan:
         folder_columns = {name: values[files] for name, values in self._folder_columns.items()}
         groups: dict[int, list[AnyPath]] = {}
-        for types, file in zip(self._stored_types[files], self._parquet_files[files], strict=True):
-            groups.setdefault(types, []).append(file)
-        return ParquetScan(self._parquet_files[files], list(groups.values()), folder_columns, rows)
+        for file in self._files[files]:
+            groups.setdefault(file.stored_types, []).append(file.parquet_file)
+        paths = [file.parquet_file for file in self._files[files]]
+        return ParquetScan(paths, list(groups.values()), folder_columns, rows)
 
     def split(self, rows: int) -> Iterator[tuple[ParquetScan, range]]:
         """Split the table into scans of about `rows` rows, and yield each with the range of table rows that it reads.
@@ -130,7 +131,7 @@ class ParquetFiles:
         """
         start = 0
         for files, own_rows in self._cuts(rows):
-            count = sum(map(sum, self._group_rows[files])) if own_rows is None else len(own_rows)
+            count = sum(self._lengths[files]) if own_rows is None else len(own_rows)
             yield self.scan(files, own_rows), range(start, start + count)
             start += count
 
@@ -149,27 +150,25 @@ class ParquetFiles:
     def alike(self) -> list[AlikeFiles]:
         """Group the files that have the same columns and types."""
         groups: dict[tuple[int, bool], AlikeFiles] = {}
-        kinds = zip(self._stored_types, self._may_hide_nanoseconds, strict=True)
-        for kind, (file, schema), parquet_file in zip(kinds, self._schemas.items(), self._parquet_files, strict=True):
-            groups.setdefault(kind, AlikeFiles(file, [], schema, kind[1])).files.append(parquet_file)
+        for file in self._files:
+            empty = AlikeFiles(file.path, [], file.schema, file.may_hide_nanoseconds)
+            groups.setdefault((file.stored_types, file.may_hide_nanoseconds), empty).files.append(file.parquet_file)
         return list(groups.values())
 
     def _cuts(self, rows: int) -> Iterator[tuple[slice, range | None]]:
         """Yield the files of each piece, and its range of rows within the file, or None if it has whole files."""
-        lengths = list(map(sum, self._group_rows))
         can_cut = not any(_ROW_IN_FILE in names for names in self._names.values())
         # Files of different types stay apart, or a value would be cast twice on its way to the table's type.
-        kinds = [(can_cut and length > rows, types) for length, types in zip(lengths, self._stored_types, strict=True)]
-        for (is_large, _), alike in groupby(range(len(lengths)), kinds.__getitem__):
-            indices = list(alike)
+        kinds = [(can_cut and sum(file.group_rows) > rows, file.stored_types) for file in self._files]
+        for (is_large, _), alike in groupby(range(len(kinds)), kinds.__getitem__):
             if is_large:
-                for index in indices:
-                    edges = [0, *accumulate(self._group_rows[index])]
-                    for groups in _runs(self._group_rows[index], rows):
-                        yield slice(index, index + 1), range(edges[groups.start], edges[groups.stop])
+                for index in alike:
+                    lengths = map(sum, in_groups(self._files[index].group_rows, lambda length: length, rows))
+                    for start, stop in pairwise(accumulate(lengths, initial=0)):
+                        yield slice(index, index + 1), range(start, stop)
             else:
-                for files in _runs([lengths[index] for index in indices], rows):
-                    yield slice(indices[0] + files.start, indices[0] + files.stop), None
+                for indices in in_groups(alike, self._lengths.__getitem__, rows):
+                    yield slice(indices[0], indices[-1] + 1), None
 
     @cached_property
     def _folder_columns(self) -> dict[str, list[object]]:
@@ -218,7 +217,7 @@ def _united_types(connection: Connection, groups: Sequence[Sequence[AnyPath]]) -
     return united
 
 
-def _read_footer(file: AnyPath, parquet_file: AnyPath) -> _Footer:
+def _read_footer(file: AnyPath, parquet_file: AnyPath) -> _File:
     try:
         footer = pq.read_metadata(arrow_source(parquet_file))
         schema = footer.schema.to_arrow_schema()
@@ -231,19 +230,8 @@ def _read_footer(file: AnyPath, parquet_file: AnyPath) -> _Footer:
     group_rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
     stored_types = str(footer.schema).partition("\n")[2]  # the first line has the object's address
     is_from_spark = b"org.apache.spark.version" in (footer.metadata or {})  # Spark's times have no nanoseconds.
-    return _Footer(schema, hash(stored_types), group_rows, " int96 " in stored_types and not is_from_spark)
-
-
-def _runs(lengths: Sequence[int], least: int) -> Iterator[range]:
-    """Cut `lengths` into ranges of consecutive indices that each add up to at least `least`, except the last."""
-    start = 0
-    total = 0
-    for stop, length in enumerate(lengths, 1):
-        total += length
-        if total >= least or stop == len(lengths):
-            yield range(start, stop)
-            start = stop
-            total = 0
+    may_hide_nanoseconds = " int96 " in stored_types and not is_from_spark
+    return _File(file, parquet_file, schema, hash(stored_types), group_rows, may_hide_nanoseconds)
 
 
 def _hive_values(folder: Path) -> dict[str, str]:

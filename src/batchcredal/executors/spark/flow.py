@@ -22,6 +22,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from batchcredal import errors
+from batchcredal.columns import in_groups
 from batchcredal.executors.spark.session import java_cause, without_pandas_warning
 from batchcredal.hashing import unique_name
 from batchcredal.storage.urls import without_secrets
@@ -140,15 +141,9 @@ def _run_task(
 
 
 def _batched(results: Iterable[tuple[int, Any]]) -> Iterator[pa.RecordBatch]:
-    rows = []
-    size = 0
-    for bucket, value in results:
-        rows.append({"bucket": bucket, "value": (pickled := pickle.dumps(value))})
-        if (size := size + len(pickled)) >= _BATCH_BYTES:
-            yield pa.RecordBatch.from_pylist(rows, _SCHEMA)
-            rows = []
-            size = 0
-    yield pa.RecordBatch.from_pylist(rows, _SCHEMA)
+    rows: Iterator[dict[str, Any]] = ({"bucket": bucket, "value": pickle.dumps(value)} for bucket, value in results)
+    for group in in_groups(rows, lambda row: len(row["value"]), _BATCH_BYTES):
+        yield pa.RecordBatch.from_pylist(group, _SCHEMA)
 
 
 def _explained(error: Exception) -> Exception:

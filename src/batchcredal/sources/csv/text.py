@@ -7,9 +7,10 @@ from functools import cached_property
 from batchcredal.columns import column_names
 from batchcredal.db.instance import Relation
 from batchcredal.db.sql_text import literal, quoted
+from batchcredal.db.types import has_any
 from batchcredal.job.settings import Csv
 from batchcredal.sources.csv.display_formats import DisplayFormats
-from batchcredal.sources.csv.file import CsvFile, setting
+from batchcredal.sources.csv.file import CsvFile
 
 MISSING_MARKS = r"na|n/a|nan|null|\\n|\?"
 NUMBERS = {mark: rf"[+-]?((\d+[{mark}]?\d*|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity|nan)" for mark in ".,"}
@@ -76,7 +77,7 @@ class CsvText:
                 for column in columns
                 for value in [f"trim({self.exact(column)})"]
             )
-            return bool(self.relation.filter(" OR ".join(tests)).limit(1).fetchall())
+            return has_any(self.relation, " OR ".join(tests))
 
         if self.settings.decimal == "." and formats.decimal_mark is not None:
             return formats.decimal_mark
@@ -95,15 +96,6 @@ class CsvText:
         """The start of a message about a value, with its line."""
         places = (f"line {line:,} of {file.path}" for file in self.files if (line := file.line_of(column, value)))
         return f'Column "{column}" holds "{value}" in {next(places, self.files[0].path)}'
-
-
-def remedy_for_number(value: str, mark: str) -> str:
-    other = "," if mark == "." else "."
-    if other in value and any(map(str.isdigit, value)):
-        return f'If "{other}" parts thousands, remove it. If it is the decimal mark, set {setting("decimal", other)}.'
-    return (
-        "Write a plain number. If the value is missing, leave it empty or list it in csv.null_values (--null-values)."
-    )
 
 
 def matches(value: str, pattern: str) -> str:

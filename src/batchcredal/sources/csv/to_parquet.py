@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
-from batchcredal.columns import is_filled
+from batchcredal.columns import in_groups, is_filled
 from batchcredal.errors import DataError, TryLaterError
 from batchcredal.hashing import short_hash
 from batchcredal.sources.csv.file import CsvFile, Row, setting
@@ -76,24 +76,25 @@ def _unnamed_places(names: list[str]) -> list[int]:
 
 def _write(file: CsvFile, blocks: Iterator[pa.RecordBatch], copy: Path) -> None:
     named = [place for place, name in enumerate(file.header.fields) if name]
-    schema, blank_rows = pa.schema([(file.header.fields[place], pa.string()) for place in named]), 0
+    schema = pa.schema([(file.header.fields[place], pa.string()) for place in named])
+    blank_rows = 0
+
+    def cleaned(block: pa.RecordBatch) -> pa.RecordBatch:
+        nonlocal blank_rows
+        rows = _without_blank_rows(block) if block.num_columns > 1 else block
+        blank_rows += block.num_rows - rows.num_rows
+        columns = [_unpadded(rows[place]) if file.layout.is_padded else rows[place] for place in named]
+        return pa.record_batch(columns, schema=schema)
+
     with (
         pq.ParquetWriter(copy, schema, compression="none", use_dictionary=False, write_statistics=False) as writer,
         ThreadPoolExecutor(1) as background,  # it writes one row group while the next is parsed
     ):
-        group, size, writing = list[pa.RecordBatch](), 0, background.submit(lambda: None)
-        for block in blocks:
-            rows = _without_blank_rows(block) if block.num_columns > 1 else block
-            blank_rows += block.num_rows - rows.num_rows
-            columns = [_unpadded(rows[place]) if file.layout.is_padded else rows[place] for place in named]
-            group.append(pa.record_batch(columns, schema=schema))
-            size += group[-1].get_total_buffer_size()
-            if size >= _ROW_GROUP_BYTES:
-                writing.result()
-                group, size, writing = [], 0, background.submit(writer.write_table, pa.Table.from_batches(group))
+        writing = background.submit(lambda: None)
+        for group in in_groups(map(cleaned, blocks), pa.RecordBatch.get_total_buffer_size, _ROW_GROUP_BYTES):
+            writing.result()
+            writing = background.submit(writer.write_table, pa.Table.from_batches(group))
         writing.result()
-        if group:
-            writer.write_table(pa.Table.from_batches(group))
     if file.layout.place:
         log.info("The header of %s is line %s. The lines above it are not rows.", file.path, file.header.line)
     if blank_rows:
@@ -145,21 +146,20 @@ def _may_be_misread(rows: pa.RecordBatch, names: list[str], is_padded: bool) -> 
 
 
 def _strict_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
-    def block_of(rows: list[list[str]]) -> pa.RecordBatch:
+    for rows in in_groups(
+        _strict_rows(file, names), lambda row: len(row) + sum(map(len, row)), _STRICT_BLOCK_CHARACTERS
+    ):
         columns = [pa.array([field or None for field in column], pa.string()) for column in zip(*rows, strict=True)]
-        return pa.record_batch(columns, names=names)
+        yield pa.record_batch(columns, names=names)
 
-    unnamed, rows, size = _unnamed_places(names), [], 0
+
+def _strict_rows(file: CsvFile, names: list[str]) -> Iterator[list[str]]:
+    unnamed = _unnamed_places(names)
     for row in islice(file.rows(), 1, None):
-        if len(names) == 1 and row.is_blank and row.fields != [""]:
-            continue
-        rows.append([""] * len(names) if row.is_blank else _checked_fields(file, row, names, unnamed))
-        size += len(names) + sum(map(len, row.fields))
-        if size >= _STRICT_BLOCK_CHARACTERS:
-            yield block_of(rows)
-            rows, size = [], 0
-    if rows:
-        yield block_of(rows)
+        if not row.is_blank:
+            yield _checked_fields(file, row, names, unnamed)
+        elif len(names) > 1 or row.fields == [""]:
+            yield [""] * len(names)
 
 
 def _checked_fields(file: CsvFile, row: Row, names: list[str], unnamed: list[int]) -> list[str]:

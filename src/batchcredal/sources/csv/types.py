@@ -1,11 +1,10 @@
 """What the columns of CSV files stand for, by their use. Every value is judged, and never a sample."""
 
 import logging
-import unicodedata
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 
-from batchcredal.columns import ByColumn
+from batchcredal.columns import ByColumn, plain_text
 from batchcredal.db.instance import Relation
 from batchcredal.db.sql_text import literal, quoted
 from batchcredal.errors import DataError
@@ -13,15 +12,7 @@ from batchcredal.model.manifest import ClassValue
 from batchcredal.sources.column_uses import ColumnUses
 from batchcredal.sources.csv.display_formats import DisplayFormats
 from batchcredal.sources.csv.file import setting
-from batchcredal.sources.csv.text import (
-    FORMATTED_NUMBER,
-    MISSING_MARKS,
-    NUMBERS,
-    CsvText,
-    matches,
-    plain,
-    remedy_for_number,
-)
+from batchcredal.sources.csv.text import FORMATTED_NUMBER, MISSING_MARKS, NUMBERS, CsvText, matches, plain
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +59,7 @@ class CsvValues:
         mark = text.decimal_mark(columns, formats)
         for column in columns if mark is None else []:
             if value := text.first(column, f"contains({text.exact(column)}, ',')"):
-                raise DataError(f"{text.holding(column, value)}, which is ambiguous. {remedy_for_number(value, '.')}")
+                raise DataError(f"{text.holding(column, value)}, which is ambiguous. {_remedy_for_number(value, '.')}")
 
         def feature(name: str, column: str) -> str:
             if column not in text.columns:
@@ -90,27 +81,21 @@ class CsvValues:
         """Text that differs from a category only in its padding or the encoding of its accents is that category."""
         value = self.text.exact(column)
         texts = [category for category in known if isinstance(category, str)]
-        odd = [category for category in texts if _plain(category) != category]
+        odd = [category for category in texts if plain_text(category) != category]
         if not odd:
             return plain(value) if texts else value
-        alone = [literal(category) for category in odd if _plain(category) not in texts]
+        alone = [literal(category) for category in odd if plain_text(category) not in texts]
         others = "".join(f"WHEN {plain(value)} = {plain(category)} THEN {category} " for category in alone)
         return f"CASE WHEN {value} IN ({', '.join(map(literal, odd))}) THEN {value} {others}ELSE {plain(value)} END"
 
     def _key(self, column: str) -> str:
         """12.0 is the key 12 whatever the other keys are, so that its spelling is the same on every night."""
-        return self._whole_numbers(column) or self._without_zero_decimals(self.text.exact(column))
+        value = self.text.among_numbers(column)
+        integers = self._integers(value, column) or self._integers(_whole_number(value, self._zero_decimals), column)
+        return integers or _whole_number(self.text.exact(column), self._zero_decimals)
 
     def _joined(self, column: str) -> str:
         return self._integers(self.text.among_numbers(column), column) or self._with_zero_decimals_pointed(column)
-
-    def _whole_numbers(self, column: str) -> str | None:
-        """The digits are cut from the text, because a float would round a long key."""
-        value = self.text.among_numbers(column)
-        return self._integers(value, column) or self._integers(self._without_zero_decimals(value), column)
-
-    def _without_zero_decimals(self, value: str) -> str:
-        return _whole_number(value, self._zero_decimals)
 
     def _kept(self, column: str) -> str:
         """Integers where that loses nothing, and otherwise text."""
@@ -220,7 +205,7 @@ class CsvValues:
         if like_numbers >= _MOSTLY * (values - marks):
             raise DataError(
                 f"{text.holding(column, stray)}, which is no number, though the column seems to hold numbers. "
-                f"{remedy_for_number(stray, mark)} A feature can be left out with --exclude."
+                f"{_remedy_for_number(stray, mark)} A feature can be left out with --exclude."
             )
         share = f"{numbers:,} of its {values:,} values"
         log.warning("%s, so it is read as text, though %s are numbers.", text.holding(column, stray), share)
@@ -245,5 +230,10 @@ def _has_text(values: Sequence[ClassValue]) -> bool:
     return any(isinstance(value, str) for value in values)
 
 
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
+def _remedy_for_number(value: str, mark: str) -> str:
+    other = "," if mark == "." else "."
+    if other in value and any(map(str.isdigit, value)):
+        return f'If "{other}" parts thousands, remove it. If it is the decimal mark, set {setting("decimal", other)}.'
+    return (
+        "Write a plain number. If the value is missing, leave it empty or list it in csv.null_values (--null-values)."
+    )
