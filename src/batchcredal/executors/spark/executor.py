@@ -1,15 +1,19 @@
 """Running the steps that go through every row as Spark's tasks."""
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from functools import cached_property
+
+from pyspark import Broadcast
 
 from batchcredal.db.instance import DuckDb
 from batchcredal.errors import UsageError
 from batchcredal.executors.spark.key_check import check_key_on_spark
 from batchcredal.executors.spark.outcome_counts import tally_on_spark
 from batchcredal.executors.spark.score import score_on_spark
-from batchcredal.executors.spark.session import LazySession, not_parquet
+from batchcredal.executors.spark.session import not_parquet, spark_session
 from batchcredal.executors.spark.tasks import Cluster, over_pieces
-from batchcredal.model.directory import Model
+from batchcredal.model.directory import Model, ModelFiles
 from batchcredal.monitoring.outcome_counts import OutcomeCounter
 from batchcredal.sources.table import SourceTable
 from batchcredal.steps.executor import Counted, OpenLabels, Result, RunRows, Scored, ScoringPlan
@@ -22,7 +26,8 @@ class SparkExecutor:
 
     def __init__(self, file: JobFile) -> None:
         self._file = file
-        self._spark = LazySession(file.job.runtime.spark_master, file.job.name)
+        self._session_scope = ExitStack()
+        self._model_files: Broadcast[ModelFiles | None] | None = None  # sent once, however many partitions are scored
 
     def check_can_read(self, table: SourceTable, section: str) -> None:
         if table.csv is not None:  # a folder's name does not tell which kind of files it holds
@@ -35,7 +40,9 @@ class SparkExecutor:
         return over_pieces(self._cluster, table, work)
 
     def score(self, db: DuckDb, plan: ScoringPlan) -> tuple[Scored, Parts]:
-        return score_on_spark(self._cluster, db, plan, self._spark.sent_once(self._file.read_model_again))
+        if self._model_files is None:
+            self._model_files = self._cluster.session.sparkContext.broadcast(self._file.read_model_again())
+        return score_on_spark(self._cluster, db, plan, self._model_files)
 
     def check_key(self, db: DuckDb, parts: Parts, where: str) -> None:
         check_key_on_spark(self._cluster, db, parts, where)
@@ -57,8 +64,12 @@ class SparkExecutor:
         return Counted(tally, parts.row_count("calibration_rows"), inputs)
 
     def close(self) -> None:
-        self._spark.close()
+        # If the session has died, this clean-up fails too, and must not hide the first error.
+        with self._session_scope, suppress(Exception):
+            if self._model_files is not None:
+                self._model_files.unpersist()
 
-    @property
+    @cached_property
     def _cluster(self) -> Cluster:
-        return Cluster(self._spark.session, self._file.job)
+        job = self._file.job
+        return Cluster(self._session_scope.enter_context(spark_session(job.runtime.spark_master, job.name)), job)

@@ -15,7 +15,7 @@ from batchcredal.db.sql_text import quoted
 from batchcredal.executors.spark.flow import Flow
 from batchcredal.executors.spark.shuffle import deal, gather
 from batchcredal.executors.spark.tasks import Cluster, buckets_for, pieces_of, pieces_of_parts, task_duckdb
-from batchcredal.job.settings import Labels, Runtime, Source
+from batchcredal.job.settings import Job
 from batchcredal.monitoring.label_table import LabelTable, set_aside
 from batchcredal.monitoring.outcome_counts import SLICE_COLUMNS, OutcomeCounter, Tally
 from batchcredal.sources.open_parquet import open_piece
@@ -28,12 +28,10 @@ Dealt = tuple[str, pa.Table]  # some rows, with the name of their table
 
 @dataclass(frozen=True)
 class _Plan:
-    runtime: Runtime
+    job: Job
     counter: OutcomeCounter
     key: Mapping[str, str]
     partition_id: str
-    source: Source
-    labels: Labels | None
     buckets: int
 
 
@@ -47,18 +45,9 @@ def tally_on_spark(
     key: Mapping[str, str],
 ) -> Tally:
     session = cluster.session
-    runtime = cluster.job.runtime
     pieces = [("predictions", piece) for piece in pieces_of_parts(cluster, db, parts, "predictions")]
     tasks = len(pieces)
-    plan = _Plan(
-        runtime,
-        replace(counter, of_pieces=True),
-        key,
-        partition_id,
-        cluster.job.source,
-        cluster.job.labels,
-        buckets_for(tasks),
-    )
+    plan = _Plan(cluster.job, replace(counter, of_pieces=True), key, partition_id, buckets_for(tasks))
     if labels is None:
         counted = Flow.over(session, pieces).then(partial(_count_pieces, plan))
     else:
@@ -72,24 +61,24 @@ def tally_on_spark(
 
 def _count_pieces(plan: _Plan, pieces: Iterator[tuple[str, Piece]]) -> Iterator[tuple[int, Tally]]:
     for _, piece in pieces:
-        with task_duckdb(plan.runtime) as db, open_piece(piece, db) as table, table.reading():
+        with task_duckdb(plan.job.runtime) as db, open_piece(piece, db) as table, table.reading():
             yield from _by_slice(plan, table.connection, plan.counter.without_labels(table.connection, table.relation))
 
 
 def _deal(plan: _Plan, pieces: Iterator[tuple[str, Piece]]) -> Iterator[tuple[int, Dealt]]:
     key = [f"{quoted(name)}::{kind}" for name, kind in plan.key.items()]
     for name, piece in pieces:
-        with task_duckdb(plan.runtime) as db, open_piece(piece, db) as table, table.reading():
+        with task_duckdb(plan.job.runtime) as db, open_piece(piece, db) as table, table.reading():
             if name == "labels":
-                assert plan.labels is not None
-                rows = LabelTable(table, plan.labels, plan.source).picked(plan.partition_id, plan.key)
+                assert plan.job.labels is not None
+                rows = LabelTable(table, plan.job.labels, plan.job.source).picked(plan.partition_id, plan.key)
             else:
                 rows = plan.counter.needed(table.relation, plan.key)
             yield from ((bucket, (name, own)) for bucket, own in deal(table.connection, rows, key, plan.buckets))
 
 
 def _join(plan: _Plan, dealt: Iterator[Dealt]) -> Iterator[tuple[int, Tally]]:
-    with task_duckdb(plan.runtime) as db, db.connect() as connection:
+    with task_duckdb(plan.job.runtime) as db, db.connect() as connection:
         tables = gather(connection, dealt)
         if (rows := tables.get("predictions")) is None:
             return
@@ -111,6 +100,6 @@ def _by_slice(plan: _Plan, connection: Connection, tally: Tally) -> Iterator[tup
 
 
 def _sum(plan: _Plan, tallies: Iterator[Tally]) -> Iterator[tuple[int, Tally]]:
-    with task_duckdb(plan.runtime) as db, db.connect() as connection:
+    with task_duckdb(plan.job.runtime) as db, db.connect() as connection:
         if own := list(tallies):
             yield 0, plan.counter.summed(connection, own)

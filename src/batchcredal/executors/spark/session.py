@@ -7,17 +7,15 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from batchcredal.errors import TryLaterError, UsageError
 
 if TYPE_CHECKING:
-    from pyspark import Broadcast
     from pyspark.sql import SparkSession
 
 log = logging.getLogger(__name__)
@@ -64,31 +62,6 @@ def spark_session(master: str | None, name: str) -> Iterator["SparkSession"]:
             if not _started.users and _started.session is not None:
                 _started.session.stop()
                 _started.session = None
-
-
-class LazySession:
-    """A Spark session that is found or started at its first use, and can broadcast one value to Spark's executors."""
-
-    def __init__(self, master: str | None, name: str) -> None:
-        self._master = master
-        self._name = name
-        self._entered = ExitStack()
-        self._sent: Broadcast[Any] | None = None
-
-    @cached_property
-    def session(self) -> "SparkSession":
-        return self._entered.enter_context(spark_session(self._master, self._name))
-
-    def sent_once(self, make: Callable[[], Any]) -> "Broadcast[Any]":
-        """Broadcast the result of `make` at the first call, and return that same broadcast at every later one."""
-        self._sent = self._sent or self.session.sparkContext.broadcast(make())
-        return self._sent
-
-    def close(self) -> None:
-        # If the session has died, this clean-up fails too, and must not hide the first error.
-        with self._entered, suppress(Exception):
-            if self._sent is not None:
-                self._sent.unpersist()
 
 
 @contextmanager
