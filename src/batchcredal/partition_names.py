@@ -48,13 +48,8 @@ def certain_spans(partition_ids: Collection[str], partition_format: str | None) 
     are_all_times = all(possible_span(name, partition_format) for name in names)
     spans = {}
     for name in names:
-        span = _formatted_span(name, partition_format)
-        if span is None and name.isdigit():
-            span = _spelled_span(name) if are_all_bare_days else None
-        elif span is None and _TWO_NUMBERS.fullmatch(name):
-            span = _spelled_span(name) if are_all_times else None
-        elif span is None:
-            span = _spelled_span(name)
+        is_in_doubt = (name.isdigit() and not are_all_bare_days) or (_TWO_NUMBERS.fullmatch(name) and not are_all_times)
+        span = _formatted_span(name, partition_format) if is_in_doubt else possible_span(name, partition_format)
         if span is not None:
             spans[name] = span
     return spans

@@ -10,7 +10,7 @@ import pyarrow as pa
 from sklearn.pipeline import Pipeline
 
 from batchcredal.columns import is_numeric, is_text
-from batchcredal.decide.grid import Floats, Indices, Mask
+from batchcredal.decide.grid import Floats, Mask
 from batchcredal.errors import UsageError, listed
 from batchcredal.export.graphs.preprocessing import Preprocessing
 from batchcredal.export.readers.containers import Container, MadeUp, is_one_array
@@ -57,9 +57,7 @@ class Frames:
         self.container = container
         self._names = names
         self._sources = preprocessing.sources
-        self._fitted_nulls = preprocessing.fitted_nulls
-        self._imputed_for_nan = preprocessing.imputed_for_nan
-        self._imputed_for_none = preprocessing.imputed_for_none
+        self._preprocessing = preprocessing
         columns = [container.column(names[source]) for source in self._sources]
         self.types = [container.number_type(names[source]) for source in self._sources]
         self._has_nulls = np.array([column.null_count > 0 for column in columns]) & container.is_as_given
@@ -106,22 +104,22 @@ class Frames:
         """
         return {
             self._names[source]: fitted[0]
-            for source, fitted in self._fitted_nulls.items()
+            for source, fitted in self._preprocessing.fitted_nulls.items()
             if fitted and self._is_text(source) and not any(self._null(source) is null for null in fitted)
         }
 
     @property
     def without_fitted_null(self) -> list[str]:
         """The categorical columns in which the estimator shows no sign of having been fitted with a NULL."""
-        return [self._names[source] for source, fitted in self._fitted_nulls.items() if not fitted]
+        return [self._names[source] for source, fitted in self._preprocessing.fitted_nulls.items() if not fitted]
 
     @property
     def unfilled(self) -> list[str]:
         """The text columns whose NULL is None, which their imputer lets through and their encoder has never seen."""
         return [
             self._names[source]
-            for source, fitted in self._fitted_nulls.items()
-            if source in self._imputed_for_nan and not fitted and self._null(source) is None
+            for source, fitted in self._preprocessing.fitted_nulls.items()
+            if source in self._preprocessing.imputed_for_nan and not fitted and self._null(source) is None
         ]
 
     @property
@@ -179,9 +177,6 @@ class Frames:
                 objects[source] = [np.nan if value is None else float(value) for value in objects[source]]
         return self.container.made_up(MadeUp(self._names, numbers, objects, fits.tolist()))
 
-    def given(self, positions: Indices) -> Any:
-        return self.container.given(positions, self._names)
-
     def _is_text(self, source: int) -> bool:
         return is_text(self.container.column(self._names[source]).type)
 
@@ -191,7 +186,7 @@ class Frames:
         Where the container allows several, this is the one that the estimator was fitted with, or that its imputer
         fills.
         """
-        fitted = [None] if source in self._imputed_for_none else self._fitted_nulls[source]
+        fitted = [None] if source in self._preprocessing.imputed_for_none else self._preprocessing.fitted_nulls[source]
         if not self._is_text(source):
             return None if any(null is None for null in fitted) else np.nan
         possible = self.container.null_objects(self._names[source])

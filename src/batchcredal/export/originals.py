@@ -150,7 +150,7 @@ class Originals:
         """Return some of the accepted rows as the user gave them, followed by the witnesses."""
         if not self.container.is_as_given:
             return self.made_up(np.asarray(self.sample.matrix[rows], dtype=np.float64))
-        return self.frames.given(self.sample.accepted[np.concatenate([rows, self.witnesses])])
+        return self.container.given(self.sample.accepted[np.concatenate([rows, self.witnesses])], self._names)
 
     def example(self) -> Any:
         """Return a plain row and the witnesses in the container, for following through the estimators' steps."""

@@ -118,14 +118,9 @@ class GivenProbabilities:
         return np.asarray(features, dtype=np.float64).reshape(len(features), -1, self._class_count)
 
 
-def member_probabilities(ensemble: Ensemble, features: Matrix) -> Floats:
-    """Return every member's probabilities, [rows, members, classes], whatever form its answers take."""
-    answers = ensemble.answers(features)
-    table = ensemble.distributions
-    return np.asarray(answers if table is None else table.probabilities[answers.astype(np.intp)], dtype=np.float64)
-
-
 def digests(ensemble: Ensemble, features: Matrix) -> Floats:
     """Summarise each member's probabilities for each row as one number, which changes when any of them does."""
-    probabilities = member_probabilities(ensemble, features)
+    answers = ensemble.answers(features)
+    table = ensemble.distributions
+    probabilities = np.asarray(answers if table is None else table.probabilities[answers.astype(np.intp)], np.float64)
     return np.asarray(np.vecdot(probabilities, np.cos(np.arange(probabilities.shape[2]))))

@@ -42,6 +42,10 @@ class Preprocessing:
             source: values for source, own in by_source.items() if (values := _code_values(own, names[source]))
         }
         self.fitted_nulls = {source: _fitted_nulls(by_source[source]) for source in self.code_values}
+        # The sources whose first step fills one kind of NULL and no other: NaN, or None.
+        fills = [(column.source, step) for column in columns for step in column.steps[:1] if step.kind == "impute"]
+        self.imputed_for_nan = {source for source, step in fills if step.subject is NAN and not step.takes_any_null}
+        self.imputed_for_none = {source for source, step in fills if step.subject is None}
 
     @cached_property
     def rounds(self) -> bool:
@@ -53,21 +57,6 @@ class Preprocessing:
         """The sources whose encoder was fitted on float32 values."""
         steps = ((column.source, step) for column in self.columns for step in column.steps)
         return {source for source, step in steps if step.kind == "encode" and step.subject.saw_float32}
-
-    @cached_property
-    def imputed_for_nan(self) -> set[int]:
-        """The sources whose first step fills NaN, and no other kind of NULL."""
-        firsts = ((column.source, step) for column in self.columns for step in column.steps[:1])
-        return {
-            source
-            for source, step in firsts
-            if step.kind == "impute" and step.subject is NAN and not step.takes_any_null
-        }
-
-    @cached_property
-    def imputed_for_none(self) -> set[int]:
-        firsts = ((column.source, step) for column in self.columns for step in column.steps[:1])
-        return {source for source, step in firsts if step.kind == "impute" and step.subject is None}
 
     @property
     def is_needed(self) -> bool:

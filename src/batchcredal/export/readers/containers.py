@@ -80,9 +80,9 @@ class Container(ABC):
     def made_up(self, rows: MadeUp) -> Any:
         """Put made-up rows in this kind of container, with the sample's column types where the values fit them."""
 
-    @abstractmethod
     def given(self, positions: Indices, names: Sequence[str]) -> Any:
         """Return the sample's own rows at these positions, with their values and types unchanged."""
+        raise NotImplementedError("Only a container that `is_as_given` has rows of its own.")
 
     @abstractmethod
     def select(self, rows: Any, names: Sequence[str], is_named: bool) -> Any:
@@ -246,9 +246,6 @@ class StandIn(Container):
                 )
         return pd.DataFrame(columns)
 
-    def given(self, positions: Indices, names: Sequence[str]) -> Any:
-        raise NotImplementedError("A stand-in has no rows of its own.")
-
     def select(self, rows: Any, names: Sequence[str], is_named: bool) -> Any:
         return rows[names] if is_named else rows[names].to_numpy(copy=True)
 
@@ -303,9 +300,6 @@ class ListContainer(Container):
 
     def made_up(self, rows: MadeUp) -> Any:
         return _matrix_of(rows, self.number_type(rows.names[0]))
-
-    def given(self, positions: Indices, names: Sequence[str]) -> Any:
-        raise NotImplementedError("A list column is never given to an estimator.")
 
     def select(self, rows: Any, names: Sequence[str], is_named: bool) -> Any:
         return rows.copy()
