@@ -146,11 +146,12 @@ def _may_be_misread(rows: pa.RecordBatch, names: list[str], is_padded: bool) -> 
 
 
 def _strict_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
-    for rows in in_groups(
-        _strict_rows(file, names), lambda row: len(row) + sum(map(len, row)), _STRICT_BLOCK_CHARACTERS
-    ):
+    def block_of(rows: list[list[str]]) -> pa.RecordBatch:
         columns = [pa.array([field or None for field in column], pa.string()) for column in zip(*rows, strict=True)]
-        yield pa.record_batch(columns, names=names)
+        return pa.record_batch(columns, names=names)
+
+    groups = in_groups(_strict_rows(file, names), lambda row: len(row) + sum(map(len, row)), _STRICT_BLOCK_CHARACTERS)
+    return map(block_of, groups)
 
 
 def _strict_rows(file: CsvFile, names: list[str]) -> Iterator[list[str]]:
