@@ -1,4 +1,4 @@
-"""Numbers as a spreadsheet shows them, and so saves them: with thousands separators, a currency or another minus."""
+"""Reading numbers that a spreadsheet saved as it displayed them, such as $1,284.02, 1 284,02, (12.50) or 12.50-."""
 
 import re
 from collections.abc import Collection
@@ -6,34 +6,44 @@ from collections.abc import Collection
 from batchcredal.db.instance import Relation
 from batchcredal.db.sql_text import literal, quoted
 
-# A format is set for a whole column, so it shows early. Looking at every value would slow down every plain file.
+# A spreadsheet formats a whole column at once, so its first rows reveal the format. Looking at every row would slow
+# down the many files that have no formats.
 _SURVEYED_ROWS = 10_000
 
-# Python and DuckDB both read these patterns, so they keep to what the two have in common.
+# Python and DuckDB both run these patterns, so they use only the syntax that the two have in common.
 _CURRENCY = re.compile("[$€£¥]")
 _SPACE = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
-_SEPARATOR = f"{_SPACE}|['\N{RIGHT SINGLE QUOTATION MARK}]"
+_SEPARATOR = f"{_SPACE}|['\N{RIGHT SINGLE QUOTATION MARK}]"  # separators of thousands that are never a decimal mark
 _MINUS = "[-\N{MINUS SIGN}]"
 _OTHER_MARK = {".": ",", ",": "."}
 
 
 class DisplayFormats:
-    """What the first rows of some columns of text show of their formats."""
+    """The number formats that appear in the first rows of some columns of text.
+
+    `decimal_mark` is "." or "," if a number with a separator of thousands proves it, as 1.284,02 does. It is None if no
+    number proves a mark, or if both marks are proved.
+    """
 
     def __init__(self, rows: Relation, columns: Collection[str]) -> None:
         is_plain = r"regexp_full_match({}, '-?\d*\.?\d*')"
         lists = [f"list(DISTINCT trim({name})) FILTER (NOT {is_plain.format(name)})" for name in map(quoted, columns)]
         found = rows.limit(_SURVEYED_ROWS).aggregate(", ".join(lists)).fetchall()[0] if columns else ()
+        # For each column, its distinct values that are not plain numbers.
         self._examples: dict[str, list[str]] = {name: own or [] for name, own in zip(columns, found, strict=True)}
         self._text = "\n".join(value for own in self._examples.values() for value in own)
         proven = [mark for mark, other in _OTHER_MARK.items() if self._has_number(f"[{other}]|{_SEPARATOR}", mark)]
         self.decimal_mark = proven[0] if len(proven) == 1 else None
 
     def removed(self, column: str, value: str, mark: str) -> str:
-        """SQL for `value`, a column's trimmed text, with each formatted number as a plain one with the same mark."""
+        """Return SQL that rewrites a formatted number as a plain one, so that ($1,284.02) becomes -1284.02.
+
+        `value` is SQL for the column's trimmed text, and `mark` is the decimal mark, which is kept. Any other text
+        stays as it is. If the column's first rows have no formatted number, `value` itself is returned.
+        """
         examples = self._examples.get(column, [])
         currencies = {sign for example in examples for sign in _CURRENCY.findall(example)}
-        # Only a number with both marks, such as 1,284.02, proves that the other mark parts thousands.
+        # Only a number with both marks, such as 1,284.02, proves that the other mark separates thousands.
         other = f"[{_OTHER_MARK[mark]}]"
         separator = f"{_SEPARATOR}|{other}" if self._has_number(other, mark) else _SEPARATOR
         amount = digits = rf"(\d+|[1-9]\d{{0,2}}(({separator})\d{{3}})+)([{mark}]\d+)?"
@@ -51,5 +61,5 @@ class DisplayFormats:
         return f"if(regexp_full_match({value}, {literal(formatted)}), {number}, {value})"
 
     def _has_number(self, separator: str, mark: str) -> bool:
-        """Whether some number has both this separator of thousands and this decimal mark."""
+        """Return whether some number in the first rows has both this separator of thousands and this decimal mark."""
         return re.search(rf"\d({separator})\d{{3}}[{mark}]\d", self._text) is not None

@@ -1,4 +1,4 @@
-"""One CSV file line by line, which gives its header and the line of any row."""
+"""Reading one CSV file with Python's csv module, which finds its header and knows the line number of every row."""
 
 import csv
 import gzip
@@ -16,10 +16,10 @@ from batchcredal.job.settings import Csv
 from batchcredal.sources.csv.header import HeaderLine, find_header
 from batchcredal.storage.paths import AnyPath, open_stream
 
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # the range is how bytes that do not decode arrive
-_SEARCHED_LINES = 100  # for the header
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # NUL, or a byte that did not decode, as "surrogateescape" gives it
+_SEARCHED_LINES = 100  # the header must be within this many lines
 _LONGEST_FIELD = 2**24  # characters. Without a limit, one open quote would take a whole file into memory.
-_SHOWN_CHARACTERS = 80
+_SHOWN_CHARACTERS = 80  # how much of a row a message quotes
 
 
 def has_csv_name(file: AnyPath) -> bool:
@@ -27,15 +27,17 @@ def has_csv_name(file: AnyPath) -> bool:
 
 
 def setting(name: str, value: str | int) -> str:
-    """As a job file writes it, and as the command line does."""
+    """Spell a CSV setting for a message, both as a job file gives it and as the command line does."""
     shown = listed([value]).replace("\t", r"\t")
     in_job = f"[{shown}]" if name == "null_values" else shown
     return f"csv.{name} = {in_job} (--{name.replace('_', '-')} {shown})"
 
 
 class Row(NamedTuple):
+    """The fields of one row, and the lines of the file that it takes up."""
+
     line: int  # from 1
-    last_line: int  # a quoted field may hold line breaks
+    last_line: int  # later than `line` if a quoted field holds line breaks
     fields: list[str]
 
     @property
@@ -45,9 +47,11 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class CsvFile:
+    """A CSV file with its settings. Creating one checks the settings, but reads nothing."""
+
     path: AnyPath
     settings: Csv
-    needed: tuple[str, ...]  # the names by which its header is found, in folded case
+    needed: tuple[str, ...]  # the case-folded names of the columns in use, by which the header is recognised
 
     def __post_init__(self) -> None:
         delimiter, encoding = self.settings.delimiter, self.settings.encoding
@@ -67,9 +71,13 @@ class CsvFile:
 
     @cached_property
     def layout(self) -> HeaderLine:
-        """Where the header is, and how the file is written. Lines above the header must not be rows."""
+        """The position of the header, with the delimiter and the padding that it shows.
+
+        Titles and notes above the header are skipped. A line there that looks like a row is refused, since skipping it
+        could lose data.
+        """
         skipped = self.settings.skip_rows
-        longest = _LONGEST_FIELD // _SEARCHED_LINES  # so that even an open quote makes no field too long
+        longest = _LONGEST_FIELD // _SEARCHED_LINES  # even an unclosed quote then makes no field over the limit
         lines = [line[:longest] for line in islice(self._lines(), skipped, skipped + _SEARCHED_LINES)]
         found = find_header(lines, self.needed, self.settings.delimiter)
         if found is None:
@@ -87,11 +95,15 @@ class CsvFile:
 
     @cached_property
     def header(self) -> Row:
+        """The header's row, without the spaces around its names."""
         row = next(self.rows())
         return row._replace(fields=[name.strip() for name in row.fields])
 
     def header_advice(self) -> str:
-        """For a fault that may come of taking the wrong line for the header: sentences with a leading space."""
+        """Return advice to append to an error that a wrongly chosen header could cause. It starts with a space.
+
+        It is "" if the header has several of the needed names, since it is then hardly in doubt.
+        """
         if self.layout.names_found > 1:
             return ""
         return (
@@ -101,7 +113,10 @@ class CsvFile:
         )
 
     def rows(self) -> Iterator[Row]:
-        """From the header on. This is slower than Arrow, but strict about quotes and exact about lines."""
+        """Yield the header and every row below it.
+
+        This is slower than Arrow's reader, but it refuses an unclosed quote, and knows each row's line.
+        """
         layout = self.layout
         above = self.settings.skip_rows + layout.place
         lines, line = islice(self._lines(), above, None), above + 1
@@ -125,19 +140,22 @@ class CsvFile:
             raise DataError(f"{self.path} has {fault}") from error
 
     def body(self) -> Iterator[Row]:
-        """The rows below the header that hold anything."""
+        """Yield the rows below the header, except the blank ones."""
         return (row for row in islice(self.rows(), 1, None) if not row.is_blank)
 
     def line_of(self, column: str, value: str) -> int | None:
+        """Return the first line in which a column holds a value, or None if there is none."""
         places = [place for place, name in enumerate(self.header.fields) if name.casefold() == column.casefold()]
         lines = (row.line for row in self.body() for place in places if row.fields[place].strip() == value.strip())
         return next(lines, None)
 
     def shown(self, row: Row) -> str:
+        """Describe a row for a message, by its line and the start of its text."""
         text = self.layout.delimiter.join(row.fields)
         return f"line {row.line:,} ({text[:_SHOWN_CHARACTERS]!r}{'...' if len(text) > _SHOWN_CHARACTERS else ''})"
 
     def _lines(self) -> Iterator[str]:
+        """Yield the file's lines, decompressed and decoded, and without a byte order mark."""
         try:
             with open_stream(self.path) as stream:
                 content = gzip.GzipFile(fileobj=stream) if self.is_compressed else stream

@@ -12,15 +12,24 @@ from batchcredal.job.settings import Csv
 from batchcredal.sources.csv.display_formats import DisplayFormats
 from batchcredal.sources.csv.file import CsvFile
 
+# These patterns are for `matches`, which ignores letter case.
+# The usual ways to write a missing value in a column of numbers.
 MISSING_MARKS = r"na|n/a|nan|null|\\n|\?"
+# For each decimal mark, a plain number that is written with it.
 NUMBERS = {mark: rf"[+-]?((\d+[{mark}]?\d*|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity|nan)" for mark in ".,"}
+# Text that a person would take for a number, such as $1,284.02 or 20%, whether or not it can be read as one.
 FORMATTED_NUMBER = r"[-+(\x{2212}]?[$€£]?\pZ?-?\d+([\pZ,.\x27\x{2019}]\d{3})*([.,]\d+)?\pZ?[%$€£)-]?"
+# A number such as 1,234, whose comma may be a decimal mark or may separate thousands.
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 
 
 @dataclass(frozen=True)
 class CsvText:
-    """Methods that take a column and return text return SQL on `relation`."""
+    """A table's CSV files, and a relation that holds their values as text.
+
+    `exact`, `among_numbers` and `number` return SQL expressions on that relation. Each cleans a column's text further
+    than the one before.
+    """
 
     files: Sequence[CsvFile]
     relation: Relation
@@ -31,33 +40,41 @@ class CsvText:
 
     @cached_property
     def columns(self) -> list[str]:
-        """Those of the files. Any other comes from the names of folders, and has its type already."""
+        """The columns that are in the files. Any other comes from folder names such as day=1, and is already typed."""
         names = column_names(name for file in self.files for name in file.header.fields)
         return [column for column in self.relation.columns if column in names]
 
     def exact(self, column: str) -> str:
-        """The text as it is written, or NULL for one of the job's `null_values`."""
+        """Return SQL for the text as it is written, or NULL if it is one of the job's `null_values`."""
         if not self.settings.null_values:
             return quoted(column)
         marks = ", ".join(literal(mark.strip()) for mark in self.settings.null_values)
         return f"if(trim({quoted(column)}) IN ({marks}), NULL, {quoted(column)})"
 
     def among_numbers(self, column: str) -> str:
-        """The text without its padding, or NULL for what means a missing value in a column of numbers."""
+        """Return SQL for the text as a column of numbers means it: trimmed, and NULL if it is blank or missing.
+
+        The usual marks, such as NA, count as missing unless the job lists its own `null_values`.
+        """
         value = self.exact(column)
         marks = MISSING_MARKS if self.settings.null_values is None else ""
-        # Text that starts with a minus, a point or a digit sorts between "-" and ":", and is spared the pattern.
+        # Most values start with a minus, a point or a digit. They sort between "-" and ":", which is quicker to test
+        # than the pattern.
         return (
             f"CASE WHEN {value} >= '-' AND {value} < ':' THEN rtrim({value}) "
             f"WHEN NOT {matches(f'trim({value})', f'({marks})?')} THEN trim({value}) END"
         )
 
     def number(self, column: str, mark: str, formats: DisplayFormats) -> str:
-        """As `among_numbers`, without display formats, and with a point in place of the decimal mark."""
+        """Return SQL for text that parses as a number, with no display format and a point for the decimal `mark`.
+
+        Text that is not a number is kept, so that a later step can reject it and quote it.
+        """
         value = formats.removed(column, self.among_numbers(column), mark)
         if mark == ".":
             return value
-        # 1.234 may be a thousand or one. The note keeps it from parsing, and tells whoever reads it why.
+        # Where the mark is a comma, the point in 1.234 may or may not separate thousands. The note that is appended
+        # keeps such a value from parsing, and tells the user why.
         has_point = f"contains({value}, '.') AND {matches(value, NUMBERS['.'] + '|' + FORMATTED_NUMBER)}"
         return (
             f"CASE WHEN {matches(value, NUMBERS[','])} THEN replace({value}, ',', '.') "
@@ -65,9 +82,11 @@ class CsvText:
         )
 
     def decimal_mark(self, columns: Collection[str], formats: DisplayFormats) -> str | None:
-        """A comma if the job says so, or if no number has a point and one such as 1,5 can be read no other way.
+        """Return the decimal mark of the numbers in some columns, or None if it is ambiguous.
 
-        None if numbers have commas, but each of them may also part thousands.
+        It is a comma if the job says so. Otherwise a mark that the display formats prove is used. Failing that, it is a
+        point, unless some numbers have a comma and none has a point. Then one number such as 1,5 proves a comma, and
+        the mark is ambiguous if all are like 1,234, whose comma may separate thousands.
         """
 
         def has_number_with(mark: str, unless: str = "") -> bool:
@@ -86,22 +105,25 @@ class CsvText:
         return "," if has_number_with(",", unless=_THOUSANDS) else None
 
     def count(self, *conditions: str) -> tuple[int, ...]:
+        """Count the rows that meet each SQL condition, in one scan."""
         return self.relation.aggregate(", ".join(f"count(*) FILTER ({test})" for test in conditions)).fetchall()[0]
 
     def first(self, column: str, condition: str) -> str | None:
+        """Return the column's text in the first row that meets an SQL condition, or None if no row does."""
         rows = self.relation.filter(condition).project(quoted(column)).limit(1).fetchall()
         return str(rows[0][0]) if rows else None
 
     def holding(self, column: str, value: str) -> str:
-        """The start of a message about a value, with its line."""
+        """Return the start of a message that says a column holds a value, and in which file and line."""
         places = (f"line {line:,} of {file.path}" for file in self.files if (line := file.line_of(column, value)))
         return f'Column "{column}" holds "{value}" in {next(places, self.files[0].path)}'
 
 
 def matches(value: str, pattern: str) -> str:
+    """Return SQL for whether all of a value matches a pattern, in any letter case."""
     return f"regexp_full_match({value}, '{pattern}', 'i')"
 
 
 def plain(value: str) -> str:
-    """SQL for text without padding, and with each accent joined to its letter, which macOS keeps apart."""
+    """Return SQL for trimmed text with each accent joined to its letter. macOS writes the two apart."""
     return f"nfc_normalize(trim({value}))"

@@ -1,4 +1,9 @@
-"""Copying a CSV file to Parquet as text, a block at a time, and refusing rows that do not fit its header."""
+"""Copying a CSV file to Parquet as text, a block at a time, and refusing rows that do not fit its header.
+
+Arrow's reader is tried first, because it is quick. But it silently misreads some faulty files, and its errors name no
+line. So at any sign of trouble the copy starts again with the strict reader, `CsvFile.rows`, which either reads the
+file correctly or says where it is wrong.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -22,8 +27,8 @@ from batchcredal.storage.urls import raise_if_s3_failed
 
 log = logging.getLogger(__name__)
 
-_ROW_GROUP_BYTES = 2**24
-_STRICT_BLOCK_CHARACTERS = 2**19  # as Python's strings, they take many times that in bytes
+_ROW_GROUP_BYTES = 2**24  # how much text is collected in memory before it is written
+_STRICT_BLOCK_CHARACTERS = 2**19  # fewer, because Python's strings take many bytes for each character
 
 
 class _NeedsStrictReadingError(Exception):
@@ -31,7 +36,7 @@ class _NeedsStrictReadingError(Exception):
 
 
 def parquet_copy(file: CsvFile, folder: Path) -> Path:
-    """Made once, though a run opens its labels and its calibration rows twice."""
+    """Return the file's Parquet copy in `folder`, and write it unless an earlier call did so for the same version."""
     version = _version(file)
     copy = folder / f"{version}.parquet"
     if not copy.exists():
@@ -48,11 +53,16 @@ def parquet_copy(file: CsvFile, folder: Path) -> Path:
 
 
 def _version(file: CsvFile) -> str:
+    """Return a hash that changes when the file is written, or is read with other settings or needed names."""
     return short_hash(file, *version_of(afresh(file.path)))
 
 
 def _check_is_a_header(file: CsvFile) -> None:
-    """A sample for `export` has no names to go by. Numbers that do name columns rise, as 0, 1, 2 and years do."""
+    """Refuse a file whose supposed header is really a row of numbers.
+
+    This matters where none of the needed names confirms the header, as in a sample for `export`. Numbers in rising
+    order are accepted, since columns may be named 0, 1, 2, or after years.
+    """
     try:
         numbers = [float(name.replace(",", ".")) for name in file.header.fields if name]
     except ValueError:
@@ -62,7 +72,11 @@ def _check_is_a_header(file: CsvFile) -> None:
 
 
 def _field_names(file: CsvFile) -> list[str]:
-    """A name, or "", for each field of a row. The header and the rows may differ in their trailing delimiters."""
+    """Return the name of each field of a row, or "" for a field without one.
+
+    Some programs put a delimiter at the end of each row but not of the header, or the reverse. So if the first row and
+    the header differ only by empty fields at the end, the names are padded or cut to fit that row.
+    """
     names, first = file.header.fields, next(file.body(), file.header).fields
     if any(map(str.strip, [*names[len(first) :], *first[len(names) :]])):
         return names
@@ -70,11 +84,15 @@ def _field_names(file: CsvFile) -> list[str]:
 
 
 def _unnamed_places(names: list[str]) -> list[int]:
-    """Without the first, where pandas and R write their row labels."""
+    """Return the positions of the fields that must be empty, because they have no name.
+
+    The first field is exempt, since pandas and R write their row labels there.
+    """
     return [place for place, name in enumerate(names) if place and not name]
 
 
 def _write(file: CsvFile, blocks: Iterator[pa.RecordBatch], copy: Path) -> None:
+    """Write the blocks to Parquet, without blank rows, unnamed columns or padding."""
     named = [place for place, name in enumerate(file.header.fields) if name]
     schema = pa.schema([(file.header.fields[place], pa.string()) for place in named])
     blank_rows = 0
@@ -102,7 +120,7 @@ def _write(file: CsvFile, blocks: Iterator[pa.RecordBatch], copy: Path) -> None:
 
 
 def _without_blank_rows(block: pa.RecordBatch) -> pa.RecordBatch:
-    if not is_filled(block[0]).false_count:
+    if not is_filled(block[0]).false_count:  # usually the first column alone shows that no row is blank
         return block
     return block.filter(reduce(pc.or_, map(is_filled, block.columns)))
 
@@ -112,6 +130,7 @@ def _unpadded(column: pa.Array) -> pa.Array:
 
 
 def _quick_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
+    """Read the rows with Arrow, and raise `_NeedsStrictReadingError` if it fails or cannot be trusted."""
     if len(names) == 1:  # Arrow cannot tell a blank line from a missing value, which is written as ""
         raise _NeedsStrictReadingError
     places = [str(place) for place in range(len(names))]
@@ -135,7 +154,13 @@ def _quick_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
 
 
 def _may_be_misread(rows: pa.RecordBatch, names: list[str], is_padded: bool) -> bool:
-    """Arrow lets an open quote take in the rows below it, line breaks and all, and misses a quote after a space."""
+    """Return whether a block from Arrow shows a sign of something that only the strict reader can judge.
+
+    - A line break in a value may come from an unclosed quote, which Arrow lets swallow the rows below it.
+    - A NUL suggests another encoding.
+    - In a padded file, Arrow does not recognise a quote that follows a space.
+    - A value in a field without a name, or a repeat of the header, must be refused with its line.
+    """
     texts = (column.buffers()[2].to_pybytes() for column in rows.columns)
     is_name = (pc.equal(pc.utf8_trim_whitespace(rows[place]), name) for place, name in enumerate(names) if name)
     return (
@@ -146,6 +171,8 @@ def _may_be_misread(rows: pa.RecordBatch, names: list[str], is_padded: bool) -> 
 
 
 def _strict_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
+    """Read the rows with the strict reader, into blocks like those of `_quick_blocks`."""
+
     def block_of(rows: list[list[str]]) -> pa.RecordBatch:
         columns = [pa.array([field or None for field in column], pa.string()) for column in zip(*rows, strict=True)]
         return pa.record_batch(columns, names=names)
@@ -155,6 +182,10 @@ def _strict_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
 
 
 def _strict_rows(file: CsvFile, names: list[str]) -> Iterator[list[str]]:
+    """Yield the fields of each row below the header. Blank lines are yielded too, for `_write` to count and drop.
+
+    A file of one column is the exception. Its blank lines are skipped here, but a line of "" is a missing value.
+    """
     unnamed = _unnamed_places(names)
     for row in islice(file.rows(), 1, None):
         if not row.is_blank:
@@ -164,6 +195,7 @@ def _strict_rows(file: CsvFile, names: list[str]) -> Iterator[list[str]]:
 
 
 def _checked_fields(file: CsvFile, row: Row, names: list[str], unnamed: list[int]) -> list[str]:
+    """Return a row's fields, or raise a DataError if they do not fit the header or merely repeat it."""
     if len(row.fields) != len(names):
         model = "header" if names == file.header.fields else "first row"
         fault = f"has {len(row.fields)} fields in {file.shown(row)}, but {len(names)} in its {model}."

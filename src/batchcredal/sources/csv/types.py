@@ -1,4 +1,7 @@
-"""What the columns of CSV files stand for, by their use. Every value is judged, and never a sample."""
+"""Giving types to the text of CSV files, according to how each column is used: as a feature, a key, a label and so on.
+
+A column's type is decided from all of its values, so that an odd one late in the file cannot be lost.
+"""
 
 import logging
 from collections import deque
@@ -17,21 +20,27 @@ from batchcredal.sources.csv.text import FORMATTED_NUMBER, MISSING_MARKS, NUMBER
 log = logging.getLogger(__name__)
 
 _ANY_NUMBER = "|".join(NUMBERS.values())
+# These are not read as missing. They are only left out when judging whether a column is mostly numbers.
 _OTHER_MISSING_MARKS = r"n\.a\.|<na>|none|nil|missing|#.+|[-?.\x{2013}\x{2014}]+"
 # Above this share of numbers, a column's words are taken for mistakes and not for categories.
 _MOSTLY = 0.9
-_POINT_ZERO = r"\.0+"
+_POINT_ZERO = r"\.0+"  # the end of a whole number that was saved as a float, such as 12.0
 # R writes 100000 as 1e+05, exactly. A spreadsheet's 1.23457E+11 has a capital E, and has lost digits.
 _AS_R_WRITES_IT = r"[1-9](\.\d+)?e\+(0[5-9]|1[0-4])"
 
 
 class CsvValues:
-    """Its methods give SQL on `text.relation`. A column that is both a feature and a key is read once for each use."""
+    """Writes the SQL expressions that convert the columns of `text.relation`, each according to its use.
+
+    A column that is both a feature and a key is converted separately for each of the two. Creating an instance scans
+    the columns that are carried, to choose their types.
+    """
 
     def __init__(self, text: CsvText, uses: ColumnUses) -> None:
         self.text, self._uses = text, uses
         if uses.are_rows_scored:
             self._check_has_no_totals()
+        # If a column has several of these uses, the last one decides.
         readers = [
             (uses.kept, self._kept),
             ([uses.latest_by], self._ordering),
@@ -43,15 +52,20 @@ class CsvValues:
         self._carried = {column: reader_of.get(column, text.exact)(column) for column in text.columns}
 
     def carried(self, column: str) -> str:
-        """The column as a key, a kept column or a label."""
+        """Return SQL for a column that passes through as a key, a kept column or a label."""
         return self._carried.get(column, quoted(column))
 
     def relation(self) -> Relation:
+        """Return the whole table, with each column as `carried` gives it."""
         columns = self.text.relation.columns
         return self.text.relation.project(", ".join(f"{self.carried(name)} AS {quoted(name)}" for name in columns))
 
     def features(self, features: Mapping[str, str], numeric: Collection[str]) -> list[str]:
-        """The text that the model gets for each feature, in which the decimal mark is a point."""
+        """Return SQL for the text that the model gets for each feature. Numbers get a point as their decimal mark.
+
+        `features` maps each feature's name to its column, and `numeric` names those that the model takes as numbers.
+        Features whose categories are numbers are read as numbers too.
+        """
         text, known = self.text, {feature.name: feature.categories for feature in self._uses.features}
         numeric = {*numeric, *(name for name, values in known.items() if values and not _has_text(values))}
         columns = [column for name, column in features.items() if name in numeric and column in text.columns]
@@ -71,14 +85,22 @@ class CsvValues:
         return [feature(name, column) for name, column in features.items()]
 
     def typed(self, columns: Sequence[str], key: Collection[str]) -> list[str]:
-        """For `train` and `export`: each column as numbers or booleans if every value is one, or else as text."""
+        """Return SQL for each column where no model says what it holds, as in `train` and `export`.
+
+        A column becomes numbers or booleans if every value is one, and otherwise stays text. The `key` columns get the
+        types that a job would give them.
+        """
         own = [column for column in columns if column in self.text.columns and column not in key]
         formats = DisplayFormats(self.text.relation, own)
         mark = self.text.decimal_mark(own, formats) or "."
         return [self._typed(column, mark, formats) if column in own else self.carried(column) for column in columns]
 
     def _category(self, column: str, known: Sequence[ClassValue]) -> str:
-        """Text that differs from a category only in its padding or the encoding of its accents is that category."""
+        """Return SQL that reads text as a known category if the two differ only in padding or in Unicode form.
+
+        Usually it is enough to make the text plain. But the model may know a category that is not plain itself, such as
+        " red". An exact match with it is kept, and "red" is read as it too, unless "red" is a category of its own.
+        """
         value = self.text.exact(column)
         texts = [category for category in known if isinstance(category, str)]
         odd = [category for category in texts if plain_text(category) != category]
@@ -89,16 +111,23 @@ class CsvValues:
         return f"CASE WHEN {value} IN ({', '.join(map(literal, odd))}) THEN {value} {others}ELSE {plain(value)} END"
 
     def _key(self, column: str) -> str:
-        """12.0 is the key 12 whatever the other keys are, so that its spelling is the same on every night."""
+        """Return SQL for a key: BIGINT if every value is a whole number, and otherwise text.
+
+        12.0 becomes 12 in either case, so that a key's spelling does not depend on the other keys of that night.
+        """
         value = self.text.among_numbers(column)
         integers = self._integers(value, column) or self._integers(_whole_number(value, self._zero_decimals), column)
         return integers or _whole_number(self.text.exact(column), self._zero_decimals)
 
     def _joined(self, column: str) -> str:
+        """Return SQL for a column that is compared with values from elsewhere. Text such as 1.0 keeps its zeros."""
         return self._integers(self.text.among_numbers(column), column) or self._with_zero_decimals_pointed(column)
 
     def _kept(self, column: str) -> str:
-        """Integers where that loses nothing, and otherwise text."""
+        """Return SQL for a kept column: BIGINT where that loses nothing, and otherwise the text as it is written.
+
+        Marks such as NA become NULL only if the column's other values are numbers.
+        """
         exact, value = self.text.exact(column), self.text.among_numbers(column)
         if self.text.first(column, f"{exact} IS NOT NULL") is None:
             return "NULL"  # a column without values has no type yet
@@ -110,7 +139,10 @@ class CsvValues:
         return f"if({value} IS NULL, NULL, {exact})"
 
     def _integers(self, value: str, column: str) -> str | None:
-        """`value` as BIGINT, if every one is written as a BIGINT is. A column of nothing but NA may be a region's."""
+        """Return SQL that casts `value` to BIGINT, or None if that would change how a value is written, as with 007.
+
+        It is also None for a column that holds nothing but marks such as NA, which may be text: North America.
+        """
         text = self.text
         if text.first(column, f"TRY_CAST({value} AS BIGINT)::TEXT IS DISTINCT FROM {value}") is not None:
             return None
@@ -119,24 +151,31 @@ class CsvValues:
         return f"({value})::BIGINT" if has_integers or is_empty else None
 
     def _ordering(self, column: str) -> str:
+        """Return SQL for the `latest_by` column, in which numbers are written plainly so that they can be sorted."""
         formats = DisplayFormats(self.text.relation, [column])
         return self.text.number(column, self.text.decimal_mark([column], formats) or ".", formats)
 
     def _with_zero_decimals_pointed(self, column: str) -> str:
-        """1,0 becomes 1.0, which matches the class or the key 1."""
+        """Return SQL for the text with 1,0 rewritten as 1.0, which can then match the class or the key 1."""
         value = self.text.exact(column)
         has_zero_decimals = matches(value, rf"-?\d+({self._zero_decimals})")
         return f"if(contains({value}, ',') AND {has_zero_decimals}, replace({value}, ',', '.'), {value})"
 
     @property
     def _zero_decimals(self) -> str:
-        """A pattern for what follows a whole number that was saved as a float. 1,000 and 1.000 may be a thousand."""
+        """A pattern for the end of a whole number that was saved as a float, such as the .0 of 12.0.
+
+        After a mark that may separate thousands, it takes at most two zeros, since 1,000 or 1.000 may be a thousand.
+        """
         if self.text.settings.decimal == ",":
             return r",0+|\.00?"
         return r"\.0+" if all(file.layout.delimiter == "," for file in self.text.files) else r"\.0+|,00?"
 
     def _check_has_no_totals(self) -> None:
-        """A line of totals is as wide as a row. It is refused only where a word ends a first column of numbers."""
+        """Refuse a file that ends with a line of totals, which would otherwise be scored as a row.
+
+        Such a line is as wide as a row. So it is recognised only if it has the one word in a first column of numbers.
+        """
         column = self.text.columns[0]
         if any(feature.name.casefold() == column.casefold() for feature in self._uses.features):
             return  # the model knows which values it takes
@@ -154,6 +193,7 @@ class CsvValues:
                     )
 
     def _typed(self, column: str, mark: str, formats: DisplayFormats) -> str:
+        """Return SQL for one column of `typed`, as the first of BOOLEAN, BIGINT, DOUBLE and text that fits it."""
         text = self.text
         value = text.among_numbers(column)
         if column.casefold() != (self._uses.label_to_learn or "").casefold():  # "$1" and "(2)" may be classes
@@ -175,7 +215,10 @@ class CsvValues:
         return self._text(column)
 
     def _text(self, column: str) -> str:
-        """A sample for `export` stays as it is, since its model has learned its categories already."""
+        """Return SQL for a column that stays text. For `train` it is made plain, and a label such as NA is refused.
+
+        A sample for `export` stays as it is written, since its model has already learned its categories.
+        """
         value, label = self.text.exact(column), self._uses.label_to_learn
         if label is None:
             return value
@@ -188,12 +231,15 @@ class CsvValues:
         return plain(value)
 
     def _are_codes(self, digits: str) -> bool:
-        """Padded with zeros to one width, as postcodes are."""
+        """Return whether integers are padded with zeros to one width, as postcodes are, and so are really text."""
         test = f"min(length({digits})) = max(length({digits})) AND bool_or({matches(digits, '0[0-9]+')})"
         return bool(self.text.relation.aggregate(test).fetchall()[0][0])
 
     def _check_is_meant_as_text(self, column: str, value: str, mark: str, values: int, numbers: int) -> None:
-        """Text becomes categories, which is no way to learn from numbers with a stray word among them."""
+        """Refuse a column of numbers with a few stray words, and warn of any other mixture of the two.
+
+        As text, the column would be learned as categories, with every distinct number as one of them.
+        """
         text = self.text
         like_numbers, marks = text.count(
             matches(value, f"{_ANY_NUMBER}|{FORMATTED_NUMBER}"),
@@ -212,7 +258,7 @@ class CsvValues:
 
 
 def with_whole_number_keys(rows: Relation, key: Collection[str]) -> Relation:
-    """The same rows, with "12" in place of "12.0" in those key columns that are text."""
+    """Return the same rows, with "12" in place of "12.0" in those key columns that are text."""
     types = ByColumn(zip(rows.columns, rows.types, strict=True))
     texts = [quoted(name) for name in key if name in types and types[name].id == "varchar"]
     changes = [f"{_whole_number(text, _POINT_ZERO)} AS {text}" for text in texts]
@@ -220,7 +266,10 @@ def with_whole_number_keys(rows: Relation, key: Collection[str]) -> Relation:
 
 
 def _whole_number(value: str, zero_decimals: str) -> str:
-    """SQL for text with a whole number that was saved as a float written plainly. Any other text stays as it is."""
+    """Return SQL that rewrites 12.0 as 12, and R's 1e+05 as 100000. Any other text stays as it is.
+
+    The zeros are cut from the text, because a cast to a float would round a long key.
+    """
     plain_digits = rf"regexp_replace({value}, '^ *(0|-?[1-9]\d*)({zero_decimals})? *$', '\1')"
     is_from_r = f"regexp_full_match({value}, '{_AS_R_WRITES_IT}') AND TRY_CAST({value} AS DOUBLE) % 1 = 0"
     return f"if({is_from_r}, TRY_CAST(TRY_CAST({value} AS DOUBLE) AS BIGINT)::TEXT, {plain_digits})"
