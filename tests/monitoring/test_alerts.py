@@ -55,7 +55,9 @@ def test_low_coverage_fires_once_and_corrected_labels_clear_it(project):
     assert project.sql(ALERTS) == [("coverage", "conformal", "pauses"), ("coverage", "conformal", None)]
     pl.read_parquet(project.folder / "outcomes.parquet")[9:].write_parquet(project.folder / "outcomes.parquet")
     assert command("evaluate", job).exit_code == 0
-    measured = "SELECT observed = coverage, expected FROM alerts JOIN coverage USING (run_id, method, class)"
+    measured = (
+        "SELECT abs(observed - coverage) < 1e-9, expected FROM alerts JOIN coverage USING (run_id, method, class)"
+    )
     assert project.sql(measured) == [(True, 0.9)]
     project.source.write_parquet(project.folder / "outcomes.parquet")
     assert command("evaluate", job).exit_code == 0

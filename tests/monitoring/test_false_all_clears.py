@@ -87,7 +87,7 @@ def test_a_standing_shortfall_that_no_single_night_shows_alerts_once(project):
         settings = {"conformal": {"per_class": False}, "automation": {"max_error": 0}}
         exits.append(night(project, number, rows, labels, **settings).exit_code)
     assert (exits[0], sorted(exits)) == (0, [0] * 13 + [4])
-    assert project.sql("SELECT min(partitions) > 1 FROM alerts") == [(True,)]
+    assert project.sql("SELECT partitions > 1 FROM alerts WHERE continues IS NULL") == [(True,)]
     assert verdict(project)[:2] == ("bad", "The promise is not being kept")
 
 

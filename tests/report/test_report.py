@@ -72,11 +72,21 @@ def test_the_figures_are_those_counted_from_the_rows(project):
     mixed_target = pytest.approx(0.9 - 0.1 * (labelled["outcome"] == "leaves").mean())
     assert targets == {"conformal": mixed_target, "credal": None, "point": None}
     assert [group["target"] for group in found["labelled"]["classes"]] == [0.8, 0.9, 0.9, 0.9]
-    assert found["partitions"][2]["single_share"] == pytest.approx((newest["conformal_set"].list.len() == 1).mean())
-    assert pairs_of(found) == pairs_in(newest["credal_set"])
+    is_answer = (newest["conformal_set"].list.len() == 1) & ~newest["conformal_was_empty"]
+    assert found["partitions"][2]["single_share"] == pytest.approx(is_answer.mean())
+    errors = labelled.filter(pl.col("prediction") != pl.col("outcome"))
+    assert pairs_of(found) == pairs_in(map(sorted, errors["prediction", "outcome"].rows()))
     assert "550 labelled rows, from 2 partitions, 2027-01-01 to 2027-01-02" in found["verdict"]["summary"]
     assert "awaited for 1 later partition." in found["verdict"]["summary"]
     assert found["verdict"]["headline"] in write_report(project).read_text(encoding="utf-8")
+
+
+def test_a_set_that_was_filled_from_empty_is_no_single_answer(project):
+    project.run(conformal={"coverage": 0.5})
+    rows = project.predictions()
+    (found,) = report(project)["partitions"]
+    assert found["empty_share"] == pytest.approx(rows["conformal_was_empty"].mean()) != 0
+    assert found["single_share"] == pytest.approx((rows["conformal_set"].list.len() == 1).mean() - found["empty_share"])
 
 
 @pytest.mark.slow
@@ -92,14 +102,14 @@ def test_the_verdict_follows_the_alerts_and_pools_only_a_week(project):
 
 
 @pytest.mark.parametrize(
-    ("alerts", "words"), [({"min_effect": 3}, "too small for an alert"), ({"coverage": False}, "turned off")]
+    ("alerts", "words"), [({"min_effect": 3}, "too many for that to be chance"), ({"coverage": False}, "turned off")]
 )
 def test_a_shortfall_without_an_alert_is_neither_a_failure_nor_a_success(project, alerts, words):
     run_night(project, DAYS[0], project.source, "wrong", alerts=alerts)
     verdict = report(project)["verdict"]
     assert verdict["tone"] == "watch"
     assert verdict["headline"].startswith("Coverage is below its target")
-    assert words in verdict["summary"]
+    assert words in str(verdict["findings"])
 
 
 def test_a_handful_of_labels_proves_nothing(project):
@@ -116,7 +126,10 @@ def test_labels_of_another_model_are_not_pooled(project):
     project.holdout.with_columns(pl.col("outcome").str.to_uppercase()).write_parquet(project.folder / "holdout.parquet")
     rows = project.source.with_columns(pl.col("outcome").str.to_uppercase())
     run_night(project, DAYS[1], rows, None, alerts={"drift": False})
-    assert headline(project) == ("neutral", "The job has changed since the last labels")
+    assert headline(project) == (
+        "neutral",
+        "The job has changed since the last labels, and drift alerts are turned off",
+    )
     assert "before the job changed" in write_report(project).read_text(encoding="utf-8")
     run_night(project, DAYS[2], rows)
     labelled = report(project)["labelled"]
@@ -163,7 +176,7 @@ def test_a_failed_attempt_is_told_without_its_paths(project):
 def test_counting_pairs_leaves_out_the_largest_sets_when_it_must_and_says_so(project, monkeypatch):
     project.run(credal={"discard": 0})
     monkeypatch.setattr(tables, "_PAIRS_TO_COUNT", 1)
-    sets = project.predictions()["credal_set"]
+    sets = project.predictions()["conformal_set"]
     assert pairs_of(report(project)) == pairs_in(own for own in sets if len(own) == 2) != pairs_in(sets)
     assert "counting sets of up to 2 classes" in write_report(project).read_text(encoding="utf-8")
 

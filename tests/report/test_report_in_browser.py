@@ -1,6 +1,8 @@
 """The report as a reader sees it, in headless Chromium."""
 
+import operator
 import os
+import re
 import shutil
 
 import pytest
@@ -92,9 +94,38 @@ def test_the_page_fits_is_legible_and_stands_alone(browser, pages, name, width):
         assert chart["marks"] and chart["texts"] and 11.5 <= chart["pixels"] <= 16, chart["title"]
     ids = page.evaluate(IDS)
     assert (len(set(ids)), page.evaluate(STRAY_REFERENCES)) == (len(ids), 0)
-    assert page.locator("script, img, iframe, a").count() == 0
+    assert page.locator("script, img, iframe").count() == 0
+    assert {link.get_attribute("href") for link in page.locator("a").all()} <= {f"#{name}" for name in ids}
     assert (events, page.evaluate("window.ran")) == ([pages[name].as_uri()], None)
     page.close()
+
+
+@pytest.mark.parametrize(
+    "media", [{"color_scheme": "light"}, {"color_scheme": "dark"}, {"color_scheme": "dark", "forced_colors": "active"}]
+)
+def test_the_charts_text_stands_out_in_every_theme(browser, pages, media):
+    page, _ = opened(browser, pages["nights"], 1200)
+    page.emulate_media(**media)
+    paper, inks = page.evaluate(
+        """() => [getComputedStyle(document.body).backgroundColor,
+            [...new Set([...document.querySelectorAll("svg text")].map(text => getComputedStyle(text).fill))]]"""
+    )
+
+    def luminance(colour):
+        channels = [(int(value) / 255) ** 2.2 for value in re.findall(r"\d+", colour)[:3]]
+        return 0.05 + sum(map(operator.mul, channels, (0.2126, 0.7152, 0.0722)))
+
+    assert (luminance(paper) < 0.5) == (media["color_scheme"] == "dark")
+    assert not [ink for ink in inks if 1 / 4.5 < luminance(ink) / luminance(paper) < 4.5]
+
+
+def test_printing_shows_what_is_folded_away_on_the_screen(browser, pages):
+    page = browser.new_page()
+    page.goto(pages["nights"].as_uri())
+    hidden = "() => [...document.querySelectorAll('tr, .events li')].filter(row => !row.checkVisibility()).length"
+    assert page.evaluate(hidden) > 0
+    page.emulate_media(media="print")
+    assert page.evaluate(hidden) == 0
 
 
 def test_users_text_is_shown_as_it_is(browser, pages):

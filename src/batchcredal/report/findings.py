@@ -133,7 +133,14 @@ def _coverage(facts: Facts, labelled: Labelled) -> Iterator[Finding]:
         is_standing = troubles[0].partitions[-1] == (labelled.measured_partitions or labelled.partitions)[-1]
         advice = "Check that the labels are right. If they are, calibrate on recent rows, or train the model again."
         classes_first = sorted(troubles, key=lambda own: own.subject is None)
-        yield Finding("Coverage", "bad" if is_standing else "watch", _quoted(classes_first), advice, "classes")
+        yield Finding("Coverage", "bad" if is_standing else "watch", _quoted(classes_first), advice, "coverage")
+    elif (overall := labelled.main.coverage) and (promised := labelled.main.target) and overall.high < promised:
+        text = (
+            f"In {span(labelled.measured_partitions)}, the sets held the true class in {percent(overall.share)} of the "
+            f"labelled rows, against {target(promised)}. The labels are too many for that to be chance."
+        )
+        advice = "Calibrate on more rows, and on recent ones."
+        yield Finding("Coverage", "watch", text, advice, "coverage")
     elif short := [(own, own.coverage) for own in labelled.classes if own.is_short and own.target and own.coverage]:
         figures = ", ".join(f'"{own.name}" {percent(coverage.share)}' for own, coverage in short[:4])
         where = span(labelled.measured_partitions)
