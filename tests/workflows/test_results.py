@@ -208,15 +208,15 @@ def test_sizes_are_measured_before_any_label(project, labels):
     assert stored == [(300, 0, None, pytest.approx(size))]
 
 
-def test_repeated_labels_count_once_and_unusable_ones_not_at_all(project, caplog):
+def test_repeated_labels_count_once_and_conflicting_ones_not_at_all(project, caplog):
     labels = project.source["customer_id", "outcome"]
-    conflicting = labels[:3].with_columns(pl.col("outcome").replace(CLASSES, CLASSES[::-1]))
-    unknown = labels[3:5].with_columns(outcome=pl.lit("moved"))
-    pl.concat([labels, labels, conflicting, unknown]).write_parquet(project.folder / "outcomes.parquet")
+    conflicting = labels[:3].with_columns(pl.col("outcome").replace(CLASSES, [*CLASSES[1:], "moved"]))
+    labels = pl.concat([labels[:3], labels[3:5].with_columns(outcome=pl.lit("moved")), labels[5:]])
+    pl.concat([labels, labels, conflicting]).write_parquet(project.folder / "outcomes.parquet")
     project.run(labels=LABELS)
     assert project.sql(
         "SELECT DISTINCT scored, labelled FROM coverage WHERE class IS NULL AND slice_column IS NULL"
-    ) == [(300, 295)]
+    ) == [(300, 297)]
     assert project.sql(
         "SELECT rows_labelled, rows_conflicting, conflicting_keys, rows_unknown, unknown_labels FROM evaluations"
     ) == [(295, 3, ["801", "802", "803"], 2, ["moved"])]
