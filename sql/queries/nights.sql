@@ -3,7 +3,7 @@ SELECT
     run_id,
     runs.partition_id,
     model_id,
-    calibration_id,
+    recipe_id,
     coalesce(rows_labelled + rows_unknown > 0, false) AS has_labels
 FROM runs
 LEFT JOIN _evaluations USING (run_id)

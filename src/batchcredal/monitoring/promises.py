@@ -79,11 +79,9 @@ def pooled_misses(counts: Sequence[PromiseCount]) -> Comparison:
 
 
 def _has_recovered(pool: Sequence[tuple[int, PromiseCount]], whole: Comparison, nights: Sequence[Night]) -> bool:
-    """Whether the last week under the present calibration is nearer to the promise than to the pool's shortfall."""
-    present = nights[-1].calibration_id
-    recent = pooled_misses(
-        [own for age, own in pool if age < WINDOWS[1] and nights[-1 - age].calibration_id == present]
-    )
+    """Whether the last week of the job as it is now is nearer to the promise than to the pool's shortfall."""
+    present = nights[-1].recipe_id
+    recent = pooled_misses([own for age, own in pool if age < WINDOWS[1] and nights[-1 - age].recipe_id == present])
     return recent.share - recent.baseline < (whole.share - whole.baseline) / 2
 
 

@@ -11,12 +11,11 @@ from batchcredal.store.records import Alert, Night, PromiseCount
 from batchcredal.vocabulary import PROMISES
 
 # A change that hovers about its threshold fires on some nights and not on others. So an alert continues an earlier one
-# if its check fired the night before, or on this many of so many nights before.
-_LEAST_REPEATS = 3
-_RECENT_NIGHTS = 14
-# A broken promise also continues if the nights since its last alert missed this many times as often as it allows.
-_STILL_SHORT_BY = 1.25
-# It is new after all if its gap is this many times that of the alert that began it, and larger by this share of rows.
+# if its check fired the night before, or has already come and gone twice in this many nights.
+_RECENT_NIGHTS = 28
+# A broken promise also continues one of this many nights before, unless the job has been changed to mend it.
+_UNMENDED_NIGHTS = 14
+# It is new after all if its gap is the widest yet, this many times the first, and larger than that by this share.
 _WORSE_BY_FACTOR = 2
 _WORSE_BY_SHARE = 0.05
 
@@ -47,9 +46,18 @@ class AlertReview:
             own = [alert for alert in night.alerts if alert.kind not in PROMISES]
             alerts = promise_alerts(window, self.settings) + own
             earlier = [other for other in window[:-1] if other.model_id == night.model_id]
-            reviewed[night.run_id] = [replace(alert, continues=_continued(alert, night, earlier)) for alert in alerts]
+            alerts = [replace(alert, continues=_continued(alert, night, earlier)) for alert in alerts]
+            reviewed[night.run_id] = [_beside(alert, alerts) for alert in alerts]
             nights[index] = replace(night, alerts=reviewed[night.run_id])
         return reviewed
+
+
+def _beside(alert: Alert, alerts: Sequence[Alert]) -> Alert:
+    """Make an alert about overall coverage continue that of a class, whose known shortfall is part of it."""
+    if (alert.kind, alert.class_name, alert.continues) != ("coverage", None, None):
+        return alert
+    began = [own.continues for own in alerts if (own.kind, own.method) == ("coverage", alert.method) and own.class_name]
+    return replace(alert, continues=began[0]) if began and None not in began else alert
 
 
 def _continued(alert: Alert, night: Night, earlier: Sequence[Night]) -> str | None:
@@ -67,21 +75,19 @@ def _continued(alert: Alert, night: Night, earlier: Sequence[Night]) -> str | No
         for own in other.alerts
         if own.subject == alert.subject
     ]
-    if not fired or not _has_lasted(alert, fired, earlier):
+    if not fired or not _has_lasted(alert, night, fired, earlier):
         return None
     began_in = fired[-1].began_in
-    first = next(own.alert for own in fired if own.began_in == began_in)
-    return None if _is_much_worse(alert, night, _gap(first)) else began_in
+    gaps = [_gap(own.alert) for own in fired if own.began_in == began_in]
+    return None if _gap(alert) > max(gaps) and _is_much_worse(alert, night, gaps[0]) else began_in
 
 
-def _has_lasted(alert: Alert, fired: Sequence[_Fired], earlier: Sequence[Night]) -> bool:
-    quiet = fired[-1].age
-    if not quiet or sum(own.age < _RECENT_NIGHTS for own in fired) >= _LEAST_REPEATS:
+def _has_lasted(alert: Alert, night: Night, fired: Sequence[_Fired], earlier: Sequence[Night]) -> bool:
+    ages = {own.age for own in fired if own.age < _RECENT_NIGHTS}
+    if 0 in ages or sum(age - 1 not in ages for age in ages) >= 2:
         return True
-    if alert.kind not in PROMISES:
-        return False
-    since = pooled_misses(_counts(earlier[-quiet:], alert))
-    return (alert.partitions > 1 and quiet < _RECENT_NIGHTS) or since.share >= _STILL_SHORT_BY * since.baseline
+    quiet = fired[-1].age
+    return alert.kind in PROMISES and quiet < _UNMENDED_NIGHTS and earlier[-1 - quiet].recipe_id == night.recipe_id
 
 
 def _is_much_worse(alert: Alert, night: Night, first_gap: float) -> bool:

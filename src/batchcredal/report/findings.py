@@ -56,15 +56,13 @@ def _quoted(troubles: list[Trouble]) -> str:
     """Quote the latest alerts of the first few troubles, and name the others."""
     sentences = []
     for own in troubles[:_MOST_QUOTED]:
-        since = f" It began in {own.spells[-1][0]}." if own.spells[-1][0] != own.spells[-1][1] else ""
+        since = f" It began in {own.latest.continues}." if own.latest.continues else ""
         where = own.latest.partition_id
         sentences.append(f"{where}: " * bool(where) + own.latest.message + since)
     if others := troubles[_MOST_QUOTED:]:
         names = list(dict.fromkeys(own.subject for own in others if own.subject is not None))
         sentences.append(
-            f"There {'is' if len(others) == 1 else 'are'} {len(others):,} more"
-            + f", about {listed(names, 6)}" * bool(names)
-            + "."
+            f"The page lists {counted(len(others), 'more alert')}" + f", about {listed(names, 6)}" * bool(names) + "."
         )
     return " ".join(sentences)
 

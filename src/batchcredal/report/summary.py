@@ -34,7 +34,7 @@ from batchcredal.scorer.shortfalls import crowded_classes, why_never_automated
 
 _FAMILIES = ("automation", "coverage", "drift", "volume")  # the settings of [alerts] that turn checks off
 # Alerts about one thing form one spell unless this many partitions in a row are free of them.
-_QUIET_PARTITIONS = 7
+_QUIET_PARTITIONS = 14
 
 
 def summarise(job: Job, tables: Tables, failures: Mapping[int, str], now: datetime) -> Report:

@@ -146,7 +146,7 @@ class Night:
     run_id: int
     partition_id: str
     model_id: str
-    calibration_id: str | None
+    recipe_id: str
     has_labels: bool
     counts: list[PromiseCount]
     alerts: list[Alert]
