@@ -1,13 +1,17 @@
 """The `train` command."""
 
 import shlex
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from batchcredal.cli.options import LocalPath, csv_options, exclude_option, json_option, table_option
 from batchcredal.cli.output import print_json, print_records
+
+if TYPE_CHECKING:
+    from batchcredal.job.settings import Location
 
 # The measures in Table 1 of Nguyen, Zhang and Destercke, which docs/methods.md describes.
 _TABLE_1 = ["accuracy", "u65", "u80", "imprecise_size", "imprecise_accuracy", "imprecise_coverage"]
@@ -19,14 +23,21 @@ _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 @click.option("--label", required=True, metavar="COL", help="The column of true classes.")
 @click.option("--key", multiple=True, metavar="COL", help="A column that identifies a row. Repeatable.")
 @exclude_option
+@click.option("--group", multiple=True, metavar="COL", help="Keep the rows of each value in one part. Repeatable.")
+@click.option("--time", metavar="COL", help="Hold out the rows that are latest by this column.")
 @table_option
 @csv_options
 @click.option("-o", "--output", "directory", metavar="DIR", type=LocalPath(), help="The folder to write.")
-@click.option("--trees", type=click.IntRange(1, 10_000), default=100, help="The members of the forest.")
-@click.option("--min-samples-leaf", type=click.IntRange(1), default=1, help="The fewest rows in a leaf.")
+@click.option("--score", metavar="DATA", help="The source that the job scores, in place of the test rows.")
+@click.option("--score-table", metavar="NAME", help="The table to score, where --score is a DuckDB file.")
+@click.option(
+    "--members", type=click.Choice(["auto", "forest", "boosted"]), default="auto", help="The models to choose among."
+)
+@click.option("--trees", type=click.IntRange(1, 10_000), help="Fit a forest of this many trees, and compare none.")
+@click.option("--min-samples-leaf", type=click.IntRange(1), help="Fit a forest of this leaf size, and compare none.")
 @click.option("--holdout", type=_SHARE, default=0.25, help="The share of rows held out for calibration.")
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes the splits and the forest.")
-@click.option("--force", is_flag=True, help="Replace the model and calibration rows in DIR. Its job file is kept.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes the splits and the model.")
+@click.option("--force", is_flag=True, help="Replace the model and held-out rows in DIR. Its job file is kept.")
 @click.option("--cross-validate", is_flag=True, help="Measure credal sets by nested 10-fold cross-validation.")
 @click.option("--no-shuffle", is_flag=True, help="Cross-validate on runs of adjacent rows.")
 @json_option
@@ -35,10 +46,15 @@ def train(
     label: str,
     key: tuple[str, ...],
     exclude: tuple[str, ...],
+    group: tuple[str, ...],
+    time: str | None,
     table: str | None,
     directory: Path | None,
-    trees: int,
-    min_samples_leaf: int,
+    score: str | None,
+    score_table: str | None,
+    members: str,
+    trees: int | None,
+    min_samples_leaf: int | None,
     holdout: float,
     seed: int,
     force: bool,
@@ -47,49 +63,99 @@ def train(
     as_json: bool,
     **csv: object,
 ) -> None:
-    """Fit a forest on a labelled table, and write a job for it.
+    """Fit a model on a labelled table, and write a job for it.
 
     \b
     batchcredal train customers.parquet --label outcome --key customer_id -o churn
     """
-    if directory is None and not cross_validate:
+    is_forest_given = trees is not None or min_samples_leaf is not None or cross_validate
+    if directory is None and (score is not None or not cross_validate):
         raise click.UsageError("Give -o DIR for the model and its job, or --cross-validate to only measure.")
     if no_shuffle and not cross_validate:
         raise click.UsageError("--no-shuffle goes with --cross-validate.")
-    from batchcredal.export.train import cross_validation, training
-    from batchcredal.export.train.labelled_rows import read_labelled_rows
+    if score_table is not None and score is None:
+        raise click.UsageError("--score-table goes with --score, which names its DuckDB file.")
+    if members == "boosted" and is_forest_given:
+        raise click.UsageError("--trees, --min-samples-leaf and --cross-validate are for forests, and not boosters.")
+    if cross_validate and time is not None:
+        raise click.UsageError("--cross-validate trains on later rows too, so it does not go with --time.")
+    from batchcredal.export.train import comparison, cross_validation, training
+    from batchcredal.export.train.folder import check_folder
+    from batchcredal.export.train.forests import DEFAULT_TREES, ForestOptions
+    from batchcredal.export.train.labelled_rows import Roles, read_labelled_rows
+    from batchcredal.export.train.split_columns import splitter_for
+    from batchcredal.export.train.suspect_columns import warn_of_ids
     from batchcredal.sources.load import location_of
+    from batchcredal.store.schema.layout import check_names
 
     location = location_of(data, table, csv)
+    source = None if score is None else _source_to_score(score, score_table, csv)
     if directory is not None:
-        training.check_destination(directory, location, key, force)
-    rows = read_labelled_rows(location, label, key, exclude)
-    options = training.ForestOptions(trees, min_samples_leaf, seed)
+        check_names(key)
+        check_folder(directory, [location] if source is None else [location, source], force)
+    rows = read_labelled_rows(location, Roles(label, key, exclude, group, time))
+    splitter = splitter_for(rows)
+    warn_of_ids(rows, splitter)
+    forest = ForestOptions(trees or DEFAULT_TREES, min_samples_leaf or 1, seed)
     result: dict[str, Any] = {
-        "features": rows.features.column_names,
+        "features": rows.feature_names,
         "left_out": rows.left_out,
+        "dates_left_out": rows.dates,
         "classes": rows.classes,
     }
     if directory is not None:
-        result |= vars(training.train(rows, directory, options, holdout))
+        candidates = [forest] if is_forest_given else comparison.candidates_for(members, rows, seed)
+        result |= asdict(
+            training.train(rows, splitter, candidates, directory, score=source, holdout=holdout, seed=seed)
+        )
     if cross_validate:
-        measured = cross_validation.cross_validate(rows, options, shuffle=not no_shuffle)
+        measured = cross_validation.cross_validate(rows, splitter.groups, forest, shuffle=not no_shuffle)
         result["cross_validation"] = vars(measured) | {"curve": measured.curve.to_dicts()}
-    (print_json if as_json else _describe)(result)
+    if as_json:
+        print_json(result)
+    else:
+        _describe(result, has_partitions="{partition}" in (score or ""))
 
 
-def _describe(result: dict[str, Any]) -> None:
+def _source_to_score(score: str, table: str | None, csv: dict[str, object]) -> "Location":
+    """Return the location that `--score` names. The CSV options apply to it only if it is named as CSV."""
+    from batchcredal.sources.files import is_named_as_csv
+    from batchcredal.sources.load import location_of
+
+    location = location_of(score, table, {}, "--score-table")
+    return location_of(score, table, csv) if is_named_as_csv(location) else location
+
+
+def _describe(result: dict[str, Any], has_partitions: bool) -> None:
     click.echo(f"Features: {', '.join(result['features'])}")
-    if result["left_out"]:
-        click.echo(f"Left out, since they are neither numbers nor categories: {', '.join(result['left_out'])}")
+    if others := [name for name in result["left_out"] if name not in result["dates_left_out"]]:
+        click.echo(f"Left out, since they are neither numbers nor categories: {', '.join(others)}")
+    if result["dates_left_out"]:
+        click.echo(
+            f"Left out, since they are dates or times: {', '.join(result['dates_left_out'])}. To learn from one, add "
+            "a column such as its weekday, or the days since it. To hold out the latest rows, give it to --time."
+        )
     if measured := result.get("cross_validation"):
         discards = ", ".join(f"{discard:g}" for discard in measured["discards"])
         click.echo(f"\nCredal sets under nested 10-fold cross-validation. The folds chose the discards {discards}.\n")
         print_records([measured["measures"]], _TABLE_1)
         click.echo("\nThe last three are over the rows whose set has several classes.")
     if "job" in result:
-        click.echo(
-            f"Trained on {result['training_rows']:,} rows of {len(result['classes'])} classes, "
-            f"and held out {result['calibration_rows']:,} for calibration."
-        )
-        click.echo(f"Next: batchcredal run {shlex.quote(str(result['job']))}")
+        _describe_model(result)
+        click.echo(f"Next: batchcredal run {shlex.quote(str(result['job']))}{' --pending' if has_partitions else ''}")
+
+
+def _describe_model(result: dict[str, Any]) -> None:
+    click.echo(f"Split {result['split']}.")
+    if result["unused_rows"]:
+        click.echo(f"{result['unused_rows']:,} rows are not used, since their group belongs to another period's part.")
+    if result["comparison"]:
+        click.echo("\nConformal sets on a validation part of the training rows. The smallest are chosen.\n")
+        records = [record | {"chosen": "yes" if record["chosen"] else ""} for record in result["comparison"]]
+        print_records(records, ["model", "mean_set_size", "one_answer", "chosen"])
+        click.echo()
+    click.echo(f"Model: {result['model']}")
+    click.echo(
+        f"Trained on {result['training_rows']:,} rows of {len(result['classes']):,} classes, and held out "
+        f"{result['calibration_rows']:,} for calibration and {result['test_rows']:,} for testing."
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 
 import pyarrow as pa
 
@@ -17,10 +18,13 @@ from batchcredal.sources.open import reader_for
 from batchcredal.sources.reader import InputMissingError
 
 
-def location_of(data: str, table: str | None, csv_options: Mapping[str, object]) -> Location:
+def location_of(
+    data: str, table: str | None, csv_options: Mapping[str, object], table_option: str = "--table"
+) -> Location:
     """Build a `Location` from the command line's data argument, `--table` and CSV options.
 
-    `csv_options` has the settings of `Csv`, with None for those that were not given.
+    `csv_options` has the settings of `Csv`, with None for those that were not given. `table_option` is the option
+    that names the table, for messages.
     """
     given = {name: value for name, value in csv_options.items() if value is not None}
     csv = validated(Csv, given, "the CSV options") if given else None
@@ -28,7 +32,7 @@ def location_of(data: str, table: str | None, csv_options: Mapping[str, object])
         return validated(Location, {"database": data, "table": table, "csv": csv}, "the data")
     location = validated(Location, {"path": data, "csv": csv}, "the data") if data else None
     if location is None or data.endswith((".duckdb", ".db", ".ddb")):
-        raise UsageError(f'Give a Parquet or CSV path, or a DuckDB file and its --table, in place of "{data}".')
+        raise UsageError(f'Give a Parquet or CSV path, or a DuckDB file and its {table_option}, in place of "{data}".')
     return location
 
 
@@ -38,13 +42,15 @@ def read_table(
     key: Sequence[str] = (),
     most_rows: int | None = None,
     label: str | None = None,
+    kept: Mapping[str, str] = MappingProxyType({}),
 ) -> pa.Table:
     """Read a table into memory, leaving out the columns in `exclude` and any pandas index.
 
     The `key` columns are checked to identify each row, and come first. Give `label`, the name of the label column, when
-    the rows are to be trained on.
+    the rows are to be trained on. The `kept` columns are read as a job reads its kept columns, and not as features.
+    Each maps to the option that named it, for messages.
     """
-    uses = ColumnUses(key=key, label_to_learn=label, others=exclude)
+    uses = ColumnUses(key=key, kept=list(kept), label_to_learn=label, others=exclude)
     try:
         with start_duckdb(Runtime.model_validate({})) as db, reader_for(location, Path()).open(db, None, uses) as table:
             key_columns = list(table.find(key, "--key").values())
@@ -52,10 +58,12 @@ def read_table(
             if key_columns:
                 with table.reading():
                     check_key(table.connection, table.relation, key_columns, table.name)
-            unwanted = [*key_columns, *table.find(exclude, "--exclude").values()]
+            kept_columns = [table.find([name], option)[name] for name, option in kept.items()]
+            carried = list(dict.fromkeys([*key_columns, *kept_columns]))
+            unwanted = [*carried, *table.find(exclude, "--exclude").values()]
             names = [name for name in table.relation.columns if name not in unwanted and not is_pandas_index(name)]
             if not names:
                 raise UsageError(f"Every column of {table.name} is excluded. Leave the features in.")
-            return table.read([*key_columns, *table.find(names, "this command").values()], most_rows, key_columns)
+            return table.read([*carried, *table.find(names, "this command").values()], most_rows, carried)
     except InputMissingError as error:
         raise UsageError(f"There is no file at {error.path}. Check the path.") from error

@@ -4,6 +4,7 @@ docs/methods.md cites the paper.
 """
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,15 +18,15 @@ from batchcredal.decide.tuning import Sweep, candidate_discards, choose_discard,
 from batchcredal.errors import DataError
 from batchcredal.export.graphs.forest import forest_graph
 from batchcredal.export.graphs.trees import Tree
+from batchcredal.export.train.forests import ForestOptions
 from batchcredal.export.train.labelled_rows import LabelledRows
-from batchcredal.export.train.training import ForestOptions
 from batchcredal.job.settings import Conformal, Credal
 from batchcredal.model.ensemble import OnnxEnsemble
 
 log = logging.getLogger(__name__)
 
 _FOLDS = 10
-_LEAST_ROWS = 20
+_LEAST_GROUPS = 20
 # A test fold is scored this many rows at a time, to bound the memory.
 _BLOCK_ROWS = 4096
 _AVERAGES = pl.exclude("discard", "labelled", "coverage_low", "coverage_high").mean()
@@ -40,13 +41,22 @@ class CrossValidation:
     curve: pl.DataFrame  # by discard, as in Figure 1
 
 
-def cross_validate(rows: LabelledRows, options: ForestOptions, shuffle: bool) -> CrossValidation:
-    if len(rows.positions) < _LEAST_ROWS:
-        raise DataError(f"Cross-validation needs {_LEAST_ROWS} labelled rows, and there are {len(rows.positions)}.")
+def cross_validate(rows: LabelledRows, groups: Indices, options: ForestOptions, shuffle: bool) -> CrossValidation:
+    """Measure a forest's credal sets. `groups` numbers each row's group, whose rows always share a fold."""
+    if (group_count := len(np.unique(groups))) < _LEAST_GROUPS:
+        units = "labelled rows" if group_count == len(groups) else "groups"
+        raise DataError(f"Cross-validation needs {_LEAST_GROUPS} {units}, and there are {group_count}.")
+    options = options.bounded(rows.matrix, rows.positions, len(rows.classes))
     folds = KFold(_FOLDS, shuffle=shuffle, random_state=options.seed if shuffle else None)
     credal = Credal()
     method = CredalMethod(credal.distance, credal.rule, credal.include_reference)
     candidates = candidate_discards(credal.tune, options.trees)
+
+    def folded(among: Indices) -> Iterator[tuple[Indices, Indices]]:
+        distinct = np.unique(groups[among])
+        for _, held in folds.split(distinct):
+            is_held = np.isin(groups[among], distinct[held])
+            yield among[~is_held], among[is_held]
 
     def fit_and_sweep(training: Indices, test: Indices) -> Sweep:
         forest = options.forest().fit(rows.matrix[training], rows.positions[training])
@@ -62,9 +72,9 @@ def cross_validate(rows: LabelledRows, options: ForestOptions, shuffle: bool) ->
 
     outer = []
     discards = []
-    for number, (training, test) in enumerate(folds.split(rows.matrix), 1):
+    for number, (training, test) in enumerate(folded(np.arange(len(groups))), 1):
         log.info("Cross-validating fold %d of %d.", number, _FOLDS)
-        inner = Sweep.joined([fit_and_sweep(training[fit], training[held]) for fit, held in folds.split(training)])
+        inner = Sweep.joined([fit_and_sweep(fit, held) for fit, held in folded(training)])
         discards.append(choose_discard(inner, candidates, credal.tune, Conformal().coverage))
         outer.append(fit_and_sweep(training, test))
     tuned = pl.concat([fold.curve().filter(discard=discard) for fold, discard in zip(outer, discards, strict=True)])

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 from batchcredal.errors import UsageError
 from batchcredal.export.exporting import export_model
-from batchcredal.export.train.training import ForestOptions
+from batchcredal.export.train.forests import ForestOptions
 
 # A job file with this line marks a folder as an earlier demo, which may be written over.
 _NAME_LINE = 'name = "digits-demo"'
