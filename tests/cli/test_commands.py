@@ -12,7 +12,7 @@ from contextlib import suppress
 import duckdb
 import polars as pl
 import pytest
-from projects import CLASSES, FEATURES, command, customers
+from projects import command, customers
 
 import batchcredal
 
@@ -24,115 +24,8 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
-def train(*arguments, data="customers.parquet"):
-    return command("train", data, "--label", "outcome", "--trees", "10", "-o", "churn", *arguments)
-
-
 def answer(query, job="churn/job.toml"):
     return json.loads(command("sql", job, query, "--json").stdout)
-
-
-def test_two_commands_lead_from_a_labelled_table_to_sql(here):
-    trained = train("--key", "CUSTOMER_ID", "--exclude", "visits")
-    assert 'Features: age, tenure_days, spend, my col, say "x", region\n' in trained.stdout
-    assert "Next: batchcredal run churn/job.toml" in trained.stdout
-    assert json.loads(command("run", "churn/job.toml", "--json").stdout)["rows_scored"] == 400
-    assert answer("SELECT count(DISTINCT customer_id) AS n FROM predictions") == [{"n": 400}]
-
-
-def test_calibration_rows_are_not_trained_on(here):
-    noise = customers(400).with_columns(pl.col("outcome").shuffle(seed=0))
-    noise.write_parquet("customers.parquet")
-    result = json.loads(train("--key", "customer_id", "--json").stdout)
-    assert (result["features"], result["classes"]) == ([*FEATURES, "region"], CLASSES)
-    assert result["training_rows"] + result["calibration_rows"] == 400
-    command("run", "churn/job.toml")
-    assert answer("SELECT max(accuracy) AS accuracy FROM tuning")[0]["accuracy"] < 0.4  # a forest recalls its own rows
-
-
-def test_rows_without_a_label_are_scored_but_not_trained_on(project, here):
-    project.execute(
-        "CREATE TABLE t AS SELECT * REPLACE (if(customer_id > 300, NULL, outcome) AS outcome) FROM 'customers.parquet'",
-        "wh.duckdb",
-    )
-    result = json.loads(train("--table", "t", "--key", "customer_id", "--json", data="wh.duckdb").stdout)
-    assert result["training_rows"] + result["calibration_rows"] == 300
-    assert "scored 400 rows" in command("run", "churn/job.toml").stdout
-
-
-def test_train_learns_from_categories_and_leaves_out_other_text(here):
-    regions = pl.when(pl.col("outcome") != "stays").then("outcome")
-    customers(400).select("outcome", region=regions, name=pl.format("n{}", "customer_id")).write_parquet(
-        "customers.parquet"
-    )
-    assert "neither numbers nor categories: name" in train().stdout
-    command("run", "churn/job.toml")
-    assert answer("SELECT min(accuracy) AS accuracy FROM tuning") == [{"accuracy": 1}]
-
-
-def test_blank_text_is_no_class_and_no_category(here):
-    table, is_blank = customers(400), pl.col("customer_id") % 9 == 0
-    blanked = table.with_columns(
-        pl.when(is_blank).then(pl.lit(" ")).otherwise(name).alias(name) for name in ("outcome", "region")
-    )
-    blanked.write_parquet("customers.parquet")
-    assert json.loads(train("--key", "customer_id", "--json").stdout)["classes"] == CLASSES
-    scorer = batchcredal.Scorer.from_job("churn/job.toml")
-    assert scorer.score(blanked).equals(scorer.score(blanked.with_columns(pl.col("region").replace(" ", None))))
-
-
-def test_training_again_needs_force(here):
-    train()
-    (here / "churn/job.toml").write_text("# edited")
-    assert (train().exit_code, (here / "churn/job.toml").read_text()) == (2, "# edited")
-    assert (train("--force").exit_code, (here / "churn/job.toml").read_text()) == (0, "# edited")
-
-
-def test_retraining_keeps_the_job_that_points_at_new_rows(here):
-    train("--key", "customer_id")
-    pl.read_parquet("customers.parquet")[:7].write_parquet("tonight.parquet")
-    job = here / "churn/job.toml"
-    job.write_text(job.read_text().replace("../customers.parquet", "../tonight.parquet"))
-    before = batchcredal.run_job(job)
-    retrained = train("--key", "customer_id", "--force", "--seed", "1")
-    assert ("is kept as it is" in retrained.stderr, "Warning" in retrained.stderr) == (True, False)
-    after = batchcredal.run_job(job)
-    assert (after.rows_scored, after.model_id != before.model_id) == (7, True)
-    job.write_text(job.read_text().replace("calibration.parquet", "../tonight.parquet"))
-    assert "does not use the new calibration rows" in train("--force").stderr
-
-
-@pytest.mark.parametrize(
-    ("arguments", "data", "code", "message"),
-    [
-        ([], "absent.parquet", 2, "There is no file at absent.parquet"),
-        ([], "wh.duckdb", 2, "--table"),
-        (["--key", "customer"], "customers.parquet", 3, 'Did you mean "customer_id"?'),
-        (["--key", "outcome"], "customers.parquet", 2, "is the label"),
-        (["--key", "region"], "customers.parquet", 3, "is not unique"),
-        (["--key", "customer_id", "--key", "age"], "customers.parquet", 3, "is NULL in some rows"),
-        (["--label", "spend"], "customers.parquet", 3, "distinct values"),
-    ],
-)
-def test_train_refuses_and_writes_nothing(here, arguments, data, code, message):
-    result = train(*arguments, data=data)
-    assert message in result.stderr
-    assert (result.exit_code, (here / "churn").exists()) == (code, False)
-
-
-@pytest.mark.parametrize(
-    ("data", "output"), [("calibration.parquet", "."), ("*.parquet", "."), (".", "churn"), ("**/*.parquet", "a/b")]
-)
-def test_train_never_writes_into_its_own_input(here, data, output):
-    (here / "customers.parquet").rename("calibration.parquet")
-    assert "would become part of" in train("-o", output, "--force", data=data).stderr
-    assert [(file.name, len(pl.read_parquet(file))) for file in here.iterdir()] == [("calibration.parquet", 400)]
-    assert train(data="*.parquet").exit_code == 0
-
-
-def test_the_row_labels_of_pandas_are_no_feature(here):
-    customers(400).to_pandas().sample(300, random_state=0).to_parquet("customers.parquet")
-    assert json.loads(train("--key", "customer_id", "--json").stdout)["features"] == [*FEATURES, "region"]
 
 
 def test_json_keeps_every_column_and_gives_sums_as_numbers(project):

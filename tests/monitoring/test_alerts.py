@@ -98,10 +98,11 @@ def test_volume_is_an_alert_only_where_no_recent_night_is_like_it(project):
     assert [fires(*night) for night in nights] == [False, False, True, False, False, True, True]
 
 
-def test_the_starter_job_on_its_own_training_rows_raises_no_alert(tmp_path):
+def test_a_job_on_its_own_training_rows_raises_no_alert(tmp_path):
     coarse = customers(6000).drop("customer_id").with_columns((pl.col(FEATURES) / 2).round())
     coarse.write_parquet(tmp_path / "rows.parquet")
-    command("train", tmp_path / "rows.parquet", "--label", "outcome", "--trees", "20", "-o", tmp_path / "churn")
+    rows = tmp_path / "rows.parquet"
+    command("train", rows, "--label", "outcome", "--trees", "20", "--score", rows, "-o", tmp_path / "churn")
     assert command("run", tmp_path / "churn/job.toml").exit_code == 0
     counted = answer("sql", tmp_path / "churn/job.toml", "SELECT rows_in_calibration AS n FROM evaluations")
     assert counted == [{"n": len(pl.read_parquet(tmp_path / "churn/calibration.parquet"))}]

@@ -374,7 +374,8 @@ def test_train_and_export_make_the_same_models_from_csv_as_from_parquet(project)
 
 def test_the_starter_job_carries_the_csv_options(project):
     data = save_with_every_setting(project.holdout.drop("region"))
-    command("train", data, *OPTIONS, "--label", "outcome", "--key", "customer_id", "--trees", 5, "-o", "out")
+    options = [*OPTIONS, "--label", "outcome", "--key", "customer_id", "--trees", 5]
+    command("train", data, *options, "--score", data, "-o", "out")
     settings = tomllib.loads(Path("out/job.toml").read_text())["source"]["csv"]
     assert settings == {"decimal": ",", "encoding": "utf-16", "skip_rows": 1, "null_values": ["-", "?"]}
     assert command("run", "out/job.toml").exit_code == 0

@@ -147,12 +147,16 @@ def _describe(result: dict[str, Any], has_partitions: bool) -> None:
 
 def _describe_model(result: dict[str, Any]) -> None:
     click.echo(f"Split {result['split']}.")
+    if result["time"] is not None:
+        click.echo("The test rows come after the calibration rows, so the first run alerts if the data drifts.")
     if result["unused_rows"]:
         click.echo(f"{result['unused_rows']:,} rows are not used, since their group belongs to another period's part.")
     if result["comparison"]:
-        click.echo("\nConformal sets on a validation part of the training rows. The smallest are chosen.\n")
+        click.echo("\nConformal sets on a validation part of the training rows:\n")
         records = [record | {"chosen": "yes" if record["chosen"] else ""} for record in result["comparison"]]
         print_records(records, ["model", "mean_set_size", "one_answer", "chosen"])
+        if not min(result["comparison"], key=lambda record: record["mean_set_size"])["chosen"]:
+            click.echo("The smallest sets are within chance of the chosen model's, which suits a rare class better.")
         click.echo()
     click.echo(f"Model: {result['model']}")
     click.echo(

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -20,10 +20,17 @@ _MEMBERS = 5
 _SHARE = 0.632
 # A member holds its rows as float64, so its sample is limited to this many values, or 160 MB.
 _MOST_VALUES = 20 * 10**6
+# From more rows than this, scikit-learn would bin a subsample, in which a sparse column could turn out empty.
+_MOST_ROWS = 190_000
 # A member stops adding trees once they no longer help on up to this many of the rows that it did not draw.
 _STOPPING_ROWS = 20_000
-# Without a penalty, a leaf with few rows of a rare class takes a huge step, and the boosting diverges.
-_L2_PENALTY = 1.0
+
+# The settings of the two sizes of tree. Small trees, whose splits each see a part of the features, do better where a
+# class has only a few hundred rows. Without a penalty, a leaf of a rare class takes a huge step, and boosting diverges.
+_TREES = {
+    "small": {"max_leaf_nodes": 6, "max_features": 0.3, "l2_regularization": 5.0},
+    "large": {"max_leaf_nodes": 31, "l2_regularization": 1.0},
+}
 
 # Beyond two classes, each member has up to 100 trees for every class. Above the first limit they take too much memory.
 # The other two keep the default from trying boosters where they take many times as long as a forest.
@@ -36,11 +43,12 @@ _MOST_QUICK_FEATURES_TIMES_CLASSES = 500
 class BoosterOptions:
     """The `Candidate` for bagged boosters, each of which is a member."""
 
-    seed: int = 0
+    trees: Literal["small", "large"]
+    seed: int
 
     @property
     def name(self) -> str:
-        return f"{_MEMBERS} bagged boosters"
+        return f"{_MEMBERS} boosters of {self.trees} trees"
 
     def bounded(self, matrix: Matrix, positions: Indices, class_count: int) -> Self:
         if class_count > _MOST_CLASSES:
@@ -62,14 +70,19 @@ class BoosterOptions:
     def _fit_member(self, matrix: Matrix, positions: Indices, number: int) -> HistGradientBoostingClassifier:
         rng = np.random.default_rng([self.seed, number])
         rows = np.arange(len(matrix))
-        drawn = stratified_sample(positions, rows, min(_SHARE * len(rows), _MOST_VALUES / matrix.shape[1]), 1, rng)
+        wanted = min(_SHARE * len(rows), _MOST_ROWS, _MOST_VALUES / matrix.shape[1])
+        drawn = stratified_sample(positions, rows, wanted, 1, rng)
+        sample = matrix[drawn]
+        sample[:, np.isnan(sample).all(axis=0)] = (
+            0  # scikit-learn fails on an empty column, and ignores a constant one.
+        )
         others = rng.permutation(np.setdiff1d(rows, drawn))[: min(_STOPPING_ROWS, len(drawn))]
         stopping = {"X_val": matrix[others], "y_val": positions[others]} if len(others) else {}
         booster = HistGradientBoostingClassifier(
-            l2_regularization=_L2_PENALTY, early_stopping=bool(stopping), random_state=int(rng.integers(2**32))
+            **_TREES[self.trees], early_stopping=bool(stopping), random_state=int(rng.integers(2**32))
         )
         with threadpool_limits(1, user_api="openmp"):
-            return booster.fit(matrix[drawn], positions[drawn], **stopping)
+            return booster.fit(sample, positions[drawn], **stopping)
 
 
 def are_quick(class_count: int, feature_count: int) -> bool:

@@ -43,7 +43,7 @@ class Encoding:
     def _encoder(self) -> ColumnTransformer:
         """Return a step that encodes the categories, and keeps the columns in their order."""
         steps = []
-        example = {}
+        example: dict[str, Any] = {}
         for number, name in enumerate(self._rows.feature_names):
             if known := self._known.get(name):
                 step = OrdinalEncoder(

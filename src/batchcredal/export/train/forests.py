@@ -15,9 +15,12 @@ DEFAULT_TREES = 100
 
 # The memory that a job may spend on a forest, and what it spends on each leaf and on each class's probability in a
 # leaf. They are set so that a job stays under 1 GB, and training under 3 GB. docs/train.md has the measurements.
-_FOREST_BYTES = 400 * 10**6
-_BYTES_A_LEAF = 300
-_BYTES_A_PROBABILITY = 20
+_FOREST_BYTES = 360 * 10**6
+_BYTES_A_LEAF = 430
+_BYTES_A_PROBABILITY = 35
+# Trees that are grown in full have leaves of one class each, which share their probabilities. This many times as many
+# of those fit.
+_ROOM_FOR_PURE_LEAVES = 2
 # A tree with fewer leaves than this for each class could not tell the classes apart.
 _LEAST_LEAVES_A_CLASS = 2
 # A tree whose leaves are limited gains little from more rows than this for each leaf, and they make it slow to fit.
@@ -54,15 +57,16 @@ class ForestOptions:
     def bounded(self, matrix: Matrix, positions: Indices, class_count: int) -> Self:
         """Limit the trees' leaves if a trial tree shows that the forest would otherwise be too large."""
         room = _room_for_leaves(class_count) // self.trees
-        if len(matrix) // self.min_samples_leaf <= room:
+        room_in_full = room * (_ROOM_FOR_PURE_LEAVES if self.min_samples_leaf == 1 else 1)
+        if len(matrix) // self.min_samples_leaf <= room_in_full:
             return self
         if self.trees > most_trees(class_count):
             raise UsageError(
                 f"{self.trees:,} trees that can tell {class_count:,} classes apart would take too much memory. "
                 f"Give --trees {most_trees(class_count)} or fewer, or merge some classes."
             )
-        (trial,) = replace(self, trees=1, most_leaves=room).forest().fit(matrix, positions).estimators_
-        if trial.get_n_leaves() < room:
+        (trial,) = replace(self, trees=1, most_leaves=room_in_full).forest().fit(matrix, positions).estimators_
+        if trial.get_n_leaves() < room_in_full:
             return self
         most_rows = _MOST_ROWS_A_LEAF * room
         return replace(self, most_leaves=room, most_rows=most_rows if most_rows < len(matrix) else None)

@@ -41,13 +41,21 @@ coverage = 0.9
 
 [output]
 database = "scores.duckdb"
-"""
+{runtime}"""
 
 _TEST_SOURCE = """\
 # These are the test rows, which the model was neither trained nor calibrated on.
 # To score your own rows, change [source] and its key, change or remove [labels], and name a new database in [output].
 {source}
 {labels}"""
+
+# Beside graphs of more bytes than this, the compiled walk would take a job on a large source over 1 GB.
+_LARGE_MODEL_BYTES = 6 * 10**6
+_RUNTIME_FOR_A_LARGE_MODEL = """
+# This model is large. Without this setting, the `fast` extra scores it sooner, but with some 300 MB more memory.
+[runtime]
+trees = "onnxruntime"
+"""
 
 _TOO_SURE = "the model was trained on most of those rows, so its answers for them look better than they are"
 
@@ -104,7 +112,9 @@ def _starter_job(directory: Path, rows: LabelledRows, score: Location | None) ->
         if not Path(given := str(settings[place])).is_absolute() and not given.startswith(S3_SCHEME):
             settings[place] = Path(os.path.relpath(given, directory.resolve())).as_posix()
         source = tomli_w.dumps({"source": settings | ({} if rows.is_key_made else {"key": rows.key})})
+    model_bytes = sum(graph.stat().st_size for graph in (directory / MODEL_FOLDER).glob("*.onnx"))
     return _STARTER_JOB.format(
+        runtime=_RUNTIME_FOR_A_LARGE_MODEL if model_bytes > _LARGE_MODEL_BYTES else "",
         header=tomli_w.dumps({"name": directory.resolve().name or "job", "model": MODEL_FOLDER}),
         source=source,
         calibration=tomli_w.dumps({"path": CALIBRATION_FILE, "label": rows.label}),
