@@ -35,7 +35,7 @@ _TREES = {
 # Beyond two classes, each member has up to 100 trees for every class. Above the first limit they take too much memory.
 # The other two keep the default from trying boosters where they take many times as long as a forest.
 _MOST_CLASSES = 30
-_MOST_QUICK_CLASSES = 10
+_MOST_QUICK_CLASSES = 5
 _MOST_QUICK_FEATURES_TIMES_CLASSES = 500
 
 
