@@ -66,19 +66,18 @@ def snapshots(customers: int, first_id: int, rng: np.random.Generator) -> pl.Dat
 
 def new_customers(folder: Path, customers: int, seeds: int) -> None:
     key = ["--key", "customer_id", "--key", "month"]
-    for name, options in {"by customer": key, "by row": [*key, "--group", "customer_id", "--group", "month"]}.items():
-        measured = []
-        for seed in range(seeds):
-            rng = np.random.default_rng(seed)
-            own = folder / f"{name} {seed}"
-            _, code, _ = train_and_run(snapshots(customers, 0, rng), own, *options, "--seed", seed)
-            new = snapshots(10_000, customers, rng)
-            sets = pl.DataFrame(batchcredal.Scorer.from_job(own / "job.toml").score(new))["conformal_set"]
-            covered = new.select("label", covered=pl.lit(sets).list.contains(pl.col("label")))
-            measured.append(covered.group_by("label").mean().with_columns(exit_code=code))
-        coverage = pl.col("covered")
-        summary = [coverage.mean().alias("mean"), coverage.min().alias("least"), coverage.max().alias("most")]
-        print(name, pl.concat(measured).group_by("label").agg(*summary, alerts=(pl.col("exit_code") == 4).sum()))
+    measured = []
+    for seed in range(seeds):
+        rng = np.random.default_rng(seed)
+        own = folder / str(seed)
+        _, code, _ = train_and_run(snapshots(customers, 0, rng), own, *key, "--seed", seed)
+        new = snapshots(10_000, customers, rng)
+        sets = pl.DataFrame(batchcredal.Scorer.from_job(own / "job.toml").score(new))["conformal_set"]
+        covered = new.select("label", covered=pl.lit(sets).list.contains(pl.col("label")))
+        measured.append(covered.group_by("label").mean().with_columns(exit_code=code))
+    coverage = pl.col("covered")
+    summary = [coverage.mean().alias("mean"), coverage.min().alias("least"), coverage.max().alias("most")]
+    print(pl.concat(measured).group_by("label").agg(*summary, alerts=(pl.col("exit_code") == 4).sum()))
 
 
 def write_noisy_table(file: Path, rows: int, classes: int) -> None:
@@ -106,7 +105,7 @@ def main() -> None:
     parser.add_argument("what", choices=["rare", "snapshots", "memory"])
     parser.add_argument("--data", type=Path, help="the folder with adult.parquet, for `rare`")
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--customers", type=int, default=5000)
+    parser.add_argument("--customers", type=int, default=3000)
     parser.add_argument("--rows", type=int, default=10**6)
     parser.add_argument("--classes", type=int, default=2)
     given, for_train = parser.parse_known_args()

@@ -80,6 +80,14 @@ def test_groups_stay_whole_and_each_part_has_its_share_of_a_class():
     assert shares == pytest.approx([0.6, 0.25, 0.15], abs=0.01)
 
 
+def test_the_test_rows_have_one_row_of_each_customer_and_the_calibration_rows_all():
+    snapshots(2000).write_parquet("rows.parquet")
+    result = answer("train", "rows.parquet", "--label", "label", *KEY, "--trees", 2, "-o", "out")
+    test, calibration = (pl.read_parquet(f"out/{name}.parquet") for name in ("test_rows", "calibration"))
+    assert [len(part) / part["customer_id"].n_unique() for part in (test, calibration)] == [1, 4]
+    assert (result["group"], result["unused_rows"], test["month"].n_unique()) == (["customer_id"], 3 * len(test), 4)
+
+
 @pytest.mark.parametrize("file", ["rows.parquet", "rows.csv"])
 @pytest.mark.parametrize(
     "months",

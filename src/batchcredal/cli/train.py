@@ -150,7 +150,8 @@ def _describe_model(result: dict[str, Any]) -> None:
     if result["time"] is not None:
         click.echo("The test rows come after the calibration rows, so the first run alerts if the data drifts.")
     if result["unused_rows"]:
-        click.echo(f"{result['unused_rows']:,} rows are not used, since their group belongs to another period's part.")
+        periods = "" if result["time"] is None else ", and each group is used in one period only"
+        click.echo(f"{result['unused_rows']:,} rows are not used: about one row of each test group is kept{periods}.")
     if result["comparison"]:
         click.echo("\nConformal sets on a validation part of the training rows:\n")
         records = [record | {"chosen": "yes" if record["chosen"] else ""} for record in result["comparison"]]

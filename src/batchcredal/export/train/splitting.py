@@ -44,6 +44,18 @@ class Splitter:
                 parts[groups == groups[order[classes[order] == missing][0]]] = _FITTING
         return [among[parts == number] for number in range(len(shares) + 1)]
 
+    def thinned(self, among: Indices, least_rows: int, rng: np.random.Generator) -> Indices:
+        """Return about one row of each group, but at least `least_rows` if there are that many.
+
+        Every row is equally likely to stay, so large groups keep their weight.
+        """
+        wanted = max(least_rows, len(np.unique(self.groups[among])))
+        if wanted >= len(among):
+            return among
+        shuffled = rng.permutation(among)
+        by_group = shuffled[np.argsort(self.groups[shuffled], kind="stable")]
+        return np.sort(by_group[((np.arange(wanted) + rng.random()) * len(among) / wanted).astype(np.intp)])
+
     def describe(self) -> str:
         """Return how the rows are split, as words that follow "Split"."""
         ways = []

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 # The test rows' share of the rows that are not held out for calibration.
 _TEST_SHARE = 0.2
+# The test rows of a few large groups are not thinned to fewer than this, which would leave nothing to report on.
+_LEAST_TEST_ROWS = 200
 # The export is checked against the fitted model on this many calibration rows, besides the rows that it makes up.
 _CHECKED_ROWS = 2000
 _SECONDS_BETWEEN_PROGRESS = 10
@@ -97,12 +99,13 @@ def _split(rows: LabelledRows, splitter: Splitter, holdout: float, rng: np.rando
         if splitter.group_columns:
             seen += f" in {splitter.groups.max() + 1:,} groups of {listed(splitter.group_columns)}"
         raise DataError(f"{seen} are too few to hold any out for both calibration and testing. Add more.")
-    training, calibration, _ = parts
+    training, calibration, test = parts
     if splitter.times is not None:
         late = training[splitter.times[training] >= splitter.times[calibration].min()]
         if len(late):
             log.warning("Some classes have no early rows, so %d of the later rows are trained on.", len(late))
-    return parts
+    # A report's intervals and a run's alerts take rows to be independent, which those of one group are not.
+    return [training, calibration, splitter.thinned(test, _LEAST_TEST_ROWS, rng)]
 
 
 def _fit(candidate: Candidate, rows: LabelledRows, training: Indices) -> tuple[str, Any]:
