@@ -7,7 +7,7 @@ SELECT
 FROM coverage
 JOIN partitions USING (run_id)
 JOIN calibration USING (calibration_id, class)
-WHERE method = 'conformal' AND weight > 0
+WHERE method = 'conformal' AND group_name IS NULL AND weight > 0
 GROUP BY class
 HAVING achieved < promised
 ORDER BY achieved - promised;

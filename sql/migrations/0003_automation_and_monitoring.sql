@@ -1,10 +1,36 @@
 -- Format 3. The runs of format 2 automated nothing.
 
 ALTER TABLE _scored ADD COLUMN automate BOOLEAN DEFAULT false;
+ALTER TABLE _scored ADD COLUMN conformal_group VARCHAR;
+ALTER TABLE _scored ADD COLUMN conformal_scores FLOAT[];
 
 ALTER TABLE _runs ADD COLUMN rows_automated BIGINT;
 
 ALTER TABLE calibration_history ADD COLUMN in_other_sets DOUBLE;
+ALTER TABLE calibration_history ADD COLUMN group_name VARCHAR;
+ALTER TABLE calibration_history ADD COLUMN is_shared BOOLEAN DEFAULT false;
+ALTER TABLE calibration_history ADD COLUMN level DOUBLE;
+ALTER TABLE calibration_history ADD COLUMN set_growth DOUBLE;
+
+-- For each threshold, the scores at which the p-value steps up, and its value from each. The position is 0 for a
+-- threshold that all the classes share.
+CREATE TABLE _p_values (
+    calibration_id VARCHAR NOT NULL,
+    group_name VARCHAR,
+    position INTEGER NOT NULL,
+    scores FLOAT[] NOT NULL,
+    p_values DOUBLE[] NOT NULL
+);
+
+CREATE TABLE _adapt_rows (
+    run_id INTEGER,
+    partition_id VARCHAR,
+    class {class_type},
+    prediction {class_type},
+    probabilities FLOAT[],
+    conformal_group VARCHAR,
+    conformal_scores FLOAT[]
+);
 
 CREATE TABLE automation_history (
     calibration_id VARCHAR NOT NULL,
@@ -30,6 +56,7 @@ ALTER TABLE _evaluations ADD COLUMN looks_trained_on BOOLEAN DEFAULT false;
 ALTER TABLE alert_history ADD COLUMN column_name VARCHAR;
 ALTER TABLE alert_history ADD COLUMN partitions INTEGER DEFAULT 1;
 ALTER TABLE alert_history ADD COLUMN continues VARCHAR;
+ALTER TABLE alert_history ADD COLUMN group_name VARCHAR;
 
 CREATE TABLE _coverage_by_class (
     run_id INTEGER,
@@ -52,6 +79,7 @@ CREATE TABLE _promise_counts (
     kind VARCHAR NOT NULL,
     method VARCHAR,
     class_name VARCHAR,
+    group_name VARCHAR,
     labelled BIGINT NOT NULL,
     weight DOUBLE NOT NULL,
     effective_rows DOUBLE NOT NULL,

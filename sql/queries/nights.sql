@@ -4,6 +4,7 @@ SELECT
     runs.partition_id,
     model_id,
     recipe_id,
+    coalesce((settings ->> '$.conformal.adapt')::BOOLEAN, false) AS adapts,
     coalesce(rows_labelled + rows_unknown > 0, false) AS has_labels
 FROM runs
 LEFT JOIN _evaluations USING (run_id)

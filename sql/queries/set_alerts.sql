@@ -8,6 +8,7 @@ ON known.run_id = $run_id
     AND known.method IS NOT DISTINCT FROM _fired.method
     AND known.class::VARCHAR IS NOT DISTINCT FROM _fired.class_name
     AND known.column_name IS NOT DISTINCT FROM _fired.column_name
+    AND known.group_name IS NOT DISTINCT FROM _fired.group_name
 WHEN MATCHED THEN UPDATE SET
     observed = _fired.observed,
     expected = _fired.expected,
@@ -20,5 +21,5 @@ WHEN NOT MATCHED BY SOURCE AND known.run_id = $run_id AND known.cleared_at IS NU
 WHEN NOT MATCHED THEN INSERT VALUES (
     $run_id, $partition_id, _fired.kind, _fired.method, _fired.class_name,
     _fired.observed, _fired.expected, _fired.p_value, _fired.message, $now, NULL,
-    _fired.column_name, _fired.partitions, _fired.continues
+    _fired.column_name, _fired.partitions, _fired.continues, _fired.group_name
 );

@@ -7,6 +7,7 @@ WITH _outcomes AS (
         _truth._fault AS label_fault,
         _scored.prediction,
         {automate} AS automate,
+        {part} AS part,
         {conformal_was_empty} AS was_empty,
         _scored.prediction = _truth._class AS point_right,
         _credit([_scored.prediction], _truth._class)::DOUBLE AS point_credit,
@@ -32,12 +33,6 @@ _by_method AS (
         unnest([1, credal_size, conformal_size]) AS size,
         -- A set that was filled from empty is no answer.
         unnest([NULL, credal_single::VARCHAR, if(was_empty, NULL, conformal_single::VARCHAR)]) AS single_answer,
-        -- The parts within which labels are weighted: automated rows, other single answers, and the rest.
-        CASE
-            WHEN automate THEN 0
-            WHEN coalesce(conformal_size, credal_size) = 1 AND was_empty IS NOT TRUE THEN 1
-            ELSE 2
-        END AS part,
         unnest([point_right, credal_covered, conformal_covered]) AS covered,
         unnest([point_credit, credal_credit, conformal_credit]) AS credit
     FROM _outcomes

@@ -7,8 +7,10 @@ SELECT
     rows,
     rank,
     rows_needed,
-    in_other_sets
+    in_other_sets,
+    is_shared
 FROM classes
-LEFT JOIN calibration ON calibration.calibration_id = $calibration_id AND calibration.position = classes.position
+LEFT JOIN calibration
+    ON calibration.calibration_id = $calibration_id AND calibration.position = classes.position AND group_name IS NULL
 WHERE model_id = $model_id
 ORDER BY classes.position;

@@ -8,7 +8,8 @@ SELECT
     weighted_avg(coverage.coverage, weight) AS coverage
 FROM coverage
 JOIN runs USING (run_id)
-LEFT JOIN calibration ON calibration.calibration_id = runs.calibration_id AND calibration.class = coverage.class
+LEFT JOIN calibration
+    ON calibration.calibration_id = runs.calibration_id AND calibration.class = coverage.class AND group_name IS NULL
 WHERE run_id IN (SELECT unnest($runs::INTEGER[])) AND method = 'conformal' AND slice_column IS NULL AND weight > 0
     AND (coverage.class IS NULL OR (settings ->> '$.conformal.per_class')::BOOLEAN)
 GROUP BY month, coverage.class

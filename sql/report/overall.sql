@@ -6,6 +6,7 @@ WITH _rows AS (
     JOIN partitions USING (run_id)
     LEFT JOIN calibration
         ON calibration.calibration_id = partitions.calibration_id AND calibration.class = coverage.class
+        AND group_name IS NULL
     WHERE slice_column IS NULL OR (slice_column = 'conformal_was_empty' AND slice_value = 'true')
 )
 SELECT

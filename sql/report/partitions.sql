@@ -20,6 +20,7 @@ SELECT
     settings ->> '$.credal.tune' AS tune,
     (settings ->> '$.conformal.coverage')::DOUBLE AS target,
     (settings ->> '$.conformal.per_class')::BOOLEAN AS per_class,
+    coalesce((settings ->> '$.conformal.adapt')::BOOLEAN, false) AS adapts,
     (settings -> '$.alerts')::VARCHAR AS alert_settings,
     [
         model_id,

@@ -23,6 +23,22 @@ SELECT *
 FROM prediction_history
 WHERE run_id IN (SELECT run_id FROM partitions WHERE is_latest);
 
+-- The thresholds in use, each with a number of its own, by which a large join is quicker than by its three names.
+CREATE OR REPLACE VIEW _cells AS
+SELECT *, row_number() OVER (ORDER BY calibration_id, group_name, position)::INTEGER AS cell
+FROM _p_values
+SEMI JOIN _current USING (calibration_id);
+
+-- Each current run's classes, with their ungrouped threshold.
+CREATE OR REPLACE VIEW _class_cells AS
+SELECT run_id, class, classes.position, _cells.position AS cell_position, cell
+FROM partitions
+JOIN classes USING (model_id)
+LEFT JOIN _cells
+    ON _cells.calibration_id = partitions.calibration_id
+    AND _cells.group_name IS NULL
+    AND _cells.position IN (classes.position, 0);
+
 CREATE OR REPLACE VIEW class_probabilities AS
 SELECT
     {class_probabilities},
@@ -38,10 +54,18 @@ SELECT
     _scored.upper_probabilities[_classes.position] AS upper_probability,
     _scored.prediction = _classes.class AS is_prediction,
     list_contains(_scored.credal_set, _classes.class) AS in_credal_set,
-    list_contains(_scored.conformal_set, _classes.class) AS in_conformal_set
+    list_contains(_scored.conformal_set, _classes.class) AS in_conformal_set,
+    _steps.p_value
 FROM prediction_history AS _scored
 JOIN partitions AS _partitions ON _partitions.run_id = _scored.run_id
-JOIN classes AS _classes ON _classes.model_id = _scored.model_id;
+JOIN _class_cells AS _classes ON _classes.run_id = _scored.run_id
+LEFT JOIN _cells AS _grouped
+    ON _grouped.calibration_id = _partitions.calibration_id
+    AND _grouped.position = _classes.cell_position
+    AND _grouped.group_name = _scored.conformal_group
+ASOF LEFT JOIN (SELECT cell, unnest(scores) AS score, unnest(p_values) AS p_value FROM _cells) AS _steps
+    ON _steps.cell = coalesce(_grouped.cell, _classes.cell)
+    AND coalesce(_scored.conformal_scores[_classes.position], _scored.probabilities[_classes.position]) >= _steps.score;
 
 -- For each run and prediction, how the run's costs differ from 0/1 costs: the true classes' positions, and what each
 -- adds. Where a name in the job file could mean two classes, it means the one that is spelled exactly so.

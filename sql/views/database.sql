@@ -71,3 +71,6 @@ FROM _coverage;
 
 CREATE OR REPLACE VIEW coverage_by_class AS
 SELECT * FROM _coverage_by_class WHERE run_id IN (SELECT run_id FROM runs WHERE is_current);
+
+CREATE OR REPLACE VIEW adapt_history AS
+SELECT * FROM _adapt_rows;

@@ -11,6 +11,7 @@ TreeEngine = Literal["auto", "onnxruntime", "compiled"]
 # The values of `slice_column` in `coverage` that are ours. Any other is one of the user's segments.
 OWN_SLICES = ("prediction", "set_size", "single_answer", "automated_as", "conformal_was_empty")
 
+GROUP_COLUMN = "conformal_group"  # the result column that names a row's group, which is measured like a segment
 PROMISES = ("automation", "coverage")  # the kinds of alert that say that a promise is broken
 
 DISTANCES = ("sqeuclidean", "l1", "euclidean", "minkowski:3", "chebyshev", "kl", "jensen_shannon", "inner_product")

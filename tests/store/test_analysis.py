@@ -33,6 +33,7 @@ class Nights:
         self.project, self.alerts, source = project, {}, project.source
         rows = {DAYS[0]: source[:250], DAYS[1]: source[20:280], DAYS[2]: source[40:]}
         rows[DAYS[2]] = rows[DAYS[2]].with_columns(pl.col("spend") + 0.7, pl.col("age").replace(0.0, float("inf")))
+        rows[DAYS[2]].write_parquet(project.folder / "last.parquet")
         labels = pl.concat(rows[day].with_columns(day=pl.lit(day)) for day in DAYS[:2])
         labels.write_parquet(project.folder / "outcomes.parquet")
         settings = {"labels": LABELS | {"partition_column": "day"}, "checks": {"max_rejected": 0.2}}
@@ -161,6 +162,15 @@ def worth_of_hesitating(nights):
             mean(row["outcome"] in row["credal_set"] for row in rows),
             mean(len(row["credal_set"]) for row in rows),
         )
+
+
+def another_coverage(nights):
+    project = nights.project
+    scorer = batchcredal.Scorer.from_model(
+        project.folder / "model", project.holdout, "outcome", coverage=0.97, empty="keep", max_rejected=1
+    )
+    scored = scorer.score(pl.read_parquet(project.folder / "last.parquet"), keep=["customer_id"])
+    return pl.DataFrame(scored)["customer_id", "conformal_set"].drop_nulls().rows()
 
 
 def rejected_rows(nights):

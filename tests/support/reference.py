@@ -220,3 +220,39 @@ def automation_threshold(values, wrong, max_error, confidence):
                     break
                 passed.append(value)
     return min(passed, default=None)
+
+
+def adaptive_scores(probabilities, noise, penalty=0.0, free_ranks=1):
+    """APS, or RAPS with a penalty, as published: lower is more plausible. Equal classes share the best rank."""
+    scores = []
+    for own in probabilities:
+        ahead = [other for other in probabilities if other > own]
+        scores.append(sum(ahead) + noise * own + penalty * max(0, len(ahead) + 1 - free_ranks))
+    return scores
+
+
+def cell_scores(calibration, group, k, coverage, per_class):
+    """The scores behind class k's threshold in a group. `calibration` has each row's score, label and group."""
+    ungrouped = [(score, own) for score, label, own in calibration if label == k or not per_class]
+    grouped = [score for score, own in ungrouped if own == group]
+    return grouped if label_rank(len(grouped), coverage) else [score for score, _ in ungrouped]
+
+
+def threshold_of(scores, level):
+    rank = min(len(scores), math.floor(round(level * (len(scores) + 1), 6)))
+    return sorted(scores)[rank - 1] if rank > 0 else 0
+
+
+def p_value(scores, score):
+    return (1 + sum(other <= score for other in scores)) / (1 + len(scores))
+
+
+def adapted_threshold(calibration, nights, coverage, window):
+    """One cell's threshold and level. `nights` has each earlier labelled night's scores and threshold, oldest first."""
+    level = 1 - coverage
+    for scores, threshold in nights:
+        if scores:
+            missed = sum(score < threshold for score in scores) / len(scores)
+            level += 0.1 * min(1, len(scores) / 100) * (1 - coverage - missed)
+    recent = [score for scores, _ in nights[-window:] for score in scores]
+    return threshold_of(recent if len(recent) >= 500 else recent + calibration, level), level

@@ -22,11 +22,11 @@ def register_scorer(
     connection : duckdb.DuckDBPyConnection
         The connection to add the function to.
     path : str or path
-        The job file. Its source and output are not opened.
+        The job file. Its source is not opened, and its output only if its thresholds adapt.
     name : str
         The function's name in SQL.
     partition : str, optional
-        For a job whose calibration rows depend on the partition.
+        For a job whose calibration rows or thresholds depend on the partition.
 
     Raises
     ------
@@ -50,5 +50,4 @@ def register_scorer(
         scorer = context.scorer()
     allows_rejects = context.job.checks.max_rejected > 0
     score = partial(scorer.score_in_query, where=f"the argument of {name}", allows_rejects=allows_rejects)
-    features = [feature.name for feature in scorer.model.features]
-    register_row_function(connection, name, features, score, prediction_schema(scorer.model.classes.array))
+    register_row_function(connection, name, scorer.input_columns, score, prediction_schema(scorer.model.classes.array))

@@ -54,14 +54,16 @@ class Scorer:
 
     @classmethod
     def from_job(cls, path: str | os.PathLike[str], partition: str | None = None) -> "Scorer":
-        """Make a scorer with a job's model, settings and calibration rows. Its source and output are not opened.
+        """Make a scorer with a job's model, settings and calibration rows.
+
+        Its source is not opened, and its output only if its thresholds adapt.
 
         Parameters
         ----------
         path : str or path
             The job file.
         partition : str, optional
-            For a job whose calibration rows depend on the partition.
+            For a job whose calibration rows or thresholds depend on the partition.
 
         Returns
         -------
@@ -133,13 +135,19 @@ class Scorer:
         checks = _own(Checks, settings)
         if (calibration is None) != (label is None):
             raise UsageError("Give both calibration, a table, and label, the name of its column of true classes.")
+        if conformal.adapt:
+            raise UsageError("adapt follows the labels in a job's store. Use Scorer.from_job.")
+        if conformal.groups and calibration is None:
+            raise UsageError("groups need calibration rows. Give calibration and label.")
         model = load_model(path_of(directory))
         runtime = Runtime.model_validate({})
         if calibration is None or label is None:
             return cls(ChunkScorer(model, credal, conformal, None), runtime, checks)
         where = "the calibration table"
-        rows = _needed_columns(calibration, model, [label])
-        chunks = _chunks(rows, find_columns([label], rows.column_names, where, "calibration"), model, runtime)
+        rows = _needed_columns(calibration, model, [label, *conformal.groups])
+        chunks = _chunks(
+            rows, find_columns([label, *conformal.groups], rows.column_names, where, "calibration"), model, runtime
+        )
         calibrator = Calibrator(model, credal, conformal, automation, where, label, checks.max_rejected)
         scorer = calibrate_on(calibrator, chunks, runtime.threads)
         assert scorer.calibration is not None
@@ -196,7 +204,7 @@ class Scorer:
         {'image_id': 1, 'prediction': 0}
         """
         keep = [keep] if isinstance(keep, str) else keep
-        rows = _needed_columns(table, self._scorer.model, keep)
+        rows = _needed_columns(table, self._scorer.model, [*keep, *self._scorer.conformal.groups])
         schema = prediction_schema(self._scorer.model.classes.array)
         kept = find_columns(keep, rows.column_names, _TABLE, "keep")
         check_are_not_results(kept, schema.names)
@@ -230,7 +238,7 @@ class Scorer:
         >>> scorer.vertices(images)["row_number"].unique().to_pylist()
         [1, 2, 3]
         """
-        rows = _needed_columns(table, self._scorer.model)
+        rows = _needed_columns(table, self._scorer.model, self._scorer.conformal.groups)
 
         def vertex_rows(scored: ScoredChunk, first_row: int) -> list[pa.Table]:
             return [self._scorer.vertices(block, first_row) for block in scored.blocks]

@@ -24,7 +24,7 @@ def score_spark(
     keep : list of str, optional
         Columns of `frame` to carry into the result. By default, the job's key and kept columns.
     partition : str, optional
-        For a job whose calibration rows depend on the partition.
+        For a job whose calibration rows or thresholds depend on the partition.
 
     Returns
     -------

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from pathlib import Path
 
 import click
 
 from batchcredal.cli.output import Alerted
 from batchcredal.errors import BatchcredalError, DataError, TryLaterError, stop_requested
 from batchcredal.executors.choose import choose_executor
+from batchcredal.job.overrides import JobPath
 from batchcredal.steps.context import open_job
 from batchcredal.steps.executor import Executor
 from batchcredal.steps.job_file import JobFile
@@ -20,7 +20,7 @@ _ALERTS_SHOWN = 10
 
 
 @contextmanager
-def reporting_alerts(job: Path, *, is_one_partition: bool) -> Iterator[tuple[JobFile, Executor, UnreportedAlerts]]:
+def reporting_alerts(job: JobPath, *, is_one_partition: bool) -> Iterator[tuple[JobFile, Executor, UnreportedAlerts]]:
     """Open a job for a command, and afterwards print any partition's unreported alerts and raise `Alerted`.
 
     An alert takes priority over a failure to print, and over the failure of some partitions among several, since either

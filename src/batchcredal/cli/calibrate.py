@@ -1,12 +1,12 @@
 """The `calibrate` command."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from batchcredal.cli.options import job_argument, json_option
 from batchcredal.cli.output import print_json, print_records, print_table
+from batchcredal.job.overrides import JobPath
 
 _MEASURES = ["coverage", "mean_size", "determinacy", "u65", "u80"]
 
@@ -16,7 +16,7 @@ _MEASURES = ["coverage", "mean_size", "determinacy", "u65", "u80"]
 @click.option("--partition", metavar="ID", help="For a job whose calibration rows depend on the partition.")
 @click.option("--no-compare", is_flag=True, help="Leave out the comparison of distances and rules.")
 @json_option
-def calibrate(job: Path, partition: str | None, no_compare: bool, as_json: bool) -> None:
+def calibrate(job: JobPath, partition: str | None, no_compare: bool, as_json: bool) -> None:
     """Show a job's thresholds, what it can automate, and what sets to expect.
 
     \b
@@ -35,7 +35,13 @@ def calibrate(job: Path, partition: str | None, no_compare: bool, as_json: bool)
     click.echo("Conformal thresholds\n")
     is_completed = any(row["threshold"] != row["uncompleted_threshold"] for row in thresholds)
     shown = ["class", "target_coverage", "rows", "threshold", *(["uncompleted_threshold"] if is_completed else [])]
-    print_records(thresholds, [*shown, "in_other_sets"])
+    is_adapted = any(row["level"] != round(1 - row["target_coverage"], 12) for row in thresholds)
+    shown += ["level"] * is_adapted
+    print_records([row for row in thresholds if row["group_name"] is None], [*shown, "in_other_sets"])
+    if grouped := [row for row in thresholds if row["group_name"] is not None]:
+        click.echo("\nWithin each group\n")
+        marked = [row | {"": "too few rows, so no promise of its own" * row["is_shared"]} for row in grouped]
+        print_records(marked, ["group_name", *shown, ""])
     _print_automation(found["automation"], found["automation_by_error"])
 
     reasons = {None: "as the job sets it", "coverage": "tuned for coverage overall, though not for each class"}

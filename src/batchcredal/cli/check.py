@@ -1,12 +1,12 @@
 """The `check` command."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 import click
 
 from batchcredal.cli.options import job_argument, json_option
 from batchcredal.cli.output import print_json
+from batchcredal.job.overrides import JobPath
 
 
 @click.command()
@@ -14,7 +14,7 @@ from batchcredal.cli.output import print_json
 @click.option("--partition", metavar="ID", help="The partition to try. By default, the source's last.")
 @click.option("--rows", type=click.IntRange(1, 10**6), default=1000, show_default=True, help="The rows to score.")
 @json_option
-def check(job: Path, partition: str | None, rows: int, as_json: bool) -> None:
+def check(job: JobPath, partition: str | None, rows: int, as_json: bool) -> None:
     """Validate a job and score a sample, writing nothing.
 
     \b

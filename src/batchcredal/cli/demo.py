@@ -9,6 +9,7 @@ from batchcredal.cli.options import LocalPath
 from batchcredal.cli.report import report
 from batchcredal.cli.run import run
 from batchcredal.cli.sql import print_query
+from batchcredal.job.overrides import JobPath
 
 _QUESTIONS = {
     "Which images may be acted on without review?": """\
@@ -42,7 +43,7 @@ def demo(context: click.Context, directory: Path) -> None:
     context.invoke(run, job=job)
     for question, query in _QUESTIONS.items():
         click.echo(f"\n-- {question}\n{query};\n")
-        print_query(job, query)
+        print_query(JobPath(job), query)
     job_path = shlex.quote(str(job))
     click.echo(
         "\nTry next:\n"

@@ -1,12 +1,12 @@
 """The `evaluate` command."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 import click
 
 from batchcredal.cli.options import job_argument, json_option, partitions_option
 from batchcredal.cli.output import print_json, print_records
+from batchcredal.job.overrides import JobPath
 
 _COUNTS = ["rows_scored", "rows_labelled", "rows_conflicting", "rows_unknown", "rows_in_calibration"]
 _COVERAGES = ["conformal_coverage", "credal_coverage"]
@@ -16,7 +16,7 @@ _COVERAGES = ["conformal_coverage", "credal_coverage"]
 @job_argument
 @partitions_option("A partition to look at, in place of all.")
 @json_option
-def evaluate(job: Path, partitions: tuple[str, ...], as_json: bool) -> None:
+def evaluate(job: JobPath, partitions: tuple[str, ...], as_json: bool) -> None:
     """Measure coverage wherever labels have arrived or changed.
 
     \b

@@ -2,13 +2,13 @@
 
 import textwrap
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from batchcredal.cli.options import job_argument, json_option
 from batchcredal.cli.output import print_json, print_table
+from batchcredal.job.overrides import JobPath
 
 if TYPE_CHECKING:
     from batchcredal.workflows.explain import ClassAccount, Explanation
@@ -22,7 +22,7 @@ _VERTICES_SHOWN = 20
 @click.option("--key", required=True, multiple=True, metavar="[NAME=]VALUE", help="One for each column of the key.")
 @click.option("--partition", metavar="ID", help="The row's partition. By default, the latest.")
 @json_option
-def explain(job: Path, key: tuple[str, ...], partition: str | None, as_json: bool) -> None:
+def explain(job: JobPath, key: tuple[str, ...], partition: str | None, as_json: bool) -> None:
     """Show why one row has its sets, and why it is automated or not.
 
     \b
@@ -89,7 +89,7 @@ def _print_reasons(found: "Explanation", shown: list["ClassAccount"]) -> None:
     for own in shown if found.vertices else []:
         click.echo(f"  {own.value} is {_in_or_out(own.in_credal_set)}: {own.credal_reason}.")
     if found.conformal_set is not None:
-        click.echo("\nConformal set:")
+        click.echo("\n  ".join(["\nConformal set:", *found.conformal_notes]))
         for own in shown:
             click.echo(f"  {own.value} is {_in_or_out(own.in_conformal_set)}: {own.conformal_reason}.")
 

@@ -1,11 +1,10 @@
 """The `files` command."""
 
-from pathlib import Path
-
 import click
 
 from batchcredal.cli.options import job_argument, json_option, partitions_option
 from batchcredal.cli.output import print_json_rows
+from batchcredal.job.overrides import JobPath
 from batchcredal.storage.store_names import FILE_TABLES
 
 
@@ -16,7 +15,7 @@ from batchcredal.storage.store_names import FILE_TABLES
 )
 @partitions_option("A partition to list, in place of all.")
 @json_option
-def files(job: Path, table: str, partitions: tuple[str, ...], as_json: bool) -> None:
+def files(job: JobPath, table: str, partitions: tuple[str, ...], as_json: bool) -> None:
     """List the Parquet files that hold a directory's current rows.
 
     \b

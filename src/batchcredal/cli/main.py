@@ -14,6 +14,7 @@ import click
 
 from batchcredal.cli.calibrate import calibrate
 from batchcredal.cli.check import check
+from batchcredal.cli.compare import compare
 from batchcredal.cli.demo import demo
 from batchcredal.cli.evaluate import evaluate
 from batchcredal.cli.explain import explain
@@ -78,7 +79,22 @@ class _LogToStderr(logging.Handler):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, train, export, calibrate, check, run, evaluate, status, report, sql, explain, files, prune],
+    commands=[
+        demo,
+        train,
+        export,
+        calibrate,
+        check,
+        compare,
+        run,
+        evaluate,
+        status,
+        report,
+        sql,
+        explain,
+        files,
+        prune,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="batchcredal")

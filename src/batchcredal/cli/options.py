@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable
 from datetime import timedelta
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
+from batchcredal.job.overrides import JobPath, parse_override
 from batchcredal.storage.urls import is_url
 
 
@@ -23,7 +25,20 @@ class LocalPath(click.Path):
         return super().convert(value, param, ctx)
 
 
-job_argument = click.argument("job", type=LocalPath())
+def job_argument(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the argument JOB and the option --set to a command, which gets the two as one `job`."""
+
+    @click.argument("job", type=LocalPath())
+    @click.option(
+        "--set", "overrides", multiple=True, metavar="SECTION.KEY=VALUE", help="Override a setting of JOB. Repeatable."
+    )
+    @wraps(command)
+    def with_overrides(job: Path, overrides: tuple[str, ...], **others: Any) -> None:
+        command(JobPath(job, [*map(parse_override, overrides)]), **others)
+
+    return with_overrides
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 table_option = click.option("--table", metavar="NAME", help="The table to read, where DATA is a DuckDB file.")
 exclude_option = click.option(

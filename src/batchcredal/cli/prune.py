@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 from datetime import timedelta
-from pathlib import Path
 
 import click
 
 from batchcredal.cli.options import age, job_argument, json_option, partitions_option
 from batchcredal.cli.output import print_json, print_records
+from batchcredal.job.overrides import JobPath
 
 
 @click.command()
@@ -18,7 +18,7 @@ from batchcredal.cli.output import print_json, print_records
 @click.option("--dry-run", is_flag=True, help="Only show what would go.")
 @json_option
 def prune(
-    job: Path,
+    job: JobPath,
     vertices_older_than: timedelta | None,
     older_than: timedelta | None,
     partitions: tuple[str, ...],

@@ -7,6 +7,7 @@ import click
 
 from batchcredal.cli.options import LocalPath, job_argument, json_option
 from batchcredal.cli.output import print_json
+from batchcredal.job.overrides import JobPath
 
 
 @click.command()
@@ -20,7 +21,7 @@ from batchcredal.cli.output import print_json
 )
 @click.option("--partition", metavar="ID", help="Report as of this partition. By default, the latest.")
 @json_option
-def report(job: Path, output: Path | None, partition: str | None, as_json: bool) -> None:
+def report(job: JobPath, output: Path | None, partition: str | None, as_json: bool) -> None:
     """Write one web page on how the job is doing, to send to others.
 
     \b

@@ -2,13 +2,13 @@
 
 from dataclasses import asdict
 from datetime import date, timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from batchcredal.cli.options import job_argument, json_option, partitions_option
 from batchcredal.cli.output import print_json, progress_bar
+from batchcredal.job.overrides import JobPath
 
 if TYPE_CHECKING:
     from batchcredal.steps.up_to_date import When
@@ -26,7 +26,7 @@ _MOST_DAYS = 36_600  # the longest range of --from and --to, about a century
 @click.option("--force", is_flag=True, help="Score even if nothing has changed.")
 @json_option
 def run(
-    job: Path,
+    job: JobPath,
     partitions: tuple[str, ...],
     first: str | None,
     last: str | None,

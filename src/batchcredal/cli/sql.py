@@ -4,12 +4,12 @@ import re
 import sys
 from collections.abc import Iterable
 from itertools import chain, islice
-from pathlib import Path
 
 import click
 
 from batchcredal.cli.options import job_argument, json_option
 from batchcredal.cli.output import print_json_rows, print_table
+from batchcredal.job.overrides import JobPath
 
 _TABLE_ROWS = 1000  # the most rows that are printed as an aligned table
 _ENDS_A_CELL = re.compile(r'[,;\t\r\n"]')  # a spreadsheet may part cells at semicolons and tabs too
@@ -21,7 +21,7 @@ _ENDS_A_CELL = re.compile(r'[,;\t\r\n"]')  # a spreadsheet may part cells at sem
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
 @click.option("--raw", is_flag=True, help="With --csv: the exact values, where no spreadsheet will open them.")
-def sql(job: Path, query: str, as_json: bool, as_csv: bool, raw: bool) -> None:
+def sql(job: JobPath, query: str, as_json: bool, as_csv: bool, raw: bool) -> None:
     """Query a job's results, read-only.
 
     \b
@@ -35,7 +35,7 @@ def sql(job: Path, query: str, as_json: bool, as_csv: bool, raw: bool) -> None:
     print_query(job, query, "json" if as_json else "raw" if raw else "csv" if as_csv else "table")
 
 
-def print_query(job: Path, query: str, style: str = "table") -> None:
+def print_query(job: JobPath, query: str, style: str = "table") -> None:
     from batchcredal.db.value_formats import as_it_is, as_text, for_a_spreadsheet
     from batchcredal.steps.context import open_job
     from batchcredal.store.user_queries import query_results

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -10,6 +9,7 @@ import click
 from batchcredal.cli.options import age, job_argument, json_option
 from batchcredal.cli.output import Alerted, print_json
 from batchcredal.errors import listed
+from batchcredal.job.overrides import JobPath
 
 if TYPE_CHECKING:
     from batchcredal.workflows.status import AttemptSummary, Status
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @job_argument
 @click.option("--max-age", type=age, metavar="AGE", help="Exit 4 if the newest partition's run is older, such as 26h.")
 @json_option
-def status(job: Path, max_age: timedelta | None, as_json: bool) -> None:
+def status(job: JobPath, max_age: timedelta | None, as_json: bool) -> None:
     """Show how fresh the results are, and what is running or failing.
 
     \b

@@ -1,15 +1,13 @@
-"""Split conformal prediction, with the score of LABEL: least ambiguous sets with bounded error levels.
-
-LABEL is by Sadinle, Lei and Wasserman.
-"""
+"""Split conformal prediction: from the scores of calibration rows to thresholds, and from those to sets."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
+from batchcredal.decide.conformal_scores import LabelScore, Score
 from batchcredal.decide.grid import TICKS_IN_ONE, Indices, Mask, Ticks, exact
 
 
@@ -25,23 +23,14 @@ class Thresholds:
     ranks: Indices  # the threshold's rank among those rows' scores, from 1 for the smallest; 0 if they are too few
 
 
-def label_scores(probabilities: Ticks) -> Ticks:
-    """Return the conformal scores of the LABEL method, in which a class's score is its probability."""
-    return probabilities
-
-
 @dataclass(frozen=True)
 class ConformalMethod:
-    """How probabilities become conformal sets. A class is in a row's set when its score reaches its threshold.
-
-    Another kind of conformal set needs only another `scores`, from [rows, classes] to the same shape, in which a
-    higher value means that the class is more plausible.
-    """
+    """How probabilities become conformal sets. A class is in a row's set when its score reaches its threshold."""
 
     coverages: Sequence[float]  # one for each class
     per_class: bool
     empty: Literal["top", "keep", "accretive"]  # what becomes of an empty set
-    scores: Callable[[Ticks], Ticks] = label_scores
+    score: Score = field(default_factory=LabelScore)
 
     @property
     def needs_every_score(self) -> bool:
@@ -53,9 +42,11 @@ class ConformalMethod:
         fitted = fit_thresholds(true_class_scores, labels, self.coverages, self.per_class)
         return complete_accretively(every_score, fitted.ticks) if self.needs_every_score else fitted.ticks, fitted
 
-    def sets(self, probabilities: Ticks, thresholds: Ticks, uncompleted: Ticks) -> tuple[Mask, Mask]:
-        """Return each row's set, and whether none of its classes reached the `uncompleted` thresholds."""
-        scores = self.scores(probabilities)
+    def sets(self, scores: Ticks, thresholds: Ticks, uncompleted: Ticks) -> tuple[Mask, Mask]:
+        """Return each row's set, and whether none of its classes reached the `uncompleted` thresholds.
+
+        The thresholds are [classes], or [rows, classes] where the rows have their own.
+        """
         return conformal_sets(scores, thresholds, self.empty != "keep"), are_empty(scores >= uncompleted)
 
 
@@ -63,9 +54,9 @@ def conformal_rank(rows: int, coverage: float) -> int:
     """Return the rank of the calibration score that serves as the threshold, or 0 if there are too few rows.
 
     A new row scores below the r-th smallest of n exchangeable rows with probability at most r / (n + 1). The rank is
-    the largest r for which that is at most 1 - coverage.
+    the largest r for which that is at most 1 - coverage. A coverage that adapts may stray outside 0 to 1.
     """
-    return math.floor((1 - exact(coverage)) * (rows + 1))
+    return min(rows, max(0, math.floor((1 - exact(coverage)) * (rows + 1))))
 
 
 def rows_needed(coverage: float) -> int:

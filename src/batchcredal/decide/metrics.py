@@ -12,7 +12,7 @@ import polars as pl
 
 from batchcredal.decide.grid import Floats, Indices, Mask
 
-_Z_95 = 1.959963984540054  # the normal quantile for a two-sided 95% interval
+Z_95 = 1.959963984540054  # the normal quantile for a two-sided 95% interval
 # Utilities are summed as integers, so that their last bits do not depend on the order of the tally.
 _UTILITY_STEPS = 10**15
 
@@ -47,8 +47,8 @@ def measure(tally: pl.DataFrame, by: Sequence[str], weight: pl.Expr | int = 1) -
         scored=_rows(every_row),
         labelled=labelled_rows,
         coverage=coverage,
-        coverage_low=_wilson_bound(coverage, labelled_rows, -_Z_95),
-        coverage_high=_wilson_bound(coverage, labelled_rows, _Z_95),
+        coverage_low=_wilson_bound(coverage, labelled_rows, -Z_95),
+        coverage_high=_wilson_bound(coverage, labelled_rows, Z_95),
         mean_size=_mean(size, every_row),
         determinacy=_mean(size == 1, every_row),
         u65=_mean(_utility(1.6), weighted) / _UTILITY_STEPS,
@@ -81,7 +81,7 @@ def _utility(weight: float) -> pl.Expr:
 
 def wilson_interval(share: pl.Expr, rows: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
     """Return the ends of the 95% interval for a share of some rows."""
-    return _wilson_bound(share, rows, -_Z_95), _wilson_bound(share, rows, _Z_95)
+    return _wilson_bound(share, rows, -Z_95), _wilson_bound(share, rows, Z_95)
 
 
 def _wilson_bound(share: pl.Expr, rows: pl.Expr, z: float) -> pl.Expr:

@@ -36,7 +36,10 @@ class LocalExecutor:
         writer = PartWriter(
             plan.scorer, plan.source, stage, partition_id, self.job.output.vertices, plan.calibration_rows
         )
-        return score_source(self.job, writer, stage, str(plan.attempt.recipe_id), plan.progress), stage.parts()
+        # Thresholds that adapt can differ between two attempts of one recipe, if labels arrived between them.
+        return score_source(
+            self.job, writer, stage, f"{plan.attempt.recipe_id} {plan.attempt.calibration_id}", plan.progress
+        ), stage.parts()
 
     def check_key(self, db: DuckDb, parts: Parts, where: str) -> None:
         with db.connect() as connection:

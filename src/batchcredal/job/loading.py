@@ -10,6 +10,7 @@ import pydantic
 from pydantic_core import ErrorDetails
 
 from batchcredal.errors import UsageError, did_you_mean, listed
+from batchcredal.job.overrides import JobPath, apply_overrides
 from batchcredal.job.settings import Csv, Job, Location, Section
 
 
@@ -24,7 +25,9 @@ def load_job(path: str | os.PathLike[str]) -> tuple[Job, Path]:
         raise UsageError(f"{file} is not UTF-8 text. Give a TOML job file, saved as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{file} is not valid TOML: {error}.") from error
-    return validated(Job, settings, str(file)), file.absolute().parent
+    overrides = path.overrides if isinstance(path, JobPath) else ()
+    apply_overrides(settings, overrides)
+    return validated(Job, settings, f"{file} with --set" if overrides else str(file)), file.absolute().parent
 
 
 SectionT = TypeVar("SectionT", bound=Section)

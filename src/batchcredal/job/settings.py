@@ -153,11 +153,29 @@ class Conformal(Section):
     """The coverage of named classes, above 0 and below 1, where it differs: `{ fraud = 0.99 }`."""
     empty: Literal["top", "keep", "accretive"] = "top"
     """What becomes of an empty set."""
+    score: Literal["label", "aps", "raps"] = "label"
+    """How a class's plausibility is measured. "label" gives the smallest sets."""
+    raps_penalty: Annotated[float, Field(ge=0, le=1)] = 0.01
+    """What "raps" adds for each place by which a class's rank is beyond `raps_free_ranks`."""
+    raps_free_ranks: Annotated[int, Field(ge=1)] = 1
+    """How many of a row's most probable classes have no penalty under "raps"."""
+    groups: ColumnNames = []
+    """Columns within each combination of whose values the promise must hold. They are carried into the results."""
+    adapt: bool = False
+    """Whether each partition's thresholds follow the labels of earlier ones."""
+    window: Annotated[int, Field(ge=1, le=90)] = 14
+    """How many earlier partitions with labels the thresholds are fitted to, where they adapt."""
 
     @model_validator(mode="after")
-    def _class_coverage_is_per_class(self) -> Self:
+    def _settings_agree(self) -> Self:
         if self.class_coverage and not self.per_class:
             raise ValueError('has "class_coverage", which needs per_class = true.')
+        if self.empty == "accretive" and (self.score != "label" or self.groups or self.adapt):
+            raise ValueError(
+                'has empty = "accretive", which does not go with groups, adapt or another score. Use "top".'
+            )
+        if len({name.casefold() for name in self.groups}) < len(self.groups):
+            raise ValueError('names a column more than once in "groups". Name it once.')
         return self
 
 
@@ -306,4 +324,14 @@ class Job(Section):
             raise ValueError("has [automation], which is fitted to labelled rows. Add a [calibration] section.")
         if self.labels is not None and not self.source.key:
             raise ValueError("has [labels], which are joined by key. Set key under [source].")
+        if self.calibration is None and (self.conformal.groups or self.conformal.adapt):
+            raise ValueError("has groups or adapt under [conformal], which need a [calibration] section.")
+        if self.conformal.adapt and self.labels is None:
+            raise ValueError("has adapt = true, which follows late labels. Add a [labels] section.")
+        if self.calibration and self.calibration.label.casefold() in map(str.casefold, self.conformal.groups):
+            raise ValueError("has the label among its groups. For a promise to each class, set per_class = true.")
+        carried = {name.casefold() for name in self.source.key + self.source.kept}
+        if others := [name for name in self.conformal.groups if name.casefold() not in carried]:
+            source = self.source.model_copy(update={"keep": self.source.keep + others})
+            return self.model_copy(update={"source": source})
         return self

@@ -16,6 +16,7 @@ from batchcredal.store.records import Alert, AlertKind, Evaluation, StoredCalibr
 # error on it is below this fraction of its error in calibration.
 _MOST_CALIBRATION_SHARE = 0.1
 _LEAST_ERROR_RATIO = 1 / 3
+_MOST_GROWTH = 1.15  # how many times as large adapting may make the sets without an alert
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,18 @@ def unknown_label_alerts(seen: Evaluation, settings: Alerts) -> list[Alert]:
         f"{listed(seen.unknown_labels)}."
     )
     return [Alert("unknown_labels", None, None, seen.rows_unknown / rows, 0, 0, message)]
+
+
+def growth_alerts(calibration: StoredCalibration, settings: Alerts) -> list[Alert]:
+    """Return an alert if thresholds that adapt keep their promise only by giving much larger sets."""
+    growth = calibration.thresholds["set_growth"][0].as_py()
+    if not settings.drift or growth is None or growth < _MOST_GROWTH:
+        return []
+    message = (
+        f"To keep its promise, the job has had to make its sets {growth - 1:.0%} larger than calibration made them. "
+        "The model no longer fits the data, so train it again."
+    )
+    return [Alert("growing_sets", "conformal", None, growth, 1, 0, message)]
 
 
 def looks_trained_on(coverage: pl.DataFrame, calibration: StoredCalibration, rows_in_calibration: int) -> bool:
@@ -83,7 +96,9 @@ def drift_alerts(
         return []
     # The thresholds were fitted on the calibration rows, so about one such row for each threshold escapes a miss that
     # a new row would not. The baseline may be off by that much.
-    bias = (calibration.thresholds.num_rows if per_class else 1) / _total(baseline)
+    bias = (
+        calibration.thresholds.num_rows if per_class else len(calibration.thresholds["group_name"].unique())
+    ) / _total(baseline)
     checks = list(_drift_checks(tonight, baseline, bias))
     if seen.looks_trained_on:
         checks = [_allowing_for_training_rows(check, baseline) for check in checks]

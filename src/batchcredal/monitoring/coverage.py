@@ -56,6 +56,13 @@ def coverage_tables(
     return coverage, within_slices.select("method", "class", "slice_column", "slice_value", *measures)
 
 
+def adapt_rows(tally: Tally | None, most: int) -> pa.Table | None:
+    """Return a run's rows of `adapt_history`, or None if it was not sampled."""
+    if tally is None or tally.sample is None:
+        return None
+    return WeightedTally(_counts(tally)).weights.fair_sample(tally.sample, most)
+
+
 def account_for_labels(tally: Tally | None, rows_in_calibration: int, *, looks_trained_on: bool) -> Evaluation:
     """Count the rows of a run whose label is a class of the model, and those whose label is conflicting or unknown."""
     rows = _counts(tally).filter(pl.col("slice_column").is_null(), method="point")

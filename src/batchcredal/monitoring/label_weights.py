@@ -8,6 +8,8 @@ its size. If every row has a label, all the weights are 1.
 from collections.abc import Sequence
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from batchcredal.decide.metrics import measure, wilson_interval
 
@@ -25,22 +27,43 @@ _WEIGHT = pl.col("_weight")
 _IS_LABELLED = pl.col("class").is_not_null()
 
 
+class PartWeights:
+    """The weight of the labelled rows in each part, from counts with the columns `part`, `class` and `rows`."""
+
+    def __init__(self, counts: pl.DataFrame) -> None:
+        parts = counts.group_by("part").agg(_ROWS.sum(), labelled=(_ROWS * _IS_LABELLED).sum())
+        seen = parts.filter(pl.col("labelled") > 0)
+        self._labelled: dict[int, int] = dict(seen.select("part", "labelled").iter_rows())
+        self._weights: dict[int, int] = {part: round(_STEPS * rows / own) for part, rows, own in seen.iter_rows()}
+        self.of_part = pl.col("part").replace_strict(self._weights, default=0, return_dtype=pl.Int64)
+        self.heaviest = max(self._weights.values(), default=0)
+        self.unseen = 1 - int(seen["rows"].sum()) / max(1, int(parts["rows"].sum()))
+        # This scales the weights so that they add up to the number of labelled rows.
+        total = sum(self._weights[part] * labelled for part, labelled in self._labelled.items())
+        self.scale = sum(self._labelled.values()) / max(1, total)
+
+    @property
+    def are_enough(self) -> bool:
+        return self.unseen <= _MOST_UNSEEN
+
+    def fair_sample(self, sample: pa.Table, most: int) -> pa.Table:
+        """Thin a sample of each part's labelled rows to at most `most`, so that they need no weights."""
+        wanted = {part: rows * self._weights[part] / self.heaviest for part, rows in self._labelled.items()}
+        share = min(1, most / sum(wanted.values())) if self.are_enough else 0
+        ordered = sample.sort_by("hashed")
+        parts = [
+            ordered.filter(pc.field("part") == part)[: round(share * rows)] for part, rows in sorted(wanted.items())
+        ]
+        return pa.concat_tables([ordered[:0], *parts]).drop_columns(["part", "hashed"])
+
+
 class WeightedTally:
     """A run's tally, with a weight for the labelled rows of each `part`."""
 
     def __init__(self, counts: pl.DataFrame) -> None:
         is_usable = pl.col("label_fault").ne_missing("calibration")
-        every_row = counts.filter(pl.col("slice_column").is_null(), is_usable, method="point")
-        parts = every_row.group_by("part").agg(_ROWS.sum(), labelled=(_ROWS * _IS_LABELLED).sum())
-        seen = parts.filter(pl.col("labelled") > 0)
-        weights = {part: round(_STEPS * rows / labelled) for part, rows, labelled in seen.iter_rows()}
-        self._counts = counts.with_columns(
-            _weight=pl.col("part").replace_strict(weights, default=0, return_dtype=pl.Int64), _is_usable=is_usable
-        )
-        self._heaviest = max(weights.values(), default=0)
-        self._unseen = 1 - int(seen["rows"].sum()) / max(1, int(parts["rows"].sum()))
-        # This scales the weights so that they add up to the number of labelled rows.
-        self._scale = int(seen["labelled"].sum()) / max(1, sum(weights[part] * own for part, _, own in seen.rows()))
+        self.weights = PartWeights(counts.filter(pl.col("slice_column").is_null(), is_usable, method="point"))
+        self._counts = counts.with_columns(_weight=self.weights.of_part, _is_usable=is_usable)
 
     def by_slice(self, by: Sequence[str]) -> pl.DataFrame:
         """Measure groups whose rows are all known, whether they have a label or not."""
@@ -50,7 +73,7 @@ class WeightedTally:
     def by_true_class(self, by: Sequence[str], among: pl.Expr) -> pl.DataFrame:
         """Measure groups of one true class each. Such a group may have rows in any part, which no label has shown."""
         counts = self._counts.filter(among, pl.col("class") >= 0)
-        return self._measure(counts, by, pl.lit(self._heaviest), pl.lit(self._unseen))
+        return self._measure(counts, by, pl.lit(self.weights.heaviest), pl.lit(self.weights.unseen))
 
     def _measure(self, counts: pl.DataFrame, by: Sequence[str], heaviest: pl.Expr, unseen: pl.Expr) -> pl.DataFrame:
         """Measure each group, with the weight and the effective size of its labelled rows.
@@ -89,7 +112,7 @@ class WeightedTally:
                 # The rows of a small part without labels might all be covered, or none.
                 coverage_low=low * (1 - unseen),
                 coverage_high=high + (1 - high) * unseen,
-                weight=(pl.col("_total") * self._scale).round(6),
+                weight=(pl.col("_total") * self.weights.scale).round(6),
                 effective_rows=effective,
             )
             .with_columns(pl.when(is_known).then(pl.col(_NEED_LABELS)))

@@ -20,6 +20,9 @@ SLICE_COLUMNS = ["method", "slice_column", "slice_value"]
 
 # The results that a tally reads. Lists of probabilities are most of a row's bytes, and Spark need not shuffle them.
 _TALLIED_COLUMNS = [column.name for column in RESULT_COLUMNS if column.sql_type != "FLOAT[]"]
+_SAMPLED_COLUMNS = {"probabilities": "FLOAT[]", "conformal_group": "VARCHAR", "conformal_scores": "FLOAT[]"}
+_MOST_SAMPLE_ROWS = 20_000
+_MOST_SAMPLE_VALUES = 2**20
 _EXAMPLES = 10  # how many conflicting keys, and how many unknown labels, a tally keeps to show the user
 
 
@@ -30,6 +33,7 @@ class Tally:
     counts: pa.Table
     conflicting_keys: Sequence[str] = ()  # keys that have two different labels
     unknown_labels: Sequence[str] = ()  # labels that are not among the model's classes
+    sample: pa.Table | None = None  # as sql/queries/labelled_sample.sql gives it, if the counter was asked for one
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,18 @@ class OutcomeCounter:
     has_automation: bool  # false too for a run of store format 2, whose files lack the column
     segments: Sequence[str] = ()
     of_pieces: bool = False
+    sample_salt: str | None = None  # If given, labelled rows are sampled by a hash of this text and their key.
+
+    @property
+    def sample_rows(self) -> int:
+        """How many labelled rows of each part the sample keeps."""
+        return min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_VALUES // len(self.classes))
 
     def needed(self, rows: Relation, key: Collection[str]) -> Relation:
         """Narrow the scored rows to the columns that a tally reads."""
-        wanted = column_names([*key, *self.segments, *_TALLIED_COLUMNS])
+        wanted = column_names(
+            [*key, *self.segments, *_TALLIED_COLUMNS, *(_SAMPLED_COLUMNS if self.sample_salt else [])]
+        )
         return rows.project(", ".join(quoted(name) for name in rows.columns if name in wanted))
 
     def without_labels(self, connection: Connection, rows: Relation) -> Tally:
@@ -66,6 +78,22 @@ class OutcomeCounter:
         calibration_rows: Relation | None,
     ) -> Tally:
         """Count the rows against their labels, and then drop the labels' copy. `key` maps key columns to SQL types."""
+        self.join_labels(connection, copied, key, calibration_rows)
+        counts = self._count(connection, rows, keys_match(key), self.credits)
+        faults = counts["label_fault"].unique().to_pylist()
+        tally = Tally(
+            counts,
+            _conflicting_keys(connection, key) if "conflicting" in faults else [],
+            _unknown_labels(connection, copied, key) if "unknown" in faults else [],
+            self._sample(connection, rows, key) if self.sample_salt else None,
+        )
+        connection.execute(f"DROP TABLE {copied.table}")
+        return tally
+
+    def join_labels(
+        self, connection: Connection, copied: CopiedLabels, key: Mapping[str, str], calibration_rows: Relation | None
+    ) -> None:
+        """Create the view `_truth`, which has each key's true class."""
         labels = connection.sql(f"SELECT DISTINCT _label FROM {copied.table}").to_arrow_table()["_label"]
         positions = pa.array(map(self.classes.position, labels.to_pylist()), pa.int64())
         known = {"_label": labels, "_position": positions, "_class": self.classes.array.take(positions)}
@@ -79,18 +107,24 @@ class OutcomeCounter:
         in_calibration = "false"
         if calibration_rows is not None:
             connection.register("_calibrated", calibration_rows)
-            in_calibration = f"EXISTS (FROM _calibrated AS _scored WHERE {_keys_match(key)})"
+            in_calibration = f"EXISTS (FROM _calibrated AS _scored WHERE {keys_match(key)})"
         parts = {"labels": copied.table, "key_columns": scored_columns(key), "in_calibration": in_calibration}
         connection.execute(script("queries/truth.sql", **parts))
-        counts = self._count(connection, rows, _keys_match(key), self.credits)
-        faults = counts["label_fault"].unique().to_pylist()
-        tally = Tally(
-            counts,
-            _conflicting_keys(connection, key) if "conflicting" in faults else [],
-            _unknown_labels(connection, copied, key) if "unknown" in faults else [],
-        )
-        connection.execute(f"DROP TABLE {copied.table}")
-        return tally
+
+    def row_parts(self) -> dict[str, str]:
+        """Return SQL for the results that a run may lack, and for the `part` by which a row's label is weighted."""
+        automate = "_scored.automate" if self.has_automation else "false"
+        main_set = "_scored.conformal_set" if self.has_conformal else "_scored.credal_set"
+        was_empty = "_scored.conformal_was_empty" if self.has_conformal else "NULL"
+        is_answer = f"len({main_set}) = 1 AND {was_empty} IS NOT TRUE"
+        return {
+            "automate": automate,
+            "main_set": main_set,
+            "conformal_set": main_set if self.has_conformal else "NULL",
+            "conformal_was_empty": was_empty,
+            # The parts are the automated rows, the other single answers, and the rest.
+            "part": f"CASE WHEN {automate} THEN 0 WHEN {is_answer} THEN 1 ELSE 2 END",
+        }
 
     def summed(self, connection: Connection, tallies: Sequence[Tally]) -> Tally:
         """Add up several tallies, and keep only the largest slices of each segment.
@@ -98,13 +132,34 @@ class OutcomeCounter:
         Slices are ranked by size, so the tallies together must hold all the rows of any slice that appears in them.
         """
         connection.register("_tallies", pa.concat_tables([tally.counts for tally in tallies]))
+        sample = None
+        if samples := [tally.sample for tally in tallies if tally.sample is not None]:
+            connection.register("_samples", pa.concat_tables(samples))
+            lowest = "FROM _samples QUALIFY row_number() OVER (PARTITION BY part ORDER BY hashed) <= ?"
+            sample = connection.sql(lowest, params=[self.sample_rows]).to_arrow_table()
         return Tally(
             self._largest_slices(connection, "FROM _tallies"),
             sorted({key for tally in tallies for key in tally.conflicting_keys})[:_EXAMPLES],
             sorted({label for tally in tallies for label in tally.unknown_labels})[:_EXAMPLES],
+            sample,
         )
 
-    def _count(self, connection: Connection, rows: Relation, keys_match: str, credits: Floats | None) -> pa.Table:
+    def _sample(self, connection: Connection, rows: Relation, key: Mapping[str, str]) -> pa.Table:
+        # A DuckDB store's staged rows leave out the columns that are NULL throughout.
+        columns = [
+            f"{quoted('_scored', name) if name in rows.columns else 'NULL'}::{kind} AS {name}"
+            for name, kind in _SAMPLED_COLUMNS.items()
+        ]
+        query = script(
+            "queries/labelled_sample.sql",
+            keys_match=keys_match(key),
+            key_columns=", ".join(quoted("_truth", name) for name in key),
+            sampled_columns=", ".join(columns),
+            **self.row_parts(),
+        )
+        return connection.sql(query, params={"salt": self.sample_salt, "most": self.sample_rows}).to_arrow_table()
+
+    def _count(self, connection: Connection, rows: Relation, joined_on: str, credits: Floats | None) -> pa.Table:
         connection.register("_tallied", rows)
         if credits is None:
             macro = "_credit(_set, _true_class) AS list_contains(_set, _true_class)"
@@ -118,10 +173,8 @@ class OutcomeCounter:
         values = [_segment(name, types.get(name)) for name in self.segments]
         query = script(
             "queries/tally.sql",
-            keys_match=keys_match,
-            conformal_set="_scored.conformal_set" if self.has_conformal else "NULL",
-            conformal_was_empty="_scored.conformal_was_empty" if self.has_conformal else "NULL",
-            automate="_scored.automate" if self.has_automation else "false",
+            keys_match=joined_on,
+            **self.row_parts(),
             segment_columns="".join(f"{value} AS _segment_{number}, " for number, value in enumerate(values)),
             segment_values=", ".join(f"_segment_{number}::VARCHAR" for number in range(len(values))),
         )
@@ -162,11 +215,11 @@ def _unknown_labels(connection: Connection, copied: CopiedLabels, key: Mapping[s
 
 def _examples(connection: Connection, value: str, table: str, condition: str, key: Mapping[str, str]) -> list[str]:
     query = (
-        f"SELECT DISTINCT {value} FROM {table} SEMI JOIN _tallied AS _scored ON {_keys_match(key)} "
+        f"SELECT DISTINCT {value} FROM {table} SEMI JOIN _tallied AS _scored ON {keys_match(key)} "
         f"WHERE {condition} ORDER BY 1 LIMIT {_EXAMPLES}"
     )
     return [example for (example,) in connection.execute(query).fetchall()]
 
 
-def _keys_match(key: Mapping[str, str]) -> str:
+def keys_match(key: Mapping[str, str]) -> str:
     return " AND ".join(f"{quoted('_scored', name)}::{kind} = {quoted('_truth', name)}" for name, kind in key.items())

@@ -9,16 +9,24 @@ import polars as pl
 from batchcredal.job.settings import Alerts, Conformal, Credal
 from batchcredal.monitoring.significance import FALSE_ALARM_CHANCE, Comparison, exceeded, moved
 from batchcredal.store.records import Alert, AlertKind, Night, PromiseCount, StoredCalibration, Subject
+from batchcredal.vocabulary import GROUP_COLUMN
 
 # Each promise is tested over the latest partition, and then over this many: for daily ones a week, four and a quarter.
 WINDOWS = (1, 7, 28, 90)
+# Thresholds that adapt promise the average over many partitions, and nothing for one.
+_ADAPTED_WINDOWS = WINDOWS[2:]
 # The chance of a false alarm from one pooled window on one night. It may be larger than that of a single partition,
 # since consecutive windows share most of their rows, and so seldom give a second false alarm.
 _POOLED_CHANCE = 1 / 1000
 
 
 def promise_counts(
-    coverage: pl.DataFrame, calibration: StoredCalibration, credal: Credal, conformal: Conformal, classes: Sequence[str]
+    coverage: pl.DataFrame,
+    by_class: pl.DataFrame,
+    calibration: StoredCalibration,
+    credal: Credal,
+    conformal: Conformal,
+    classes: Sequence[str],
 ) -> list[PromiseCount]:
     """Return how a run's labelled rows did against each of its promises. `classes` has the classes as text."""
     known = coverage.filter(pl.col("weight") > 0)
@@ -30,6 +38,7 @@ def promise_counts(
     return [
         *automated,
         *_coverage_counts(known.filter(pl.col("slice_column").is_null()), calibration, credal, conformal),
+        *_group_counts(by_class if conformal.per_class else known, calibration, classes),
     ]
 
 
@@ -38,7 +47,7 @@ def promise_alerts(nights: Sequence[Night], settings: Alerts) -> list[Alert]:
     histories = _histories(nights)
     alerts: dict[Subject, Alert] = {}
     for kind in ["automation"] * settings.automation + ["coverage"] * settings.coverage:
-        for window in WINDOWS:
+        for window in _ADAPTED_WINDOWS if kind == "coverage" and nights[-1].adapts else WINDOWS:
             pools = [
                 [pair for pair in history if pair[0] < window] for history in histories if history[0][1].kind == kind
             ]
@@ -102,11 +111,24 @@ def _alert(
     else:
         seen, promised = round(1 - misses.share, 12), round(1 - misses.baseline, 12)
         of_class = "" if name is None else f' of the class "{name}"'
+        of_class += "" if count.group_name is None else f" with {count.group_name}"
         message = (
             f"The {count.method} sets hold the true class in {seen:.1%} of {rows}{of_class}{span}, "
             f"where the job promises {promised:.1%}."
         )
-    return Alert(count.kind, count.method, name, seen, promised, p_value, message, partitions=len(pool))
+        if count.method == "conformal" and not nights[-1].adapts:
+            message += " If the data drifts, adapt = true under [conformal] follows it."
+    return Alert(
+        count.kind,
+        count.method,
+        name,
+        seen,
+        promised,
+        p_value,
+        message,
+        partitions=len(pool),
+        group_name=count.group_name,
+    )
 
 
 def _count(
@@ -117,6 +139,7 @@ def _count(
         kind=kind,
         method=row["method"] if kind == "coverage" else None,
         class_name=class_name,
+        group_name=row["slice_value"] if row["slice_column"] == GROUP_COLUMN else None,
         labelled=row["labelled"],
         weight=row["weight"],
         effective_rows=row["effective_rows"],
@@ -124,6 +147,21 @@ def _count(
         allowed=allowed,
         calibration_rows=calibration_rows,
     )
+
+
+def _group_counts(
+    cells: pl.DataFrame, calibration: StoredCalibration, classes: Sequence[str]
+) -> Iterator[PromiseCount]:
+    """Yield the counts of the cells that have a threshold of their own. `cells` has a row for each one."""
+    promised = {
+        (own["group_name"], own["position"] - 1): own
+        for own in calibration.thresholds.to_pylist()
+        if not own["is_shared"]
+    }
+    for row in cells.filter(pl.col("weight") > 0, method="conformal", slice_column=GROUP_COLUMN).to_dicts():
+        if own := promised.get((row["slice_value"], row["class"] or 0)):
+            name = None if row["class"] is None else classes[row["class"]]
+            yield _count(row, "coverage", name, 1 - own["target_coverage"], own["rows"])
 
 
 def _coverage_counts(
@@ -149,8 +187,8 @@ def _coverage_counts(
         allowed += share * (conformal.coverage - own["target_coverage"])
         if own["rank"]:  # A class with rank 0 is in every set, so it is never missed.
             variance += share**2 / own["rows"]
-            yield _count(measured, "coverage", measured["class_name"], 1 - own["target_coverage"], own["rows"])
-    every_row = sum(own["rows"] for own in thresholds)
+        yield _count(measured, "coverage", measured["class_name"], 1 - own["target_coverage"], own["rows"])
+    every_row = sum(own["rows"] for own in thresholds if own["group_name"] is None)
     yield _count(
         overall["conformal"], "coverage", None, allowed, min(every_row, 1 / variance) if variance else every_row
     )

@@ -53,11 +53,17 @@ class AlertReview:
 
 
 def _beside(alert: Alert, alerts: Sequence[Alert]) -> Alert:
-    """Make an alert about overall coverage continue that of a class, whose known shortfall is part of it."""
-    if (alert.kind, alert.class_name, alert.continues) != ("coverage", None, None):
+    """Make a new coverage alert continue a standing one of the same night, if the two show the same shortfall.
+
+    A class's shortfall is part of the overall one, and either may be the first to gather enough labels.
+    """
+    if alert.kind != "coverage" or alert.continues is not None:
         return alert
-    began = [own.continues for own in alerts if (own.kind, own.method) == ("coverage", alert.method) and own.class_name]
-    return replace(alert, continues=began[0]) if began and None not in began else alert
+    for other in alerts:
+        is_related = other.subject[:2] == alert.subject[:2] and (other.is_overall or alert.is_overall)
+        if is_related and other.continues is not None and _gap(alert) <= _WORSE_BY_FACTOR * _gap(other):
+            return replace(alert, continues=other.continues)
+    return alert
 
 
 def _continued(alert: Alert, night: Night, earlier: Sequence[Night]) -> str | None:

@@ -1,8 +1,8 @@
 """The data that each chart shows. The module `drawing` decides how it looks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from batchcredal.report.facts import Answers, Facts, Group, Labelled, Share, Sizes, Tuning
 from batchcredal.report.shares import worst_first
@@ -52,7 +52,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Lines:
-    """A chart of one or more series of shares along an ordered horizontal axis."""
+    """A chart of one or more series along an ordered horizontal axis."""
 
     positions: Sequence[float]  # along the horizontal axis
     captions: Sequence[str]  # one for each position
@@ -61,6 +61,7 @@ class Lines:
     targets: Sequence[float | None] = ()
     rules: Sequence[float] = ()  # the positions of vertical lines
     is_joined: bool = True
+    are_shares: bool = True  # Otherwise the values are plain numbers.
 
 
 Chart = Rows | Lines
@@ -144,6 +145,25 @@ def history(facts: Facts, measure: Literal["coverage", "single"]) -> Lines | Non
         [Series(values, intervals=intervals if is_coverage else (), alerted=alerted)],
         targets=targets if is_coverage else (),
         rules=[index - 0.5 for index, own in enumerate(shown) if own.is_changed and index],
+    )
+
+
+def mean_sizes(facts: Facts) -> Lines | None:
+    """Chart the mean size of the sets over the partitions, or return None if fewer than two have one."""
+    shown = [own for own in facts.partitions if own.method == facts.newest.method][-_MOST_PARTITIONS:]
+    known = [index for index, own in enumerate(shown) if own.mean_size is not None]
+    series = Series(
+        [own.mean_size for own in shown], alerted=[index for index in known if "growing_sets" in shown[index].alerts]
+    )
+    captions = [name(own.partition_id) for own in shown]
+    return Lines(range(len(shown)), captions, [series], are_shares=False) if len(known) > 1 else None
+
+
+def thresholds(own: Mapping[str, Any]) -> Lines:
+    """Chart one class's threshold over the partitions, from an item of `Facts.thresholds`."""
+    captions = [name(partition) for partition in own["partitions"][-_MOST_PARTITIONS:]]
+    return Lines(
+        range(len(captions)), captions, [Series(own["thresholds"][-_MOST_PARTITIONS:], "second")], are_shares=False
     )
 
 

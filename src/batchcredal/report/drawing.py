@@ -112,7 +112,7 @@ def _lines(chart: Lines, width: int) -> Figure:
     figure, page = _page(width, bottom + _AXIS + (_LINE + 2) * bool(chart.axis))
     shares = [value for series in chart.series for value in series.values] + list(chart.targets)
     shares += [end for series in chart.series for interval in series.intervals for end in interval or ()]
-    ticks = _ticks(_floats(shares), 5)
+    ticks = _ticks(_floats(shares), 5, 1 if chart.are_shares else math.inf)
     step = (chart.positions[-1] - chart.positions[0]) / max(1, len(chart.positions) - 1) or 1
     ends = [chart.positions[0] - step / 2, chart.positions[-1] + step / 2]
 
@@ -122,7 +122,8 @@ def _lines(chart: Lines, width: int) -> Figure:
     positions = np.interp(chart.positions, ends, [left, right])
     page.hlines(up(ticks), left, right, _GRID, linewidth=1)
     for tick, height in zip(ticks, up(ticks), strict=True):
-        page.text(left - 7, height, _tick_caption(tick), ha="right", va="center_baseline", color=_FAINT_TEXT, size=12)
+        caption = _tick_caption(tick) if chart.are_shares else f"{abs(tick):g}"
+        page.text(left - 7, height, caption, ha="right", va="center_baseline", color=_FAINT_TEXT, size=12)
     _draw_captions(page, chart.captions, positions, bottom, width)
     if chart.axis:
         page.text((left + right) / 2, bottom + _AXIS + 13, chart.axis, ha="center", color=_FAINT_TEXT, size=12)
@@ -182,16 +183,16 @@ def _page(width: int, height: int) -> tuple[Figure, Axes]:
     return figure, page
 
 
-def _ticks(shares: Sequence[float] | np.ndarray, most: int) -> np.ndarray:
-    """Choose round ticks between 0 and 1 that enclose all the shares, with about `most` intervals at most.
+def _ticks(shares: Sequence[float] | np.ndarray, most: int, ceiling: float = 1) -> np.ndarray:
+    """Choose round ticks from 0 to `ceiling` that enclose all the shares, with about `most` intervals at most.
 
     They span at least four percentage points, so that noise is not magnified to fill the chart.
     """
     low, high = float(np.nanmin(shares)), float(np.nanmax(shares))
     margin = max(0, 0.04 - (high - low)) / 2
     locator = MaxNLocator(max(2, most), steps=[1, 2, 5, 10])
-    ticks = np.round(locator.tick_values(max(0, low - margin), min(1, high + margin)), 6)
-    return np.asarray(ticks[(ticks >= 0) & (ticks <= 1)])
+    ticks = np.round(locator.tick_values(max(0, low - margin), min(ceiling, high + margin)), 6)
+    return np.asarray(ticks[(ticks >= 0) & (ticks <= ceiling)])
 
 
 def _tick_caption(share: float) -> str:

@@ -1,6 +1,6 @@
 """A report's data, as `--json` prints it. Classes and segment values are held as text."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -34,6 +34,7 @@ class Partition:
     coverage: Share | None  # None without labels, or if those that it has leave it unknown
     single_share: float | None  # It leaves out the sets that were filled from empty.
     empty_share: float | None
+    mean_size: float | None
     looks_trained_on: bool
     alerts: list[str]  # the kind of each alert that it raised
     is_changed: bool  # its model or its settings for the sets are not those of the partition before
@@ -103,11 +104,18 @@ class Labelled:
     classes: list[Group]
     precision: list[Precision]
     segments: dict[str, list[Group]]  # worst first
+    groups: list[Group]  # those of `[conformal] groups`. Only what has a promise of its own has a target.
     segment_partitions: dict[str, list[str]]  # the partitions that hold each segment's figures
 
     @property
     def main(self) -> Measured:
         return self.methods[self.method]
+
+    @property
+    def promised(self) -> list[Group]:
+        """Every class, group, or class within a group that has a target of its own."""
+        within = [replace(own, name=f"{own.name} with {group.name}") for group in self.groups for own in group.classes]
+        return [own for own in [*self.classes, *self.groups, *within] if own.target]
 
     @property
     def automated(self) -> list[tuple[Precision, Share, float]]:
@@ -149,6 +157,7 @@ class FiredAlert:
     message: str
     column_name: str | None
     continues: str | None
+    group_name: str | None
 
 
 @dataclass(frozen=True)
@@ -156,7 +165,7 @@ class Trouble:
     """Every alert about one thing: a promise, a feature, or a kind of change."""
 
     kind: str
-    subject: str | None  # the class or the feature
+    subject: str | None  # the class, the group, both, or the feature
     partitions: list[str]  # oldest first
     spells: list[list[str]]  # the first and the last partition of each stretch of them
     worst: FiredAlert
@@ -192,6 +201,9 @@ class Facts:
     set_sizes: dict[str, Sizes]  # this field, and those down to `rejects`, describe only the reported partition
     automation: list[Automated]
     crowded_classes: list[str]  # a message for each cause that puts some classes in nearly every set
+    unpromised_groups: str | None  # a message that names the groups that are too small for a promise
+    adapts: bool
+    thresholds: list[dict[str, Any]]  # where they adapt: some classes' thresholds in each partition
     predicted: list[Answers]
     segments: dict[str, list[Answers]]
     tuning: Tuning | None

@@ -16,6 +16,7 @@ _FAR_SHORT_BY = 1.5
 _AWAITED_PARTITIONS = 28
 _MOST_QUOTED = 2  # how many alerts' messages one finding quotes
 
+_CATCHING_UP = "The thresholds will make up for it in the partitions to come. An alert fires if they do not."
 _UPSTREAM = (
     "Ask whoever supplies the data whether units, codes or missing values have changed. If it is a fault, have it "
     "mended and run the partition again. If the world has changed, calibrate on recent rows. Until labels show that "
@@ -47,7 +48,7 @@ def broken(facts: Facts, kind: str) -> list[Trouble]:
 def far_short_classes(labelled: Labelled) -> list[Group]:
     return [
         own
-        for own in labelled.classes
+        for own in labelled.promised
         if own.is_short and own.target and own.coverage and 1 - own.coverage.share >= _FAR_SHORT_BY * (1 - own.target)
     ]
 
@@ -130,6 +131,7 @@ def _coverage(facts: Facts, labelled: Labelled) -> Iterator[Finding]:
     if troubles := broken(facts, "coverage"):
         is_standing = troubles[0].partitions[-1] == (labelled.measured_partitions or labelled.partitions)[-1]
         advice = "Check that the labels are right. If they are, calibrate on recent rows, or train the model again."
+        advice += " If the data keeps drifting, set adapt = true under [conformal]." * (not facts.adapts)
         classes_first = sorted(troubles, key=lambda own: own.subject is None)
         yield Finding("Coverage", "bad" if is_standing else "watch", _quoted(classes_first), advice, "coverage")
     elif (overall := labelled.main.coverage) and (promised := labelled.main.target) and overall.high < promised:
@@ -137,13 +139,14 @@ def _coverage(facts: Facts, labelled: Labelled) -> Iterator[Finding]:
             f"In {span(labelled.measured_partitions)}, the sets held the true class in {percent(overall.share)} of the "
             f"labelled rows, against {target(promised)}. The labels are too many for that to be chance."
         )
-        advice = "Calibrate on more rows, and on recent ones."
+        advice = _CATCHING_UP if facts.adapts else "Calibrate on more rows, and on recent ones."
         yield Finding("Coverage", "watch", text, advice, "coverage")
-    elif short := [(own, own.coverage) for own in labelled.classes if own.is_short and own.target and own.coverage]:
+    elif short := [(own, own.coverage) for own in labelled.promised if own.is_short and own.coverage]:
         figures = ", ".join(f'"{own.name}" {percent(coverage.share)}' for own, coverage in short[:4])
         where = span(labelled.measured_partitions)
-        text = f"In {where}, coverage is below its target for {counted(len(short), 'class')}: {figures}."
-        advice = "A class with few calibration rows can land this low by chance. More of them would bring it nearer."
+        text = f"In {where}, coverage is below its target for {figures}{', and more' * (len(short) > 4)}."
+        advice = "With few calibration rows, it can land this low by chance. More of them would bring it nearer."
+        advice = _CATCHING_UP if facts.adapts else advice
         yield Finding("Coverage", "watch" if far_short_classes(labelled) else "neutral", text, advice, "classes")
     credal = labelled.methods["credal"]
     if credal.target is not None and credal.coverage is not None:
@@ -221,6 +224,8 @@ def _sets(facts: Facts) -> Iterator[Finding]:
             yield Finding("Answers", "watch", text, advice, "sizes", "few rows get a single answer")
         else:
             yield Finding("Answers", "neutral", text, evidence="sizes")
+    if facts.unpromised_groups:
+        yield Finding("Small groups", "neutral", facts.unpromised_groups)
     for message in facts.crowded_classes:
         yield Finding("Crowded sets", "watch", message, None, "sizes", "a class is in nearly every set")
 

@@ -9,7 +9,7 @@ from batchcredal.report.facts import Group, Labelled, Measured, Month, Precision
 from batchcredal.report.shares import judged, opposite, pooled, shares, worst_first
 from batchcredal.report.tables import MOST_PAIRS, Row, Tables, main_method, slice_of
 from batchcredal.scorer.shortfalls import crowding_of
-from batchcredal.vocabulary import OWN_SLICES
+from batchcredal.vocabulary import GROUP_COLUMN, OWN_SLICES
 
 
 def promised(run: Row, overall: Row) -> float | None:
@@ -52,7 +52,8 @@ def labelled_results(tables: Tables, *, is_checked: bool) -> Labelled:
         methods=methods,
         classes=_classes(tables, method),
         precision=_precision(tables, method),
-        segments=segments,
+        segments={name: own for name, own in segments.items() if name != GROUP_COLUMN},
+        groups=_as_promised(tables, segments.get(GROUP_COLUMN, [])),
         segment_partitions={name: partitions_with(name) for name in segments},
     )
 
@@ -109,12 +110,16 @@ def _measured(tables: Tables, method: str) -> Measured:
 
 def _classes(tables: Tables, method: str) -> list[Group]:
     is_promised = tables.pooled[-1]["per_class"]
-    alerted = _alerted_classes(tables, "coverage")
+    alerted = _alerted(tables, "coverage")
     found = {row["class"]: row for row in slice_of(tables.pooled_slices, method, None, by_class=True)}
     coverages = shares([found.get(row["class"]) for row in tables.pooled_classes])
     groups = [
         Group(
-            row["class"], own, row["target"] if is_promised else None, row["class"] in alerted, bool(crowding_of(row))
+            row["class"],
+            own,
+            row["target"] if is_promised else None,
+            (None, row["class"]) in alerted,
+            bool(crowding_of(row)),
         )
         for row, own in zip(tables.pooled_classes, coverages, strict=True)
     ]
@@ -136,15 +141,33 @@ def _segment(tables: Tables, segment: str, reference: float | None) -> list[Grou
     return worst_first(replace(group, classes=worst_first(by_value[group.name])) for group in groups)
 
 
+def _as_promised(tables: Tables, groups: list[Group]) -> list[Group]:
+    """Give each group, or each class within it, its target and its alerts if it has a promise, and else no target."""
+    per_class = tables.pooled[-1]["per_class"]
+    promises = (row for row in tables.pooled_groups if not row["is_shared"])
+    targets = {(row["group_name"], row["class"] if per_class else None): row["target_coverage"] for row in promises}
+    alerted = _alerted(tables, "coverage")
+
+    def marked(own: Group, cell: tuple[str | None, str | None]) -> Group:
+        return replace(own, target=targets.get(cell), has_alert=cell in alerted)
+
+    found = []
+    for group in groups:
+        classes = worst_first(marked(own, (group.name, own.name)) for own in group.classes)
+        whole = marked(group, (group.name, None))
+        found.append(replace(whole, classes=classes, has_alert=any(own.has_alert for own in [whole, *classes])))
+    return worst_first(found)
+
+
 def _precision(tables: Tables, method: str) -> list[Precision]:
     names = [row["class"] for row in tables.pooled_classes]
     guesses = _by_value(slice_of(tables.pooled_slices, method, "prediction"), names, "accuracy")
     singles = _by_value(slice_of(tables.pooled_slices, method, "single_answer"), names, "coverage")
     errors = automated_errors(tables.pooled_slices, names)
     limits = {row["class"]: row["max_error"] for row in tables.pooled_automation}
-    alerted = _alerted_classes(tables, "automation")
+    alerted = _alerted(tables, "automation")
     return [
-        Precision(name, guess, single, error, limits.get(name), name in alerted)
+        Precision(name, guess, single, error, limits.get(name), (None, name) in alerted)
         for name, guess, single, error in zip(names, guesses, singles, errors, strict=True)
     ]
 
@@ -154,6 +177,9 @@ def _by_value(groups: list[Row], values: list[str], measure: str) -> list[Share 
     return shares([found.get(value) for value in values], measure)
 
 
-def _alerted_classes(tables: Tables, kind: str) -> set[str | None]:
+def _alerted(tables: Tables, kind: str) -> set[tuple[str | None, str | None]]:
+    """Return the group and the class of each alert of one kind in the pooled partitions."""
     run_ids = {run["run_id"] for run in tables.pooled}
-    return {row["class"] for row in tables.alerts if row["kind"] == kind and row["run_id"] in run_ids}
+    return {
+        (row["group_name"], row["class"]) for row in tables.alerts if row["kind"] == kind and row["run_id"] in run_ids
+    }

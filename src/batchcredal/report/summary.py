@@ -30,7 +30,7 @@ from batchcredal.report.shares import shares
 from batchcredal.report.tables import Row, Tables, main_method, slice_of
 from batchcredal.report.verdict import judge
 from batchcredal.report.wording import ALERT_KINDS, LABEL_FAULTS
-from batchcredal.scorer.shortfalls import crowded_classes, why_never_automated
+from batchcredal.scorer.shortfalls import crowded_classes, unpromised_cells, why_never_automated
 
 _FAMILIES = ("automation", "coverage", "drift", "volume")  # the settings of [alerts] that turn checks off
 # Alerts about one thing form one spell unless this many partitions in a row are free of them.
@@ -61,6 +61,9 @@ def summarise(job: Job, tables: Tables, failures: Mapping[int, str], now: dateti
         set_sizes=_set_sizes(tables),
         automation=_automation(tables),
         crowded_classes=crowded_classes(tables.newest_classes),
+        unpromised_groups=unpromised_cells(tables.newest_groups, newest["per_class"]),
+        adapts=newest["adapts"],
+        thresholds=tables.thresholds,
         predicted=_answers(slice_of(slices, method, "prediction")),
         segments={name: _answers(slice_of(slices, method, name)) for name in segments_in(slices)},
         tuning=Tuning(newest["discard"], aim, tables.tuning) if tables.tuning else None,
@@ -98,6 +101,7 @@ def _partitions(tables: Tables) -> list[Partition]:
             coverage=coverage,
             single_share=own["single"] / own["scored"] if own["scored"] else None,
             empty_share=own["were_empty"] / own["scored"] if own["scored"] else None,
+            mean_size=own["mean_size"],
             looks_trained_on=run["looks_trained_on"],
             alerts=kinds[run["run_id"]],
             is_changed=run["promise"] != before["promise"],
@@ -117,7 +121,10 @@ def _automation(tables: Tables) -> list[Automated]:
 
 def _fired(row: Row) -> FiredAlert:
     return FiredAlert(
-        *map(row.__getitem__, ("partition_id", "kind", "method", "class", "message", "column_name", "continues"))
+        *map(
+            row.__getitem__,
+            ("partition_id", "kind", "method", "class", "message", "column_name", "continues", "group_name"),
+        )
     )
 
 
@@ -126,7 +133,8 @@ def _troubles(tables: Tables) -> list[Trouble]:
     position = {name: index for index, name in enumerate(names)}
     by_subject = defaultdict(list)
     for row in tables.alerts:
-        by_subject[row["kind"], row["column_name"] or row["class"]].append(row)
+        named = [row[name] for name in ("column_name", "class", "group_name") if row[name] is not None]
+        by_subject[row["kind"], " with ".join(named) if named else None].append(row)
     troubles = []
     for (kind, subject), rows in by_subject.items():
         partitions = [names[index] for index in sorted({position[row["partition_id"]] for row in rows})]

@@ -16,6 +16,7 @@ _POOLED_PARTITIONS = 7
 MOST_PAIRS = 10
 _MOST_FAULTS = 20
 _MOST_FEATURES = 50
+_MOST_THRESHOLDS = 4  # how many classes have their thresholds drawn over time
 # This bounds the work of counting confused classes. A single set of 100 classes holds 4,950 pairs.
 _PAIRS_TO_COUNT = 10_000_000
 
@@ -32,6 +33,9 @@ class Tables:
     newest_classes: list[Row]
     pooled_automation: list[Row]
     newest_automation: list[Row]
+    pooled_groups: list[Row]
+    newest_groups: list[Row]
+    thresholds: list[Row]
     months: list[Row]
     features: list[Row]
     tuning: list[Row]
@@ -57,6 +61,7 @@ def read_tables(query: Query, partition: str | None) -> Tables:
     newest_slices = query("slices", runs=[newest["run_id"]])
     largest, is_every_set = _largest_set_to_count(slice_of(newest_slices, main_method(newest), "set_size"))
     in_newest = {"partition_id": newest["partition_id"], "run_id": newest["run_id"]}
+    adapted = [run["run_id"] for run in runs if run["adapts"] and run["promise"] == newest["promise"]]
     return Tables(
         runs=runs,
         pooled=pooled,
@@ -68,6 +73,9 @@ def read_tables(query: Query, partition: str | None) -> Tables:
         newest_classes=_classes(query, newest),
         pooled_automation=query("automation", calibration_id=pooled[-1]["calibration_id"]) if pooled else [],
         newest_automation=query("automation", calibration_id=newest["calibration_id"]),
+        pooled_groups=query("groups", calibration_id=pooled[-1]["calibration_id"]) if pooled else [],
+        newest_groups=query("groups", calibration_id=newest["calibration_id"]),
+        thresholds=query("thresholds", runs=adapted, most=_MOST_THRESHOLDS if newest["per_class"] else 1),
         months=query("months", runs=list(run_ids)),
         features=query("features", run_id=newest["run_id"], most=_MOST_FEATURES),
         tuning=query("tuning", calibration_id=newest["calibration_id"]),

@@ -43,11 +43,7 @@ def _promise(facts: Facts) -> tuple[Tone, str]:
         last = (labelled.measured_partitions or labelled.partitions)[-1]
         if not (standing := [own.subject for own in troubles if own.partitions[-1] == last]):
             return "watch", "The promise was missed recently, though not in the latest labels"
-        which = (
-            ""
-            if None in standing
-            else f" for {listed(standing) if len(standing) <= 2 else counted(len(standing), 'class')}"
-        )
+        which = "" if None in standing else f" for {listed(standing, 2)}"
         return "bad", f"The promise is not being kept{which}"
     return _unbroken_promise(facts, labelled)
 
@@ -69,7 +65,7 @@ def _unbroken_promise(facts: Facts, labelled: Labelled) -> tuple[Tone, str]:
         return "neutral", "There are too few labels to check the promise"
     if not labelled.is_checked and labelled.per_class:
         return "neutral", "Overall coverage is in line with the promise"
-    is_met = coverage.share >= promised and not any(own.is_short and own.target for own in labelled.classes)
+    is_met = coverage.share >= promised and not any(own.is_short for own in labelled.promised)
     return "good", "The promise is being kept" if is_met else "Coverage is in line with the promise"
 
 
@@ -83,6 +79,7 @@ def _summary(facts: Facts) -> str:
         if len(targets) > 1:
             how_often += f", and up to {target(targets[-1])} for some classes"
         promise = f"The job promises that a row's set of answers holds the true class {how_often}."
+        promise += " Its thresholds follow the labels, so that is an average over many partitions." * facts.adapts
     if labelled is None:
         return f"{promise} How often the sets are right can be measured once the true classes, or labels, arrive."
     if (coverage := labelled.main.coverage) is None:

@@ -13,6 +13,7 @@ ALERT_KINDS = {
     "automation": "Automated errors",
     "coverage": "Coverage",
     "unknown_labels": "Unknown labels",
+    "growing_sets": "Growing sets",
     "feature_drift": "Feature",
     "volume": "Number of rows",
     "empty_sets": "Unfamiliar rows",

@@ -10,6 +10,7 @@ from batchcredal.decide.automation import at_prediction, fit_cutoff
 from batchcredal.decide.grid import TICKS_IN_ONE, Indices, Mask, Ticks
 from batchcredal.model.classes import Classes
 from batchcredal.scorer.decisions import Decisions
+from batchcredal.scorer.thresholds import LEAST_RECENT_ROWS, History
 
 NO_AUTOMATION = pa.schema({"position": pa.int64(), "threshold": pa.float32()}).empty_table()
 
@@ -21,14 +22,19 @@ class Candidates:
     prediction: Indices
     probabilities: Ticks  # of the predicted class
     is_wrong: Mask
-    row_count: int  # of all the labelled rows, whether they are candidates or not
+    row_counts: Indices  # for each class, all the labelled rows among which its candidates were found
 
     @classmethod
     def of(cls, block: Decisions, labels: Indices) -> "Candidates":
         chosen = block.is_candidate
         prediction = block.credal.prediction
         probabilities = at_prediction(block.probabilities, prediction)
-        return cls(prediction[chosen], probabilities[chosen], (prediction != labels)[chosen], len(labels))
+        return cls(
+            prediction[chosen],
+            probabilities[chosen],
+            (prediction != labels)[chosen],
+            np.full(block.probabilities.shape[1], len(labels)),
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
@@ -36,7 +42,19 @@ class Candidates:
             np.concatenate([part.prediction for part in parts]),
             np.concatenate([part.probabilities for part in parts]),
             np.concatenate([part.is_wrong for part in parts]),
-            sum(part.row_count for part in parts),
+            np.sum([part.row_counts for part in parts], axis=0),
+        )
+
+    def after(self, history: History, is_candidate: Mask) -> "Candidates":
+        """Return the candidates among recent labelled rows, and these too for each class that has few of those."""
+        prediction = history.prediction[is_candidate]
+        is_few = np.bincount(prediction, minlength=len(self.row_counts)) < LEAST_RECENT_ROWS
+        kept = is_few[self.prediction]
+        return Candidates(
+            np.concatenate([prediction, self.prediction[kept]]),
+            np.concatenate([history.probabilities[is_candidate], self.probabilities[kept]]),
+            np.concatenate([history.labels[is_candidate] != prediction, self.is_wrong[kept]]),
+            len(history.labels) + self.row_counts * is_few,
         )
 
 
@@ -61,7 +79,7 @@ def automation_table(
             ),
             "rows": [own.rows for own in cutoffs],
             "errors": [own.errors for own in cutoffs],
-            "share": [own.rows / candidates.row_count for own in cutoffs],
+            "share": [own.rows for own in cutoffs] / candidates.row_counts,
             "candidate_rows": counts,
             "candidate_errors": np.bincount(candidates.prediction[candidates.is_wrong], minlength=len(classes)),
             "reason": pa.array([own.obstacle for own in cutoffs], pa.string()),

@@ -35,7 +35,7 @@ def compare_rules(scorer: ChunkScorer, distance: str, rows: pa.Table, labels: In
         candidate_discards(credal.tune, scorer.model.member_count) if is_tuned else [scorer.discard]
     )
     method = replace(scorer.method, distance=distance)
-    rankings = [(method.rank(members), labels[block]) for block, members in infer(scorer.model, rows, where).blocks()]
+    rankings = [(method.rank(block.members), labels[block.rows]) for block in infer(scorer.model, rows, where).blocks()]
     results = []
     for rule in RULES:
         swept = Sweep.joined([sweep(replace(method, rule=rule), *ranked, discards) for ranked in rankings])

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from batchcredal.decide.credal import CredalDecisions
 from batchcredal.decide.grid import Indices, Mask, Ticks
 
@@ -20,3 +22,5 @@ class Decisions:
     conformal_was_empty: Mask | None
     is_candidate: Mask  # whether the row would be automated if its probability were high enough
     automate: Mask
+    groups: pa.DictionaryArray | None = None
+    scores: Ticks | None = None  # the conformal scores, where they are not the probabilities

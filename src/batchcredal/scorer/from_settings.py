@@ -3,6 +3,7 @@
 import numpy as np
 
 from batchcredal.decide.conformal import ConformalMethod
+from batchcredal.decide.conformal_scores import AdaptiveScore, LabelScore, Score
 from batchcredal.decide.credal import CredalMethod, credits_for
 from batchcredal.errors import UsageError
 from batchcredal.job.settings import Automation, Conformal, Credal
@@ -23,7 +24,13 @@ def credal_method(credal: Credal, classes: Classes) -> CredalMethod:
 
 def conformal_method(conformal: Conformal, classes: Classes) -> ConformalMethod:
     coverages = _for_each_class(conformal.coverage, conformal.class_coverage, "class_coverage", classes)
-    return ConformalMethod(coverages, conformal.per_class, conformal.empty)
+    return ConformalMethod(coverages, conformal.per_class, conformal.empty, conformal_score(conformal))
+
+
+def conformal_score(conformal: Conformal) -> Score:
+    raps = AdaptiveScore(conformal.raps_penalty, conformal.raps_free_ranks)
+    scores: dict[str, Score] = {"label": LabelScore(), "aps": AdaptiveScore(), "raps": raps}
+    return scores[conformal.score]
 
 
 def max_errors(automation: Automation, classes: Classes) -> list[float]:

@@ -1,22 +1,33 @@
 """From a chunk of features to the members' answers. Scoring and calibration both go through here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import cast
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
 from batchcredal.decide.grid import Floats, Indices, are_distributions, normalised
 from batchcredal.decide.members import Ids, Members
+from batchcredal.job.settings import Conformal
 from batchcredal.model.directory import Model
 from batchcredal.model.features import BoundRows, rejected
+from batchcredal.scorer.calibration_overlap import Signatures, feature_signatures
+from batchcredal.scorer.from_settings import conformal_score
+from batchcredal.scorer.groups import group_names
 
 # The model runs on a whole chunk, since trees are faster on many rows at once. Its answers are then decided in
 # smaller blocks, which is faster for that step. A chunk is limited in rows and bytes, and a block in array entries.
 _CHUNK_ROWS = 2**17
 _CHUNK_BYTES = 2**27
 _BLOCK_VALUES = 2**20
+
+
+class Block(NamedTuple):
+    rows: Indices  # their positions in the chunk
+    members: Members
+    groups: pa.DictionaryArray | None
+    noise: Floats | None
 
 
 @dataclass(frozen=True)
@@ -30,13 +41,16 @@ class Inference:
     accepted: Indices
     answers: Ids | Floats  # for each accepted row and member: probabilities, or an id in `ensemble.distributions`
     rejects: pa.Table
+    # What the conformal sets need beside the answers, if the job's settings ask for it. It is for each accepted row.
+    groups: pa.DictionaryArray | None = None
+    noise: Floats | None = None
 
     @property
     def row_count(self) -> int:
         return len(self.accepted) + int(self.rejects.num_rows)
 
-    def blocks(self) -> Iterator[tuple[Indices, Members]]:
-        """Yield the accepted rows a block at a time: their positions in the chunk, and their members' distributions."""
+    def blocks(self) -> Iterator[Block]:
+        """Yield the accepted rows a block at a time."""
         table = self.model.ensemble.distributions
         step = max(1, _BLOCK_VALUES // max(_answer_size(self.model), 2 * len(self.model.classes)))
         for start in range(0, len(self.answers), step):
@@ -45,15 +59,36 @@ class Inference:
                 members = Members.from_probabilities(normalised(np.asarray(answers, dtype=np.float64)))
             else:
                 members = Members.from_ids(table, cast(Ids, answers))
-            yield self.accepted[start : start + step], members
+            groups, noise = (None if own is None else own[start : start + step] for own in (self.groups, self.noise))
+            yield Block(self.accepted[start : start + step], members, groups, noise)
 
 
 def infer(model: Model, chunk: pa.RecordBatch | pa.Table, where: str) -> Inference:
     """Run the model on a chunk. `where` names the table in messages."""
-    return infer_bound(model, model.binder.bind(chunk, where))
+    return _answer(model, model.binder.bind(chunk, where))
 
 
-def infer_bound(model: Model, bound: BoundRows) -> Inference:
+def infer_for_sets(
+    model: Model, conformal: Conformal, bound: BoundRows, columns: pa.RecordBatch | pa.Table, where: str
+) -> Inference:
+    """Run the model on a bound chunk, and add what its conformal sets need. `columns` has the chunk's groups."""
+    inference = _answer(model, bound)
+    groups = noise = None
+    if conformal.groups:
+        groups = group_names(conformal.groups, columns, where).take(inference.accepted)
+    if conformal_score(conformal).is_randomised:
+        noise = _uniform(feature_signatures(bound.matrix))[np.searchsorted(bound.accepted, inference.accepted)]
+    return replace(inference, groups=groups, noise=noise)
+
+
+def _uniform(signatures: Signatures) -> Floats:
+    """Turn the rows' hashes into numbers from 0 to 1. The steps are SplitMix64's, which scatter similar hashes."""
+    mixed = (signatures ^ signatures >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ mixed >> 27) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(((mixed ^ mixed >> 31) >> 11) / 2**53)
+
+
+def _answer(model: Model, bound: BoundRows) -> Inference:
     if not len(bound.accepted):
         return Inference(model, bound.accepted, np.empty(0), bound.rejects)
     answers = model.ensemble.answers(bound.matrix)

@@ -29,7 +29,9 @@ class ResultColumn:
     earlier_value: str = "NULL"
 
     def arrow_type(self, classes: pa.Array) -> pa.DataType:
-        element = {"CLASS": classes.type, "BOOLEAN": pa.bool_(), "FLOAT": pa.float32()}[self.sql_type.rstrip("[]")]
+        element = {"CLASS": classes.type, "BOOLEAN": pa.bool_(), "FLOAT": pa.float32(), "VARCHAR": pa.string()}[
+            self.sql_type.rstrip("[]")
+        ]
         return pa.list_(element) if self.sql_type.endswith("[]") else element
 
 
@@ -97,6 +99,20 @@ RESULT_COLUMNS = (
         lambda block, _: pa.array(block.automate),
         since_format=3,
         earlier_value="false",
+    ),
+    ResultColumn(
+        "conformal_group",
+        "VARCHAR",
+        "The row's group, whose thresholds it got. NULL for a job without groups.",
+        lambda block, _: None if block.groups is None else block.groups.dictionary_decode(),
+        since_format=3,
+    ),
+    ResultColumn(
+        "conformal_scores",
+        "FLOAT[]",
+        "What the thresholds were compared with, in class order. NULL where that is the probabilities.",
+        lambda block, _: None if block.scores is None else probability_lists(block.scores),
+        since_format=3,
     ),
 )
 RESULT_NAMES = [column.name for column in RESULT_COLUMNS]

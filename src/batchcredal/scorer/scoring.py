@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
+from batchcredal.columns import column_names
 from batchcredal.decide.automation import are_candidates, at_prediction
 from batchcredal.decide.grid import to_ticks
 from batchcredal.decide.members import Members
@@ -16,9 +18,11 @@ from batchcredal.model.directory import Model
 from batchcredal.scorer.calibration import Calibration
 from batchcredal.scorer.decisions import Decisions
 from batchcredal.scorer.from_settings import conformal_method, credal_method
-from batchcredal.scorer.inference import Inference, default_chunk_rows, infer
+from batchcredal.scorer.inference import Inference, default_chunk_rows, infer_for_sets
 from batchcredal.scorer.output_columns import prediction_columns, prediction_schema, vertex_columns
 from batchcredal.scorer.rejects import describe_first
+
+Rows: TypeAlias = pa.RecordBatch | pa.Table
 
 
 @dataclass(frozen=True)
@@ -66,25 +70,33 @@ class ChunkScorer:
         self.method = credal_method(credal, model.classes)
         self._keep = kept_count(model.member_count, self.discard)
 
-    def score(self, chunk: pa.RecordBatch | pa.Table, where: str) -> ScoredChunk:
-        """Run the model on a chunk of features. `where` names the table in messages."""
-        inference = infer(self.model, chunk, where)
+    @property
+    def input_columns(self) -> list[str]:
+        """The columns that it reads: the model's features, and then any others that form groups."""
+        return list(column_names([*(feature.name for feature in self.model.features), *self.conformal.groups]).values())
+
+    def score(self, chunk: Rows, where: str, carried: Rows | None = None) -> ScoredChunk:
+        """Run the model on a chunk. Its groups are in `carried`, if that is given. `where` names it in messages."""
+        bound = self.model.binder.bind(chunk, where)
+        inference = infer_for_sets(self.model, self.conformal, bound, chunk if carried is None else carried, where)
         return ScoredChunk(inference, self.decide(inference))
 
     def decide(self, inference: Inference) -> Iterator[Decisions]:
         """Yield the decisions for the accepted rows, in blocks and in order."""
-        for rows, members in inference.blocks():
+        for rows, members, groups, noise in inference.blocks():
             probabilities = to_ticks(members.mean)
             credal = self.method.decide(self.method.rank(members), self._keep)
             if self.calibration is None:
                 none = np.zeros(len(rows), dtype=bool)
                 yield Decisions(rows, probabilities, credal, None, None, none, none)
                 continue
-            sets, was_empty = self._conformal_method.sets(probabilities, *self.calibration.ticks)
+            scores = self._conformal_method.score.of(probabilities, noise)
+            sets, was_empty = self._conformal_method.sets(scores, *self.calibration.ticks_of(groups))
             is_candidate = are_candidates(sets, was_empty, credal.prediction)
             thresholds = self.calibration.automation_ticks.take(credal.prediction)
             automate = is_candidate & (at_prediction(probabilities, credal.prediction) >= thresholds)
-            yield Decisions(rows, probabilities, credal, sets, was_empty, is_candidate, automate)
+            stored = None if noise is None else scores
+            yield Decisions(rows, probabilities, credal, sets, was_empty, is_candidate, automate, groups, stored)
 
     def kept_members(self, block: Decisions, vertices: str) -> Members:
         """Return the distinct kept members of the rows whose vertices are to be written.

@@ -15,7 +15,7 @@ from batchcredal.scorer.calibration import Calibration
 log = logging.getLogger(__name__)
 
 Row = Mapping[str, Any]
-Crowding = Literal["too few rows", "ruled out", "lowered", "not told apart"]
+Crowding = Literal["too few rows", "adapted", "ruled out", "lowered", "not told apart"]
 
 _MOST_CLASSES_NAMED = 12  # in one sentence
 # A class is in nearly every set once it is in this share of the other classes' sets. Its own rows are left out, since
@@ -27,6 +27,10 @@ _CROWDING: dict[Crowding, tuple[str, str]] = {
     "too few rows": (
         '"{class}" (has {rows}, needs {rows_needed})',
         "In every conformal set, for want of calibration rows: {}. Add labelled rows, or lower the coverage.",
+    ),
+    "adapted": (
+        '"{class}"',
+        "In every conformal set, to make up for recent misses: {}. If that lasts, train the model again.",
     ),
     "ruled out": (
         '"{class}"',
@@ -49,8 +53,8 @@ _CROWDING: dict[Crowding, tuple[str, str]] = {
 
 def crowding_of(threshold: Row) -> Crowding | None:
     """Return why a class is in nearly every conformal set, or None if it is not. It takes a row of `calibration`."""
-    if threshold["rank"] == 0:
-        return "too few rows"
+    if threshold["rank"] == 0 and not threshold["is_shared"]:
+        return "too few rows" if threshold["rows"] < threshold["rows_needed"] else "adapted"
     if threshold["uncompleted_threshold"] == 0:
         return "ruled out"
     if (threshold["in_other_sets"] or 0) < _NEARLY_EVERY_SET:
@@ -67,6 +71,17 @@ def crowded_classes(thresholds: Sequence[Row]) -> list[str]:
     return [_CROWDING[cause][1].format(_some(names)) for cause, names in named.items()]
 
 
+def unpromised_cells(thresholds: Sequence[Row], per_class: bool) -> str | None:
+    """Return a message that names the groups, or the classes in them, that are too small for a promise of their own."""
+    named = '"{class}" in {group_name} (has {rows})' if per_class else "{group_name} (has {rows})"
+    if not (shared := list(dict.fromkeys(named.format_map(row) for row in thresholds if row["is_shared"]))):
+        return None
+    return (
+        f"Too few calibration rows for a promise of their own: {_some(shared)}. They get the thresholds of all the "
+        "groups together. Add labelled rows, or use coarser groups."
+    )
+
+
 def why_never_automated(automation: Row) -> str | None:
     """Return why a class is never automated, as a clause, or None if it is. It takes a row of `automation`."""
     seen = "{candidate_errors:,} of its {candidate_rows:,} single answers in calibration are wrong"
@@ -81,8 +96,11 @@ def why_never_automated(automation: Row) -> str | None:
 
 def warn_of_shortfalls(calibration: Calibration, credal: Credal, conformal: Conformal) -> None:
     """Warn of classes that are in nearly every set, and of tuning for coverage that cannot do its job."""
-    for message in crowded_classes(calibration.thresholds.to_pylist()):
+    thresholds = calibration.thresholds.to_pylist()
+    for message in crowded_classes([row for row in thresholds if row["group_name"] is None]):
         log.warning("%s", message)
+    if shared := unpromised_cells(thresholds, conformal.per_class):
+        log.warning("%s", shared)
     if credal.tune == "coverage" and credal.discard != "auto":
         log.warning('tune = "coverage" does nothing beside a number for discard. Set discard = "auto".')
     elif credal.tune == "coverage":

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
@@ -12,7 +13,6 @@ from batchcredal.db.instance import DuckDb
 from batchcredal.decide.grid import Indices
 from batchcredal.job.settings import Job
 from batchcredal.model.directory import ONE_MEMBER, Model
-from batchcredal.model.features import REJECT_SCHEMA
 from batchcredal.monitoring.coverage import SliceCounts, baseline_counts, baseline_table
 from batchcredal.monitoring.outcome_counts import class_names
 from batchcredal.scorer.calibration import Calibration
@@ -21,6 +21,7 @@ from batchcredal.scorer.decisions import Decisions
 from batchcredal.scorer.inference import Inference
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.scorer.shortfalls import log_unautomated_classes, warn_of_shortfalls
+from batchcredal.scorer.thresholds import History
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.calibration_rows import CalibrationCopy
 from batchcredal.steps.threads import map_in_order
@@ -41,34 +42,36 @@ def calibrate_on(
     scratch: Path | None = None,
     on_block: OnBlock = lambda block, labels: None,
 ) -> ChunkScorer:
-    """Return a scorer that is calibrated on chunks that carry the label first.
+    """Return a scorer that is calibrated on chunks that carry the label first, and then any groups.
 
     The members' answers are saved between the two passes, in `scratch` if they are many, so the model runs only once.
     """
-    labels_by_chunk: list[Indices] = []
+    waiting: list[tuple[Inference, Indices]] = []
 
     def saved(observed: Iterable[Observed]) -> Iterator[Observed]:
         for own in observed:
             np.save(answers, own.inference.answers)
-            labels_by_chunk.append(own.labels)
+            # From here on, the rows are numbered as if none had been rejected.
+            waiting.append(
+                (replace(own.inference, accepted=np.arange(len(own.labels)), answers=np.empty(0)), own.labels)
+            )
             yield own
 
-    def review(chunk: tuple[np.ndarray, Indices]) -> list[Reviewed]:
-        own_answers, labels = chunk
-        inference = Inference(draft.model, np.arange(len(labels)), own_answers, REJECT_SCHEMA.empty_table())
+    def review(chunk: tuple[Inference, Indices]) -> list[Reviewed]:
+        inference, labels = chunk
         reviewed = []
-        for block in draft.decide(inference):
+        for block in draft.scorer.decide(inference):
             on_block(block, labels[block.rows])
-            reviewed.append(Reviewed.of(block, labels[block.rows]))
+            reviewed.append(calibrator.review(draft, block, labels[block.rows]))
         return reviewed
 
     with SpooledTemporaryFile(_ANSWER_BYTES_IN_MEMORY, dir=str(scratch) if scratch else None) as answers:
-        first_pass = map_in_order(lambda chunk: calibrator.observe(chunk.features, chunk.carried[0]), chunks, threads)
+        first_pass = map_in_order(lambda chunk: calibrator.observe(chunk.features, chunk.carried), chunks, threads)
         with closing(first_pass):
             draft = calibrator.draft(saved(first_pass))
         answers.seek(0)
-        second_pass = map_in_order(review, ((np.load(answers), labels) for labels in labels_by_chunk), threads)
-        with closing(second_pass):
+        restored = ((replace(inference, answers=np.load(answers)), labels) for inference, labels in waiting)
+        with closing(map_in_order(review, restored, threads)) as second_pass:
             return calibrator.conclude(draft, [block for blocks in second_pass for block in blocks])
 
 
@@ -76,22 +79,22 @@ def job_scorer(
     job: Job,
     model: Model,
     rows: CalibrationCopy | None,
-    stored: StoredCalibration | None = None,
+    known: StoredCalibration | History | None = None,
     on_block: OnBlock = lambda block, labels: None,
 ) -> ChunkScorer:
-    """A scorer with the `stored` calibration, or else with one that is fitted to `rows`."""
+    """Return a scorer with a stored calibration, or else with one that is fitted to `rows` and to any history."""
     if model.member_count == 1:
         log.warning(ONE_MEMBER)
     if job.calibration is None or rows is None:
         return ChunkScorer(model, job.credal, job.conformal, None)
-    if stored is not None:
-        calibration = Calibration(stored.thresholds, stored.tuning, stored.automation)
+    if isinstance(known, StoredCalibration):
+        calibration = Calibration(known.thresholds, known.tuning, known.automation, known.p_values)
         scorer = ChunkScorer(model, job.credal, job.conformal, calibration)
     else:
         log.info("Calibrating on %s.", rows.name)
         label = job.calibration.label
         calibrator = Calibrator(
-            model, job.credal, job.conformal, job.automation, rows.name, label, job.checks.max_rejected
+            model, job.credal, job.conformal, job.automation, rows.name, label, job.checks.max_rejected, known
         )
         scorer = calibrate_on(calibrator, rows.chunks(), job.runtime.threads, rows.file.parent, on_block)
     assert scorer.calibration is not None
@@ -100,14 +103,16 @@ def job_scorer(
 
 
 def calibrate_for_run(
-    job: Job, model: Model, rows: CalibrationCopy | None, stored: StoredCalibration | None, db: DuckDb
+    job: Job, model: Model, rows: CalibrationCopy | None, known: StoredCalibration | History | None, db: DuckDb
 ) -> tuple[ChunkScorer, StoredCalibration | None]:
     """Return a run's scorer, and its calibration as a store holds it, with the baseline for measuring drift."""
     counts: list[SliceCounts] = []
-    scorer = job_scorer(job, model, rows, stored, lambda block, labels: counts.append(baseline_counts(block, labels)))
-    if stored is not None or (fitted := scorer.calibration) is None:
-        return scorer, stored
+    scorer = job_scorer(job, model, rows, known, lambda block, labels: counts.append(baseline_counts(block, labels)))
+    if isinstance(known, StoredCalibration):
+        return scorer, known
+    if (fitted := scorer.calibration) is None:
+        return scorer, None
     log_unautomated_classes(fitted)
     with db.connect() as connection:
         baseline = baseline_table(sum(counts, SliceCounts()), class_names(connection, model.classes))
-    return scorer, StoredCalibration(fitted.thresholds, fitted.tuning, baseline, fitted.automation)
+    return scorer, StoredCalibration(fitted.thresholds, fitted.tuning, baseline, fitted.automation, fitted.p_values)

@@ -38,7 +38,7 @@ class CalibrationProfile:
 
 @dataclass(frozen=True)
 class CalibrationCopy:
-    """The calibration rows, read once into a local file. Its columns are the features, the label, and then the key."""
+    """The calibration rows, read once into a local file. Its columns are the features, the label, groups and key."""
 
     name: str  # of the user's table, for messages
     calibration_id: str
@@ -67,7 +67,11 @@ class CalibrationCopy:
             features.append(feature_signatures(bound.matrix))
             samples.append(sampler.sample(bound, chunk.first_row))
             if has_key:
-                keys.append(key_signatures(chunk.carried.select(range(1, 1 + len(key))))[bound.accepted])
+                keys.append(
+                    key_signatures(
+                        chunk.carried.select(range(chunk.carried.num_columns - len(key), chunk.carried.num_columns))
+                    )[bound.accepted]
+                )
         signatures = CalibrationSignatures(np.concatenate(features), np.concatenate(keys) if keys else None, list(key))
         return CalibrationProfile(signatures, FeatureBins(sampler, samples))
 
@@ -86,7 +90,7 @@ def read_calibration_rows(
     file.touch()
     with ExitStack() as stack:
         try:
-            uses = ColumnUses(features=model.features, key=job.source.key)
+            uses = ColumnUses(features=model.features, key=job.source.key, kept=job.conformal.groups)
             table = stack.enter_context(reader_for(job.calibration, folder).open(db, partition, uses))
         except InputMissingError as error:  # unlike the source, these rows are part of the job's set-up
             raise UsageError(f"There is no file at {error.path}. Correct the path under [calibration].") from error
@@ -94,7 +98,7 @@ def read_calibration_rows(
         own_key = table.find(key, "[calibration]") if all(name in column_names(table.types) for name in key) else {}
         selection = table.select(
             table.find(list(features), "the model"),
-            table.find([job.calibration.label], "[calibration]"),
+            table.find([job.calibration.label], "[calibration]") | table.find(job.conformal.groups, "groups"),
             [name for name, is_number in features.items() if is_number],
             unhashed=own_key,
         )

@@ -11,6 +11,8 @@ from batchcredal.errors import explained
 from batchcredal.job.settings import Job
 from batchcredal.partition_names import check_partition
 from batchcredal.scorer.scoring import ChunkScorer
+from batchcredal.scorer.thresholds import History
+from batchcredal.steps.adapting import read_history, stored_calibration
 from batchcredal.steps.bind_source import JobSource
 from batchcredal.steps.calibration import job_scorer
 from batchcredal.steps.calibration_rows import CalibrationCopy, read_calibration_rows
@@ -19,6 +21,7 @@ from batchcredal.steps.job_file import JobFile
 from batchcredal.steps.label_changes import JobLabels
 from batchcredal.store.base import Store
 from batchcredal.store.open import job_store, work_area
+from batchcredal.store.records import StoredCalibration
 from batchcredal.store.workspace import Workspace
 
 
@@ -54,8 +57,21 @@ class JobContext:
         return JobLabels(self.job, self.file.folder, self.db, executor)
 
     def scorer(self) -> ChunkScorer:
-        """The job's scorer, calibrated afresh."""
-        return job_scorer(self.job, self.file.model, self.calibration_rows)
+        """The job's scorer, with the thresholds that a run of this partition would use.
+
+        The store is opened only if they adapt.
+        """
+        known: StoredCalibration | History | None = None
+        if self.job.conformal.adapt and self.partition:
+            with self.store.ledger() as ledger:
+                known = stored_calibration(ledger, self.calibration_id, self.partition) if ledger else None
+        return job_scorer(self.job, self.file.model, self.calibration_rows, known or self.history())
+
+    def history(self) -> History | None:
+        """What the thresholds adapt to, if they do. Without a partition, that is all the labels so far."""
+        if not self.job.conformal.adapt:
+            return None
+        return read_history(self.store, self.job, self.file.model, self.partition or "")
 
 
 @contextmanager

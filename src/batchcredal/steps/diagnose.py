@@ -13,8 +13,14 @@ from batchcredal.db.instance import DuckDb
 from batchcredal.errors import listed
 from batchcredal.job.settings import Conformal, Credal, Job
 from batchcredal.model.classes import Classes
-from batchcredal.monitoring.alerts import drift_alerts, looks_trained_on, unknown_label_alerts, volume_alerts
-from batchcredal.monitoring.coverage import account_for_labels, coverage_tables
+from batchcredal.monitoring.alerts import (
+    drift_alerts,
+    growth_alerts,
+    looks_trained_on,
+    unknown_label_alerts,
+    volume_alerts,
+)
+from batchcredal.monitoring.coverage import account_for_labels, adapt_rows, coverage_tables
 from batchcredal.monitoring.feature_drift import feature_alerts
 from batchcredal.monitoring.outcome_counts import MOST_SEGMENT_VALUES, OutcomeCounter, class_names
 from batchcredal.monitoring.promises import promise_counts
@@ -26,6 +32,7 @@ from batchcredal.store.base import Diagnosis
 from batchcredal.store.part_formats import PartFormat
 from batchcredal.store.records import Attempt, Evaluation, FeatureDrift, StoredCalibration
 from batchcredal.store.staging import Parts, Stage
+from batchcredal.vocabulary import GROUP_COLUMN
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +67,7 @@ class Diagnoser:
         classes = facts.classes
         credal = Credal(**run.settings["credal"])
         conformal = Conformal(**run.settings["conformal"])
-        segments = self._segments(run)
+        segments = self._segments(run) + [GROUP_COLUMN] * bool(conformal.groups)
         calibration = facts.calibration
         counter = OutcomeCounter(
             classes,
@@ -68,6 +75,7 @@ class Diagnoser:
             has_conformal=calibration is not None,
             has_automation=calibration is not None and calibration.automation.num_rows > 0,
             segments=segments,
+            sample_salt=f"partition {run.partition_id}" if self.job.conformal.adapt else None,
         )
         labels = self.labels.of_partition(run.partition_id)
         counted = self.executor.count_outcomes(self.db, counter, rows, labels, run.partition_id, facts.key)
@@ -85,28 +93,39 @@ class Diagnoser:
         alerts += feature_alerts(facts.feature_drift, settings)
         if calibration is not None:
             alerts += drift_alerts(coverage, calibration, conformal.per_class, evaluation, settings)
-        tables: dict[RowTable, pl.DataFrame] = {"coverage": coverage.drop("class_name"), "coverage_by_class": by_class}
+            alerts += growth_alerts(calibration, settings)
+        tables: dict[RowTable, pa.Table | None] = {
+            "coverage": _with_classes(coverage.drop("class_name"), classes),
+            "coverage_by_class": _with_classes(by_class, classes),
+            "adapt_history": adapt_rows(counted.tally, counter.sample_rows),
+        }
         return Diagnosis(
-            parts=Parts({name: [self._staged(facts, name, rows)] for name, rows in tables.items() if len(rows)}),
+            parts=Parts({name: [self._staged(run, name, rows)] for name, rows in tables.items() if rows}),
             overall=dict(overall.select("method", "coverage").iter_rows()),
             rows_automated=int(coverage.filter(slice_column="automated_as")["scored"].sum()),
             evaluation=evaluation,
             inputs=counted.inputs,
-            promise_counts=promise_counts(coverage, calibration, credal, conformal, names) if calibration else [],
+            promise_counts=promise_counts(coverage, by_class, calibration, credal, conformal, names)
+            if calibration
+            else [],
             alerts=alerts,
         )
 
-    def _staged(self, facts: RunFacts, name: RowTable, rows: pl.DataFrame) -> Path:
-        table = rows.to_arrow(compat_level=pl.CompatLevel.oldest())
-        table = table.set_column(1, "class", facts.classes.array.take(table["class"]))
-        table = table.add_column(0, "partition_id", pa.repeat(facts.run.partition_id, table.num_rows))
-        return Stage(self.db.scratch / "coverage", self.part_format).write(name, facts.run.run_id, [table])
+    def _staged(self, run: Attempt, name: RowTable, rows: pa.Table) -> Path:
+        rows = rows.add_column(0, "partition_id", pa.repeat(run.partition_id, rows.num_rows))
+        return Stage(self.db.scratch / "coverage", self.part_format).write(name, run.run_id, [rows])
 
     def _segments(self, run: Attempt) -> list[str]:
         """The job's segments, leaving out any whose column the run did not carry."""
         source = run.settings["source"]
         carried = column_names([*source["key"], *source["keep"], *source["segments"]])
         return [name for name in dict.fromkeys(self.job.source.segments) if name in carried]
+
+
+def _with_classes(rows: pl.DataFrame, classes: Classes) -> pa.Table:
+    """Convert a table to Arrow, with the classes themselves in place of their positions."""
+    table = rows.to_arrow(compat_level=pl.CompatLevel.oldest())
+    return table.set_column(1, "class", classes.array.take(table["class"]))
 
 
 def _warn(run: Attempt, seen: Evaluation, coverage: pl.DataFrame, segments: Sequence[str], *, has_labels: bool) -> None:

@@ -1,6 +1,7 @@
 """A job file, with the model that it names."""
 
 import os
+from copy import copy
 from functools import cached_property
 
 from batchcredal.db.instance import DuckDb
@@ -29,6 +30,14 @@ class JobFile:
         self.path = path
         self.job, self.folder = load_job(path)
         self.source_reader = reader_for(self.job.source, self.folder)
+
+    def with_job(self, job: Job) -> "JobFile":
+        """Return this file as if it held other settings."""
+        changed = copy(self)
+        changed.job = job
+        changed.source_reader = reader_for(job.source, self.folder)
+        vars(changed).pop("model", None)
+        return changed
 
     @cached_property
     def model(self) -> Model:

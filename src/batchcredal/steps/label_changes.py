@@ -32,7 +32,7 @@ class JobLabels:
         self._section = None if job.labels is None else (job.labels, reader_for(job.labels, folder))
         # A run needs no new evaluation for as long as this hash and its labels stay the same.
         self._settings_id = short_hash(
-            job.labels, job.alerts, job.source.segments, job.source.partition_format, _RELEASE
+            job.labels, job.alerts, job.source.segments, job.source.partition_format, job.conformal.adapt, _RELEASE
         )
 
     def have_arrived(self, partition: str | None) -> bool:

@@ -13,7 +13,7 @@ from batchcredal.decide.grid import Indices
 from batchcredal.scorer.calibration_overlap import feature_signatures
 from batchcredal.scorer.decisions import Decisions
 from batchcredal.scorer.feature_counts import NO_COUNTS, Counts
-from batchcredal.scorer.inference import Inference, infer_bound
+from batchcredal.scorer.inference import Inference, infer_for_sets
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.bind_source import BoundSource
@@ -50,8 +50,9 @@ class PartWriter:
 
     def _infer(self, chunk: Chunk, carried: pa.Table) -> tuple[Inference, Indices, Counts]:
         """Runs the model. It also returns the positions of the chunk's calibration rows, and its features' counts."""
-        bound = self.scorer.model.binder.bind(chunk.features, self.source.table.name)
-        inference = infer_bound(self.scorer.model, bound)
+        where = self.source.table.name
+        bound = self.scorer.model.binder.bind(chunk.features, where)
+        inference = infer_for_sets(self.scorer.model, self.scorer.conformal, bound, carried, where)
         if (profile := self.calibration_rows) is None:
             return inference, inference.accepted[:0], NO_COUNTS
         accepted = carried.take(bound.accepted) if bound.rejects.num_rows else carried

@@ -13,7 +13,8 @@ from batchcredal.db.sql_text import script
 from batchcredal.store.records import Alert, Night, PromiseCount
 
 # SQL for the fields of `Alert`, in their order.
-_COLUMNS = "kind, method, class::VARCHAR, observed, expected, p_value, message, column_name, partitions, continues"
+_COLUMNS = "kind, method, class::VARCHAR, observed, expected, p_value, message, column_name, partitions, "
+_COLUMNS += "continues, group_name"
 _ARROW_TYPES = {float: pa.float64(), int: pa.int64()}
 _SCHEMA = pa.schema({item.name: _ARROW_TYPES.get(item.type, pa.string()) for item in fields(Alert)})  # type: ignore[arg-type]
 
@@ -54,12 +55,16 @@ class AlertLedger:
         positions = [index for index, run in enumerate(runs) if run["run_id"] in run_ids]
         runs = runs[max(0, positions[0] - reach) : positions[-1] + reach] if positions else []
         wanted = [run["run_id"] for run in runs]
-        counts = defaultdict(list)
-        query = "FROM _promise_counts WHERE run_id IN (SELECT unnest(?::INTEGER[])) ORDER BY ALL"
-        for run_id, *values in self._connection.execute(query, [wanted]).fetchall():
-            counts[run_id].append(PromiseCount(*values))
+        counts = self.promise_counts(wanted)
         alerts = self._standing(wanted)
         return [Night(**run, counts=counts[run["run_id"]], alerts=alerts[run["run_id"]]) for run in runs]
+
+    def promise_counts(self, run_ids: Sequence[int]) -> dict[int, list[PromiseCount]]:
+        counts = defaultdict(list)
+        query = "FROM _promise_counts WHERE run_id IN (SELECT unnest(?::INTEGER[])) ORDER BY ALL"
+        for run_id, *values in self._connection.execute(query, [run_ids]).fetchall():
+            counts[run_id].append(PromiseCount(*values))
+        return counts
 
     def replace(self, stored: Night, alerts: Sequence[Alert], now: datetime) -> bool:
         """Makes `alerts` a run's standing alerts and clears its others. Returns whether there is one to report."""
@@ -73,7 +78,7 @@ class AlertLedger:
     def _standing(self, run_ids: Sequence[int]) -> dict[int, list[Alert]]:
         query = (
             f"SELECT run_id, {_COLUMNS} FROM alert_history WHERE run_id IN (SELECT unnest(?::INTEGER[])) "
-            "AND cleared_at IS NULL ORDER BY kind, method, class, column_name"
+            "AND cleared_at IS NULL ORDER BY kind, method, class, column_name, group_name"
         )
         alerts = defaultdict(list)
         for run_id, *values in self._connection.execute(query, [run_ids]).fetchall():

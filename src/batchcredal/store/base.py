@@ -57,7 +57,7 @@ class Rows(Protocol):
 class Diagnosis:
     """What evaluating a run produced: its coverage, its counts of labels and its alerts."""
 
-    parts: Parts  # the run's staged rows of `coverage`, and of `coverage_by_class` if it has any
+    parts: Parts  # the run's staged rows of `coverage`, and any of `coverage_by_class` and `adapt_history`
     overall: dict[str, float | None]  # each method's coverage
     rows_automated: int
     evaluation: Evaluation
@@ -99,9 +99,15 @@ class OpenStore:
     def rows_of(self, view: str, run: Attempt) -> Relation:
         return self.connection.sql(f"FROM {quoted(view)} WHERE run_id = ?", params=[run.run_id])
 
+    def adapt_rows(self, run_ids: Sequence[int]) -> pa.Table:
+        """Returns these runs' rows of `adapt_history`. The ids are in the query's text, so no other file is read."""
+        return self.connection.sql(
+            f"FROM adapt_history WHERE run_id IN ({', '.join(map(str, run_ids))})"
+        ).to_arrow_table()
+
     def set_diagnoses(self, diagnoses: Sequence[tuple[Attempt, Diagnosis]], review: Review) -> None:
         """Stores the diagnoses of current runs, and brings up to date every alert that depends on them."""
-        for table in ("coverage", "coverage_by_class"):
+        for table in ("coverage", "coverage_by_class", "adapt_history"):
             self.rows.remove(table, [run.run_id for run, _ in diagnoses])
         for run, diagnosis in diagnoses:
             for staged in diagnosis.parts.files:

@@ -27,6 +27,7 @@ _TABLES = {
     "calibration_rows": "_calibration_rows",
     "coverage": "_coverage",
     "coverage_by_class": "_coverage_by_class",
+    "adapt_history": "_adapt_rows",
 }
 # Until an INSERT ends, DuckDB holds buffers for each part that it has read. Thousands of small parts would exhaust its
 # memory, so they are inserted in batches.

@@ -22,7 +22,7 @@ from batchcredal.store.records import (
     utc_now,
 )
 
-CALIBRATION_TABLES = ("calibration_history", "tuning_history", "_baselines", "automation_history")
+CALIBRATION_TABLES = ("calibration_history", "tuning_history", "_baselines", "automation_history", "_p_values")
 _JSON_COLUMNS = ("settings", "versions", "input_features")
 
 
@@ -88,6 +88,12 @@ class Ledger:
                 corrected[run_id] = time
         return corrected
 
+    def time_of(self, partition_id: str) -> datetime:
+        """Returns the `partition_time` that an attempt at this partition would get now."""
+        names = {name for (name,) in self._connection.execute("SELECT DISTINCT partition_id FROM _runs").fetchall()}
+        span = certain_spans(names | {partition_id}, self._partition_format).get(partition_id)
+        return span.start if span else utc_now()
+
     def correct_partition_times(self) -> None:
         if corrected := self.corrected_partition_times():
             self._connection.execute(
@@ -122,8 +128,10 @@ class Ledger:
         return list(one_value(self._connection, query, model_id))
 
     def calibration(self, calibration_id: str | None) -> StoredCalibration | None:
-        query = "SELECT * EXCLUDE (calibration_id) FROM {} WHERE calibration_id = ? ORDER BY 1"
-        found = (self._connection.sql(query.format(table), params=[calibration_id]) for table in CALIBRATION_TABLES)
+        query = "SELECT * EXCLUDE (calibration_id) FROM {} WHERE calibration_id = ? ORDER BY {}"
+        orders = {"calibration_history": "group_name NULLS FIRST, position"}
+        queries = (query.format(table, orders.get(table, "1")) for table in CALIBRATION_TABLES)
+        found = (self._connection.sql(own, params=[calibration_id]) for own in queries)
         calibration = StoredCalibration(*(rows.to_arrow_table() for rows in found))
         return calibration if calibration.thresholds.num_rows else None
 
@@ -142,6 +150,9 @@ class Ledger:
     def evaluated_with(self) -> dict[int, EvaluatedWith]:
         query = "SELECT run_id, settings_id, labels_fingerprint, labels_stamp FROM _evaluations"
         return {run_id: EvaluatedWith(*rest) for run_id, *rest in self._connection.execute(query).fetchall()}
+
+    def has_seen_training_rows(self) -> bool:
+        return bool(one_value(self._connection, "SELECT bool_or(looks_trained_on) FROM evaluations"))
 
     def set_evaluation(self, run: Attempt, evaluation: Evaluation, inputs: EvaluatedWith) -> None:
         self._connection.execute("DELETE FROM _evaluations WHERE run_id = ?", [run.run_id])

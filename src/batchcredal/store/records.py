@@ -8,10 +8,18 @@ import pyarrow as pa
 
 Status = Literal["running", "finished", "refused", "failed", "stopped", "crashed", "skipped"]
 AlertKind = Literal[
-    "coverage", "automation", "set_size", "empty_sets", "class_share", "feature_drift", "unknown_labels", "volume"
+    "coverage",
+    "automation",
+    "set_size",
+    "empty_sets",
+    "class_share",
+    "growing_sets",
+    "feature_drift",
+    "unknown_labels",
+    "volume",
 ]
-# What an alert is about: its kind, method, class and column. It identifies the alert from one evaluation to the next.
-Subject = tuple[AlertKind, str | None, str | None, str | None]
+# What an alert is about: its kind, method, class, column and group. It identifies it from one evaluation to the next.
+Subject = tuple[AlertKind, str | None, str | None, str | None, str | None]
 
 
 def utc_now() -> datetime:
@@ -56,12 +64,13 @@ class Attempt:
 
 
 class StoredCalibration(NamedTuple):
-    """One calibration's rows of `calibration_history`, `tuning_history`, `_baselines` and `automation_history`."""
+    """One calibration's rows of each of the ledger's `CALIBRATION_TABLES`."""
 
     thresholds: pa.Table
     tuning: pa.Table
     baseline: pa.Table
-    automation: pa.Table  # empty for a calibration of store format 2
+    automation: pa.Table  # empty for a calibration of store format 2, as is the next
+    p_values: pa.Table
 
 
 @dataclass(frozen=True)
@@ -97,10 +106,15 @@ class Alert:
     column_name: str | None = None
     partitions: int = 1  # how many partitions' labels were pooled for it
     continues: str | None = None  # the partition in which it began, unless it is new. Only a new alert is reported.
+    group_name: str | None = None
 
     @property
     def subject(self) -> Subject:
-        return self.kind, self.method, self.class_name, self.column_name
+        return self.kind, self.method, self.class_name, self.column_name, self.group_name
+
+    @property
+    def is_overall(self) -> bool:
+        return self.class_name is None and self.group_name is None
 
 
 @dataclass(frozen=True)
@@ -110,6 +124,7 @@ class PromiseCount:
     kind: AlertKind
     method: str | None
     class_name: str | None
+    group_name: str | None
     labelled: int
     weight: float  # This and the next are as in `coverage`.
     effective_rows: float
@@ -119,7 +134,7 @@ class PromiseCount:
 
     @property
     def subject(self) -> Subject:
-        return self.kind, self.method, self.class_name, None
+        return self.kind, self.method, self.class_name, None, self.group_name
 
 
 @dataclass(frozen=True)
@@ -147,6 +162,7 @@ class Night:
     partition_id: str
     model_id: str
     recipe_id: str
+    adapts: bool
     has_labels: bool
     counts: list[PromiseCount]
     alerts: list[Alert]

@@ -53,7 +53,7 @@ def review_calibration(path: str | os.PathLike[str], partition: str | None, *, c
             tallies.append(tally_answers(block, labels, credits))
             candidates.append(Candidates.of(block, labels))
 
-        scorer = job_scorer(job, context.file.model, table, on_block=measure_block)
+        scorer = job_scorer(job, context.file.model, table, context.history(), measure_block)
         assert scorer.calibration is not None
         # The sample is drawn from the whole table, with a fixed seed so that it is the same every time.
         row_count = scorer.calibration.tuning["labelled"][0].as_py()

@@ -113,8 +113,9 @@ def _score_sample(source: BoundSource, scorer: ChunkScorer, checks: Checks, db: 
     with closing(source.selection.chunks(min(sample_rows, default_chunk_rows(scorer.model)))) as chunks:
         for chunk in chunks:
             wanted = sample_rows - count.read
-            keys.append(source.carried_columns(chunk).select(source.key)[:wanted])
-            answers = scorer.score(chunk.features[:wanted], where)
+            carried = source.carried_columns(chunk)[:wanted]
+            keys.append(carried.select(source.key))
+            answers = scorer.score(chunk.features[:wanted], where, carried)
             count.add(answers.inference.row_count, answers.inference.rejects)
             for block in answers.blocks:
                 credal += int(block.credal.sets.sum())

@@ -10,7 +10,7 @@ import numpy as np
 from batchcredal.decide.grid import to_ticks
 from batchcredal.decide.reasons import credal_reason
 from batchcredal.errors import UsageError
-from batchcredal.job.settings import Credal
+from batchcredal.job.settings import Conformal, Credal
 from batchcredal.model.classes import Classes
 from batchcredal.model.manifest import ClassValue
 from batchcredal.scorer.from_settings import credal_method
@@ -29,6 +29,12 @@ _CREDAL_REASONS = {
     "never_best": "no mixture of the vertices makes it the best class",
 }
 
+_IN_EVERY_SET: dict[str | None, str] = {
+    "too few rows": "since it has {rows} calibration rows and needs {rows_needed}",
+    "adapted": "to make up for recent misses",
+    "ruled out": "since the model gave too many true classes a probability of 0 in calibration",
+}
+
 
 @dataclass(frozen=True)
 class ClassAccount:
@@ -41,6 +47,7 @@ class ClassAccount:
     upper: float
     in_credal_set: bool
     credal_reason: str | None  # None where the vertices are not stored
+    score: float  # what is compared with the threshold
     threshold: float | None  # None without calibration, as are the next two
     in_conformal_set: bool | None
     conformal_reason: str | None
@@ -60,6 +67,8 @@ class Explanation:
     automation_reason: str | None = None
     credal_set: list[ClassValue] | None = None
     conformal_set: list[ClassValue] | None = None
+    conformal_group: str | None = None
+    conformal_notes: list[str] = field(default_factory=list)
     classes: list[ClassAccount] = field(default_factory=list)
     vertices: list[dict[str, Any]] = field(default_factory=list)
 
@@ -87,7 +96,11 @@ def explain_row(path: str | os.PathLike[str], given_key: Sequence[str], partitio
         explanation.reject = rejects[0]
         return explanation
     row = rows[0]
-    thresholds = calibration.thresholds.to_pylist() if calibration else None
+    every_threshold = calibration.thresholds.to_pylist() if calibration else []
+    in_group = [own for own in every_threshold if own["group_name"] == row["conformal_group"]]
+    thresholds = in_group or every_threshold
+    explanation.conformal_group = row["conformal_group"]
+    explanation.conformal_notes = _conformal_notes(Conformal(**run.settings["conformal"]), row, has_own=bool(in_group))
     explanation.prediction = row["prediction"]
     explanation.automate = row["automate"]
     explanation.automation_reason = _automation_reason(row, classes, calibration)
@@ -99,6 +112,7 @@ def explain_row(path: str | os.PathLike[str], given_key: Sequence[str], partitio
     reasons = _credal_reasons(row, vertices, classes, credal)
     for position, value in enumerate(classes.values):
         probability = _on_grid(row["probabilities"][position])
+        score = _on_grid((row["conformal_scores"] or row["probabilities"])[position])
         threshold = thresholds[position] if thresholds else None
         is_in = None if threshold is None else value in row["conformal_set"]
         explanation.classes.append(
@@ -110,9 +124,10 @@ def explain_row(path: str | os.PathLike[str], given_key: Sequence[str], partitio
                 upper=_on_grid(row["upper_probabilities"][position]),
                 in_credal_set=value in row["credal_set"],
                 credal_reason=reasons[position],
+                score=score,
                 threshold=None if threshold is None else _on_grid(threshold["threshold"]),
                 in_conformal_set=is_in,
-                conformal_reason=None if threshold is None else _conformal_reason(probability, threshold, bool(is_in)),
+                conformal_reason=None if threshold is None else _conformal_reason(score, threshold, bool(is_in)),
             )
         )
     return explanation
@@ -161,20 +176,38 @@ def _automation_reason(row: dict[str, Any], classes: Classes, calibration: Store
     )
 
 
-def _conformal_reason(probability: float, calibrated: dict[str, Any], is_in: bool) -> str:
-    threshold = _on_grid(calibrated["threshold"])
-    if calibrated["rank"] == 0:
-        return "it is in every set, since it has {rows} calibration rows and needs {rows_needed}".format(**calibrated)
-    if crowding_of(calibrated) == "ruled out":
-        return "it is in every set, since the model gave too many true classes a probability of 0 in calibration"
-    if probability >= threshold:
-        was_lowered = probability < _on_grid(calibrated["uncompleted_threshold"])
-        return f"{probability:.7g} reaches its threshold of {threshold:.7g}" + (
-            ", which was lowered so that no set is empty" if was_lowered else ""
+def _conformal_notes(conformal: Conformal, row: dict[str, Any], *, has_own: bool) -> list[str]:
+    """Say where a row's thresholds and scores come from, where the job's settings are not the defaults."""
+    notes = []
+    if group := row["conformal_group"]:
+        unknown = (
+            f"Calibration never saw the group {group}, so it has the ungrouped thresholds and no promise of its own."
         )
+        notes.append(f"The thresholds are those of the group {group}." if has_own else unknown)
+    if conformal.adapt:
+        notes.append(
+            "The thresholds are this partition's own. They follow the labels that earlier partitions had then."
+        )
+    if conformal.score != "label":
+        notes.append(f"What is compared is each class's {conformal.score.upper()} score, and not its probability.")
+    return notes
+
+
+def _conformal_reason(score: float, calibrated: dict[str, Any], is_in: bool) -> str:
+    threshold = _on_grid(calibrated["threshold"])
+    if (cause := crowding_of(calibrated)) in _IN_EVERY_SET:
+        return "it is in every set, " + _IN_EVERY_SET[cause].format_map(calibrated)
+    named = f"its threshold of {threshold:.7g}"
+    if calibrated["is_shared"]:
+        named += ", which is the ungrouped one, since the group has only {rows} of its rows".format_map(calibrated)
+    elif calibrated["level"] not in (None, round(1 - calibrated["target_coverage"], 12)):
+        named += ", which was set to miss {level:.1%} of {rows:,} labelled rows".format_map(calibrated)
+    if score >= threshold:
+        was_lowered = score < _on_grid(calibrated["uncompleted_threshold"])
+        return f"{score:.7g} reaches {named}" + ", which was lowered so that no set is empty" * was_lowered
     if is_in:
         return "no class reaches its threshold, and this is the most probable"
-    return f"{probability:.7g} is below its threshold of {threshold:.7g}"
+    return f"{score:.7g} is below {named}"
 
 
 def _on_grid(stored: float) -> float:

@@ -17,6 +17,7 @@ from batchcredal.monitoring.feature_drift import feature_drift
 from batchcredal.monitoring.standing_alerts import AlertReview
 from batchcredal.partition_names import check_partition
 from batchcredal.scorer.inference import default_chunk_rows
+from batchcredal.steps.adapting import adapted_id, earlier_runs, stored_calibration
 from batchcredal.steps.calibration import calibrate_for_run
 from batchcredal.steps.context import JobContext, claim_job
 from batchcredal.steps.diagnose import Diagnoser, RunFacts
@@ -146,6 +147,8 @@ def run_partition(
     started = time.perf_counter()
     job = file.job
     check_partition(partition)
+    if job.conformal.adapt and not partition:
+        raise UsageError("adapt = true follows the labels of earlier partitions. Name this one with --partition.")
     check_names(job.source.key, job.source.kept, job.source.segments)
     attempt = Attempt(partition or "", file.model.model_id, job.recorded(), _VERSIONS, this_process())
     with claim_job(file, attempt.partition_id) as (context, workspace):
@@ -191,7 +194,7 @@ def _run(
     with store.ledger() as ledger:
         earlier = ledger and ledger.latest_finished(attempt.partition_id).get(attempt.partition_id)
         unfinished = ledger.unfinished() if ledger else []
-        stored = ledger.calibration(attempt.calibration_id) if ledger else None
+        stored = stored_calibration(ledger, attempt.calibration_id, attempt.partition_id) if ledger else None
     if earlier and is_up_to_date(context.source, store, executor, earlier, attempt, stamp, when):
         skip(store, workspace, attempt, unfinished)
         evaluate_runs(context, executor, [] if earlier.pruned_at else [earlier])
@@ -206,6 +209,18 @@ def _run(
     attempt.input_stamp = stamp.value
     store.publish(publication)
     return attempt
+
+
+def _take_in_earlier_labels(context: JobContext, executor: Executor, attempt: Attempt) -> None:
+    """Evaluates the earlier partitions, so that thresholds follow late labels even if `evaluate` is never called."""
+    with context.store.ledger() as ledger:
+        earlier = earlier_runs(ledger, context.job, context.file.model, attempt.partition_id) if ledger else []
+    try:
+        evaluate_runs(context, executor, [run for run in earlier if run.pruned_at is None])
+    except DataError as error:  # Faulty labels of an earlier night must not hold up this one.
+        if stop_requested.is_set():
+            raise
+        log.warning("The thresholds do not follow some earlier labels. %s", error)
 
 
 def _score_and_diagnose(
@@ -223,6 +238,9 @@ def _score_and_diagnose(
     labels = context.labels(executor)
     if job.labels is not None and not labels.have_arrived(context.partition):
         log.info("There are no labels yet. Once they arrive, `batchcredal evaluate` measures coverage.")
+    if job.conformal.adapt and stored is None:
+        _take_in_earlier_labels(context, executor, attempt)
+    known = stored or context.history()
     with context.source.held_open():
         with context.source.open() as source:
             executor.check_can_read(source.table, "source")
@@ -231,7 +249,9 @@ def _score_and_diagnose(
         if stored_layout is not None:
             context.source.check_fits(store, stored_layout, source.layout)
         calibration_rows = context.calibration_rows
-        scorer, calibration = calibrate_for_run(job, model, calibration_rows, stored, context.db)
+        scorer, calibration = calibrate_for_run(job, model, calibration_rows, known, context.db)
+        if job.conformal.adapt and calibration is not None:
+            attempt.calibration_id = adapted_id(str(attempt.calibration_id), attempt.partition_id, calibration)
         attempt.discard = scorer.discard
         profile = None if calibration_rows is None else calibration_rows.profile(model, source.layout.key)
         with context.source.open() as source:

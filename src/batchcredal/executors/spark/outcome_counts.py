@@ -97,6 +97,7 @@ def _by_slice(plan: _Plan, connection: Connection, tally: Tally) -> Iterator[tup
     """
     for bucket, counts in deal(connection, connection.from_arrow(tally.counts), SLICE_COLUMNS, plan.buckets):
         yield bucket, replace(tally, counts=counts)
+        tally = replace(tally, sample=None)  # The sample must reach the driver only once.
 
 
 def _sum(plan: _Plan, tallies: Iterator[Tally]) -> Iterator[tuple[int, Tally]]:

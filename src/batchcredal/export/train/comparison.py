@@ -128,12 +128,12 @@ def _measure_sets(probabilities: Ticks, labels: Indices, weights: Floats, seed: 
     """
     settings = Conformal()
     method = ConformalMethod([settings.coverage] * probabilities.shape[1], settings.per_class, settings.empty)
-    scores = method.scores(probabilities)
+    scores = method.score.of(probabilities, None)
     rng = np.random.default_rng(seed)  # Every model gets the same draws.
     measures = []
     for _ in range(_DRAWS):
         drawn = rng.integers(len(labels), size=len(labels))
         thresholds, fitted = method.fit(scores[drawn, labels[drawn]], labels[drawn], scores[drawn])
-        sizes = method.sets(probabilities, thresholds, fitted.ticks)[0].sum(axis=1)
+        sizes = method.sets(scores, thresholds, fitted.ticks)[0].sum(axis=1)
         measures.append(np.average([sizes, sizes == 1], axis=1, weights=weights))
     return np.array(measures)

@@ -32,6 +32,7 @@ _VIEWS: dict[RowTable, str] = {
     "calibration_rows": "calibration_rows",
     "coverage": "coverage_history",
     "coverage_by_class": "coverage_by_class",
+    "adapt_history": "adapt_history",
 }
 # The columns that the files of `coverage` lack in format 2, whose labels were not weighted.
 _UNWEIGHTED = dict.fromkeys(["weight", "effective_rows"], "nullif(labelled, 0)")
