@@ -111,6 +111,23 @@ def test_every_table_equals_the_local_engines_and_no_row_passes_through_the_driv
     assert command("report", file, "-o", project.folder / "report.html").exit_code == 0
 
 
+def test_groups_scores_and_adapting_equal_the_local_engines(project, twin, spark):
+    in_groups(project.source, project.folder / "customers.parquet")
+    conformal = {"groups": ["region"], "score": "raps", "adapt": True}
+    job = {"labels": LABELS | {"timeless": True}, "conformal": conformal, "automation": {"max_error": 0.35}}
+    local = twin()
+    for day in ("2027-01-01", "2027-01-02"):
+        local.run(day, **job)
+        project.run(day, runtime=ON_SPARK, **job)
+    assert_same_results(project, local)
+    sample = "FROM adapt_history ORDER BY ALL"
+    assert project.sql(sample) == local.sql(sample) != []
+    frame = spark.read.parquet(str(project.folder / "customers.parquet"))
+    scored = batchcredal.score_spark(frame, project.folder / "job.toml", "customer_id", "2027-01-02").toArrow()
+    stored = project.predictions().filter(partition_id="2027-01-02")
+    assert pl.DataFrame(scored).sort("customer_id").equals(stored[scored.column_names])
+
+
 def test_files_of_mixed_types_in_folders_on_s3_are_numbered_as_one_table(project, twin):
     rows = project.source.with_columns(
         pl.col("visits").round().fill_null(0), code=2**24 + 1, price=Decimal("1.5"), at=datetime(2027, 1, 2)
