@@ -39,7 +39,7 @@ def test_each_nights_thresholds_are_the_literal_ones_from_the_labels_that_had_co
         return [round(value * 1e7) for value in own["first"].arr.get(k)]
 
     nights, earlier = [], {cell: [] for cell in cells}
-    for number, size in enumerate([150, 900, 1500, 900, 100, 100], 1):
+    for number, size in enumerate([70, 900, 1500, 900, 100, 100], 1):
         nights.append(draw(size, number, scrambled=0.2))
         deliver(project, number, nights[-1], labelled=False)
         if number > 2:  # The labels of the night before are still awaited, and `evaluate` is never called.

@@ -19,10 +19,11 @@ from batchcredal.store.ledger import Ledger
 from batchcredal.store.records import Attempt, PromiseCount, StoredCalibration
 
 # How far one partition moves a level, as a multiple of the gap between the misses allowed and those seen. This is
-# adaptive conformal inference (Gibbs and Candès, 2021), a partition at a time.
-_STEP = 0.1
+# adaptive conformal inference (Gibbs and Candès, 2021), a partition at a time. Half of this step is too slow for the
+# seasons of benchmarks/flights.py.
+_STEP = 0.2
 # A cell with fewer labelled rows than this in a partition takes a proportionally smaller step.
-_FULL_STEP_ROWS = 100
+_FULL_STEP_ROWS = 50
 # A level goes on moving while the labels that would show its effect are awaited. It swings ever wider if the step times
 # that delay is above about 1.5, so the product is kept to this.
 _MOST_STEP_TIMES_DELAY = 0.7
