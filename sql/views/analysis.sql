@@ -23,15 +23,18 @@ SELECT *
 FROM prediction_history
 WHERE run_id IN (SELECT run_id FROM partitions WHERE is_latest);
 
--- The thresholds in use, each with a number of its own, by which a large join is quicker than by its three names.
+-- The thresholds in use. With the steps of all their p-values in one list, each one's lie from first_step to last_step.
 CREATE OR REPLACE VIEW _cells AS
-SELECT *, row_number() OVER (ORDER BY calibration_id, group_name, position)::INTEGER AS cell
+SELECT
+    *,
+    (sum(len(scores)) OVER (ORDER BY calibration_id, group_name, position))::BIGINT AS last_step,
+    last_step - len(scores) + 1 AS first_step
 FROM _p_values
 SEMI JOIN _current USING (calibration_id);
 
 -- Each current run's classes, with their ungrouped threshold.
 CREATE OR REPLACE VIEW _class_cells AS
-SELECT run_id, class, classes.position, _cells.position AS cell_position, cell
+SELECT run_id, class, classes.position, _cells.position AS cell_position, first_step, last_step
 FROM partitions
 JOIN classes USING (model_id)
 LEFT JOIN _cells
@@ -39,33 +42,52 @@ LEFT JOIN _cells
     AND _cells.group_name IS NULL
     AND _cells.position IN (classes.position, 0);
 
+-- The p-value is found by a binary search in that one list, with jumps that halve. An ASOF join would be plainer, but
+-- it sorts every row, even for a query that does not ask for the p-value.
 CREATE OR REPLACE VIEW class_probabilities AS
 SELECT
-    {class_probabilities},
-    _scored.run_id,
-    _scored.partition_id,
-    _partitions.is_latest,
-    _scored.model_id,
-    _classes.class,
-    _classes.position,
-    _scored.probabilities[_classes.position] AS probability,
-    _scored.reference[_classes.position] AS reference_probability,
-    _scored.lower_probabilities[_classes.position] AS lower_probability,
-    _scored.upper_probabilities[_classes.position] AS upper_probability,
-    _scored.prediction = _classes.class AS is_prediction,
-    list_contains(_scored.credal_set, _classes.class) AS in_credal_set,
-    list_contains(_scored.conformal_set, _classes.class) AS in_conformal_set,
-    _steps.p_value
-FROM prediction_history AS _scored
-JOIN partitions AS _partitions ON _partitions.run_id = _scored.run_id
-JOIN _class_cells AS _classes ON _classes.run_id = _scored.run_id
-LEFT JOIN _cells AS _grouped
-    ON _grouped.calibration_id = _partitions.calibration_id
-    AND _grouped.position = _classes.cell_position
-    AND _grouped.group_name = _scored.conformal_group
-ASOF LEFT JOIN (SELECT cell, unnest(scores) AS score, unnest(p_values) AS p_value FROM _cells) AS _steps
-    ON _steps.cell = coalesce(_grouped.cell, _classes.cell)
-    AND coalesce(_scored.conformal_scores[_classes.position], _scored.probabilities[_classes.position]) >= _steps.score;
+    _rows.* EXCLUDE (_search),
+    _steps._p_values[list_reduce(
+        list_transform(range(23, -1, -1), lambda _power: 1::BIGINT << _power),
+        lambda _step, _jump: CASE
+            WHEN _step + _jump <= _search.last_step AND _steps._scores[_step + _jump] <= _search.score THEN _step + _jump
+            ELSE _step
+        END,
+        _search.first_step
+    )] AS p_value
+FROM (
+    SELECT
+        {class_probabilities},
+        _scored.run_id,
+        _scored.partition_id,
+        _partitions.is_latest,
+        _scored.model_id,
+        _classes.class,
+        _classes.position,
+        _scored.probabilities[_classes.position] AS probability,
+        _scored.reference[_classes.position] AS reference_probability,
+        _scored.lower_probabilities[_classes.position] AS lower_probability,
+        _scored.upper_probabilities[_classes.position] AS upper_probability,
+        _scored.prediction = _classes.class AS is_prediction,
+        list_contains(_scored.credal_set, _classes.class) AS in_credal_set,
+        list_contains(_scored.conformal_set, _classes.class) AS in_conformal_set,
+        struct_pack(
+            score := coalesce(_scored.conformal_scores[_classes.position], _scored.probabilities[_classes.position]),
+            first_step := coalesce(_grouped.first_step, _classes.first_step),
+            last_step := coalesce(_grouped.last_step, _classes.last_step)
+        ) AS _search
+    FROM prediction_history AS _scored
+    JOIN partitions AS _partitions ON _partitions.run_id = _scored.run_id
+    JOIN _class_cells AS _classes ON _classes.run_id = _scored.run_id
+    LEFT JOIN _cells AS _grouped
+        ON _grouped.calibration_id = _partitions.calibration_id
+        AND _grouped.position = _classes.cell_position
+        AND _grouped.group_name = _scored.conformal_group
+) AS _rows
+CROSS JOIN (
+    SELECT flatten(list(scores ORDER BY last_step)) AS _scores, flatten(list(p_values ORDER BY last_step)) AS _p_values
+    FROM _cells
+) AS _steps;
 
 -- For each run and prediction, how the run's costs differ from 0/1 costs: the true classes' positions, and what each
 -- adds. Where a name in the job file could mean two classes, it means the one that is spelled exactly so.

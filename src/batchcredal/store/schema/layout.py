@@ -13,7 +13,7 @@ CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "st
 
 # No kept column can have one of these names: the public columns beside it, and those that hold the packed results.
 RESERVED_NAMES = {"run_id", "partition_id", "partition_key", "model_id", *RESULT_NAMES}
-RESERVED_NAMES |= {"_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices", "_vertex_values"}
+RESERVED_NAMES |= {"_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices", "_vertex_values", "_search"}
 # A key column must also avoid the columns of `vertices`, of `rejects` and of the join with the labels.
 _NOT_FOR_KEYS = RESERVED_NAMES | {"vertex", "members", "column_name", "value", "reason"}
 _NOT_FOR_KEYS |= {"_label", "_class", "_position", "_fault", "_in_calibration", "_latest"}
