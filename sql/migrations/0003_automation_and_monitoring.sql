@@ -84,6 +84,7 @@ CREATE TABLE _promise_counts (
     weight DOUBLE NOT NULL,
     effective_rows DOUBLE NOT NULL,
     missed DOUBLE NOT NULL,
+    missed_unfilled DOUBLE NOT NULL,
     allowed DOUBLE NOT NULL,
     calibration_rows DOUBLE
 );

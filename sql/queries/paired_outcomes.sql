@@ -3,6 +3,7 @@ SELECT
     champion.part,
     if(champion.is_labelled AND challenger.is_labelled, coalesce(champion.true_class, challenger.true_class, ''), NULL)
         AS class,
+    coalesce(challenger.group_name, champion.group_name) AS group_name,
     champion.classes <> challenger.classes AS set_changed,
     champion.prediction AS champion_prediction,
     len(champion.classes) AS champion_size,

@@ -7,6 +7,7 @@ SELECT
     _truth._fault IS NOT DISTINCT FROM 'calibration' AS is_calibration_row,
     _truth._position IS NOT NULL AS is_labelled,
     _truth._class::VARCHAR AS true_class,
+    _scored.conformal_group AS group_name,
     _scored.prediction::VARCHAR AS prediction,
     list_sort({main_set}::VARCHAR[]) AS classes,
     coalesce(list_contains({main_set}, _truth._class), false) AS is_covered,

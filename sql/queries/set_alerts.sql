@@ -15,6 +15,8 @@ WHEN MATCHED THEN UPDATE SET
     p_value = _fired.p_value,
     message = _fired.message,
     partitions = _fired.partitions,
+    -- More labels can make an alert that only continued another one new, and it is then reported.
+    fired_at = if(known.continues IS NOT NULL AND _fired.continues IS NULL, $now, known.fired_at),
     -- An alert that was new stays so, or it might never be reported.
     continues = if(known.continues IS NULL, NULL, _fired.continues)
 WHEN NOT MATCHED BY SOURCE AND known.run_id = $run_id AND known.cleared_at IS NULL THEN UPDATE SET cleared_at = $now

@@ -66,9 +66,11 @@ SELECT
         ELSE class * 0
     END AS class,
     part,
+    {weighted_prediction} AS prediction,
     label_fault,
     size,
     covered,
+    method = 'conformal' AND was_empty IS TRUE AS was_empty,
     credit,
     point_right,
     sum(rows)::BIGINT AS rows

@@ -1,5 +1,4 @@
--- Each current run, what it promised and what became of its labels, oldest first. `promise` is the same for runs that
--- may be pooled.
+-- Each current run, what it promised and what became of its labels, oldest first.
 SELECT
     run_id,
     runs.partition_id,
@@ -21,15 +20,7 @@ SELECT
     (settings ->> '$.conformal.coverage')::DOUBLE AS target,
     (settings ->> '$.conformal.per_class')::BOOLEAN AS per_class,
     coalesce((settings ->> '$.conformal.adapt')::BOOLEAN, false) AS adapts,
-    (settings -> '$.alerts')::VARCHAR AS alert_settings,
-    [
-        model_id,
-        (calibration_id IS NULL)::VARCHAR,
-        settings ->> '$.credal',
-        settings ->> '$.conformal',
-        settings ->> '$.automation.max_error',
-        settings ->> '$.automation.class_max_error'
-    ] AS promise
+    settings::VARCHAR AS settings
 FROM runs
 JOIN evaluations USING (run_id)
 ORDER BY partition_time, run_id;

@@ -279,3 +279,80 @@ def test_the_first_screen_keeps_the_latest_night_apart_and_segments_name_their_o
     )
     tiles = write_report(project).read_text(encoding="utf-8").partition('class="tiles"')[2].partition("</dl>")[0]
     assert tiles.count("awaits labels") == 2
+
+
+def test_labels_for_one_automated_class_do_not_stand_in_for_the_others(project):
+    rows = draw(8000, 1)
+    night(project, 1, rows, automation={"max_error": 0.2, "audit": 0.1})
+    scored = project.predictions().join(rows, "customer_id")
+    scored = scored.with_columns(held=pl.col("conformal_set").list.contains(pl.col("outcome")))
+    query = (
+        "SELECT coverage FROM coverage WHERE method = 'conformal' AND slice_column IS NULL ORDER BY class NULLS FIRST"
+    )
+
+    def coverage_with(is_labelled):
+        project.write_night("2027-01-01", scored.filter(is_labelled)["customer_id", "outcome"], "outcomes")
+        assert command("evaluate", project.folder / "job.toml").exit_code == 0
+        return [own for (own,) in project.sql(query)]
+
+    looked_into = ~pl.col("automate") | (pl.col("prediction") != "common")
+    assert (coverage_with(looked_into), verdict(project)[0]) == ([None] * 4, "watch")
+    audited = pl.col("customer_id").is_in(project.table("FROM audit_sample")["customer_id"].implode())
+    assert coverage_with(looked_into | audited)[0] == pytest.approx(scored["held"].mean(), abs=0.02)
+    # These rows are a small share of all, but most of their class.
+    overall, common, rare, _ = coverage_with(~pl.col("automate") | (pl.col("prediction") != "rare"))
+    assert (overall, common, rare) == (pytest.approx(0.9, abs=0.03), pytest.approx(0.9, abs=0.03), None)
+    assert verdict(project)[:2] == (
+        "neutral",
+        'Coverage is in line with the promise, but it cannot be checked for "rare"',
+    )
+
+
+def swapped(rows, share):
+    other = pl.col("outcome").replace({"common": "usual", "usual": "common"})
+    return rows.with_columns(
+        outcome=pl.when(pl.int_range(pl.len()) < share * pl.len()).then(other).otherwise("outcome")
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.both_stores
+def test_more_labels_that_make_a_standing_shortfall_far_worse_are_reported(project):
+    first, second = draw(2000, 1), draw(4000, 2)
+    assert night(project, 1, first, swapped(first, 0.12)).exit_code == 4
+    assert night(project, 2, second, swapped(second[:2000], 0.12)).exit_code == 0
+    labels = pl.concat([swapped(second[:2000], 0.12), swapped(second[2000:], 1)])
+    project.write_night("2027-01-02", labels["customer_id", "outcome"], "outcomes")
+    assert [command("evaluate", project.folder / "job.toml").exit_code for _ in range(2)] == [4, 0]
+
+
+@pytest.mark.slow
+def test_a_broken_promise_is_not_forgotten_when_the_job_changes_or_its_labels_stop(project):
+    rows = draw(2000, 1)
+    night(project, 1, rows, swapped(rows, 0.3))
+    night(project, 2, draw(2000, 2), conformal={"window": 20})
+    assert verdict(project)[0] == "bad"
+    night(project, 2, draw(2000, 2), automation={"class_max_error": {"rare": 0}})
+    assert verdict(project)[:2] == (
+        "watch",
+        "The job has changed since the last labels, and those showed a broken promise",
+    )
+    for number in range(2, 10):
+        rows = draw(500, number)
+        night(project, number, rows)
+        queue = project.table("FROM review_queue WHERE is_latest")
+        project.write_night(f"2027-01-0{number}", rows.join(queue, "customer_id", how="semi"), "outcomes")
+    command("evaluate", project.folder / "job.toml")
+    assert verdict(project)[:2] == ("bad", "Automated rows are wrong more often than promised")
+
+
+@pytest.mark.slow
+def test_neither_a_few_labels_nor_an_empty_night_ends_an_alert(project):
+    good, odd = draw(3000, 1), draw(3000, 2).with_columns(pl.col("noise") + 0.5)
+    quiet = {"checks": {"allow_empty": True}, "alerts": {"volume_ratio": 10**9}}
+    night(project, 1, good, good, **quiet)
+    assert night(project, 2, odd, odd[:12], **quiet).exit_code == 4
+    night(project, 3, odd[:0], **quiet)
+    assert night(project, 4, odd, odd[:12], **quiet).exit_code == 0
+    night(project, 5, good, good, **quiet)
+    assert verdict(project)[1].endswith("an alerted partition still awaits labels")

@@ -253,6 +253,6 @@ def adapted_threshold(calibration, nights, coverage, window):
     for scores, threshold in nights:
         if scores:
             missed = sum(score < threshold for score in scores) / len(scores)
-            level += 0.2 * min(1, len(scores) / 50) * (1 - coverage - missed)
+            level = min(level + 0.2 * min(1, len(scores) / 50) * (1 - coverage - missed), 1.5 * (1 - coverage))
     recent = [score for scores, _ in nights[-window:] for score in scores]
     return threshold_of(recent if len(recent) >= 500 else recent + calibration, level), level

@@ -1,5 +1,6 @@
 """Thresholds that follow late labels."""
 
+import numpy as np
 import polars as pl
 import pytest
 import reference
@@ -119,6 +120,45 @@ def test_labels_of_reviewed_rows_alone_change_nothing_and_an_audit_is_thinned_to
     sample = project.table("FROM adapt_history")
     assert len(sample) == pytest.approx(2000, rel=0.1)
     assert sample["probabilities"].list.max().mean() == pytest.approx(rows["first"].arr.max().mean(), abs=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("decimals", "most"), [(6, 0.115), (0, 0.15)])
+def test_the_level_of_an_accurate_model_does_not_climb_through_filled_sets_or_ties(project, decimals, most):
+    def accurate(seed):
+        rng = np.random.default_rng(seed)
+        chance = np.abs(rng.integers(2, size=2000) - rng.uniform(0, 0.04, 2000))
+        both = np.column_stack([1 - chance, chance]).round(decimals)
+        return draw(2000, seed).with_columns(
+            first=both, second=both, outcome=np.where(rng.random(2000) < chance, "yes", "no")
+        )
+
+    accurate(0).write_parquet(project.folder / "holdout.parquet")
+    for number in range(1, 8):
+        deliver(project, number, accurate(number))
+        automated = run(project, number).rows_automated
+    assert max(level for _, level, _ in thresholds(project, 7)) <= most and automated > 1700
+
+
+@pytest.mark.slow
+def test_partitions_that_are_not_times_keep_the_order_of_their_first_runs(project):
+    job = settings(conformal=ADAPT)
+    for seed, name in enumerate(["north", "west", "east"], 1):
+        project.write_night(name, draw(800, seed, 0.4).drop("outcome"))
+        project.write_night(name, draw(800, seed, 0.4)["customer_id", "outcome"], "outcomes")
+        project.run(name, **job)
+    query = "SELECT threshold FROM calibration JOIN partitions USING (calibration_id) ORDER BY partition_id, position"
+    before = project.sql(query)
+    for name in ["north", "east", "west"]:
+        project.run(name, automation={"max_error": 0.1}, **job)
+    assert project.sql(query) == before
+
+
+def test_the_calibration_rows_may_be_in_the_stores_own_file(project):
+    project.execute("CREATE TABLE held AS FROM 'holdout.parquet'", "scores.duckdb")
+    deliver(project, 1, draw(100, 1))
+    run(project, 1, calibration={"path": None, "database": "scores.duckdb", "table": "held"})
+    assert command("check", project.folder / "job.toml").exit_code == 0
 
 
 def test_a_new_model_starts_afresh(project):

@@ -72,6 +72,28 @@ def test_adapting_is_replayed_over_the_latest_partitions_with_labels(tmp_path):
     assert coverage["champion"] < 0.82 < 0.86 < coverage["challenger"]
 
 
+@pytest.mark.slow
+def test_promising_less_wins_nothing_and_groups_get_credit_for_the_weakest(tmp_path):
+    def uneven(seed, scrambled):
+        weak = draw(3000, seed, scrambled).with_columns(region=pl.lit("south"))
+        return pl.concat([weak, draw(3000, seed + 1).with_columns(region=pl.lit("north"))])
+
+    project = drifting_project(tmp_path)
+    uneven(10, 0.3).write_parquet(tmp_path / "holdout.parquet")
+    deliver(project, 1, uneven(1, 0.6))
+    job = project.job(**settings())
+    lax = answer("compare", job, "--set", "conformal.coverage=0.5", "--set", "automation.max_error=0.5")
+    assert (lax["winner"], lax["broken_promises"]["challenger"], "do not promise the same" in lax["verdict"]) == (
+        None,
+        [],
+        True,
+    )
+    grouped = answer("compare", job, "--set", "conformal.groups=region")
+    weakest = grouped["measures"][-1]
+    assert (weakest["group_name"], weakest["low"] > 0.05, len(grouped["groups"])) == ("region=south", True, 4)
+    assert "covers the weakest group better" in grouped["verdict"]
+
+
 def test_a_comparison_that_cannot_be_made_says_why(project):
     assert "Give a second job, or --set" in command("compare", project.job(labels=LABELS)).stderr
     job = project.job(automation={"max_error": 0.35})

@@ -1,8 +1,12 @@
 """Groups, other scores and p-values, from the job file to the tables and the other interfaces."""
 
+from datetime import date, datetime
+from decimal import Decimal
+
 import duckdb
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 import reference
 from crepes import ConformalClassifier
@@ -10,6 +14,7 @@ from projects import CLASSES, LABELS, answer, command
 from reports import write_report
 
 import batchcredal
+from batchcredal.scorer.groups import group_names
 
 P_VALUES = "SELECT list(p_value ORDER BY position) FROM class_probabilities GROUP BY customer_id ORDER BY customer_id"
 
@@ -33,6 +38,7 @@ def test_sets_and_p_values_are_the_literal_ones_with_small_null_and_unseen_group
     project.write_source(source)
     result = command("run", project.job(conformal={"groups": ["Region"], "per_class": per_class, "empty": "keep"}))
     assert "promise of their own" in result.stderr and "Region=tiny (has" in result.stderr
+    assert "6 rows are in groups that calibration never saw" in result.stderr
     calibration = [
         *zip(
             *true_scores(project, batchcredal.Scorer.from_job(project.folder / "job.toml")),
@@ -118,6 +124,18 @@ def test_a_value_names_the_same_group_in_any_type_and_text_cannot_imitate_anothe
     }
     assert set(project.sql("SELECT conformal_group FROM predictions")) == expected
     assert set(project.sql("SELECT group_name FROM calibration WHERE rank > 0 AND group_name NOT NULL")) == expected
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [pa.array([0.1], pa.float32()), pa.array([0.1]), pa.array([Decimal("0.10")]), pa.array([" 0.100"])],
+        [pa.array([date(2027, 1, 31)]), pa.array([datetime(2027, 1, 31)]), pa.array(["2027-01-31"])],
+        [pa.array([100]), pa.array([100.0]), pa.array(["100"]).dictionary_encode()],
+    ],
+)
+def test_numbers_and_dates_name_one_group_in_any_type(values):
+    assert len({group_names(["x"], pa.table({"x": own}), "")[0].as_py() for own in values}) == 1
 
 
 def test_a_group_that_falls_short_alerts_by_name_and_shows_in_the_report(project):

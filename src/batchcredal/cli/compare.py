@@ -9,7 +9,7 @@ from batchcredal.cli.options import LocalPath, job_argument, json_option, partit
 from batchcredal.cli.output import print_json, print_records
 from batchcredal.job.overrides import JobPath
 
-_CLASS_ROWS_SHOWN = 24
+_ROWS_SHOWN = 24
 _FIGURES = ["champion", "challenger", "difference", "low", "high"]
 
 
@@ -43,10 +43,12 @@ def compare(job: JobPath, other_job: Path | None, partitions: tuple[str, ...], l
         f"On {found.rows_labelled:,} labelled rows{where}. Low and high are the 95% interval of the difference.\n"
     )
     print_records(map(asdict, found.measures), ["measure", *_FIGURES])
-    click.echo()
-    print_records(map(asdict, found.classes[:_CLASS_ROWS_SHOWN]), ["measure", "class_name", *_FIGURES])
-    if len(found.classes) > _CLASS_ROWS_SHOWN:
-        click.echo(f"({len(found.classes) - _CLASS_ROWS_SHOWN} more are in --json.)")
+    for rows, names in ((found.classes, ["class_name"]), (found.groups, ["group_name", "class_name"])):
+        if rows:
+            click.echo()
+            print_records(map(asdict, rows[:_ROWS_SHOWN]), ["measure", *names, *_FIGURES])
+        if len(rows) > _ROWS_SHOWN:
+            click.echo(f"({len(rows) - _ROWS_SHOWN} more are in --json.)")
     click.echo(f"\nOf the {found.rows:,} rows that both jobs scored, these change:\n")
     print_records(
         [{"change": name.replace("_", " "), "rows": rows} for name, rows in found.changes.items()], ["change", "rows"]

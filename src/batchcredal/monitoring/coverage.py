@@ -18,9 +18,9 @@ from batchcredal.vocabulary import OWN_SLICES
 SliceCounts = Counter[tuple[str, str | None, int]]
 
 _TALLY = pl.Schema(
-    dict.fromkeys([*SLICE_COLUMNS, "label_fault"], pl.String)
+    dict.fromkeys([*SLICE_COLUMNS, "label_fault", "prediction"], pl.String)
     | {"class": pl.Int64, "part": pl.Int64, "size": pl.Int64, "rows": pl.Int64, "credit": pl.Float64}
-    | {"covered": pl.Boolean, "point_right": pl.Boolean}
+    | {"covered": pl.Boolean, "was_empty": pl.Boolean, "point_right": pl.Boolean}
 )
 _BASELINE = pa.schema(dict.fromkeys(SLICE_COLUMNS, pa.string()) | {"scored": pa.int64()})
 
@@ -31,15 +31,16 @@ def coverage_tables(
     """Compute a run's rows of `coverage` and of `coverage_by_class` from its tally.
 
     In both, `class` is a position among the model's classes. In the first, `class_name` is that class as text.
+    That column and `unfilled_coverage` are not published.
     """
     methods = ["credal", "point", *(["conformal"] if has_conformal else [])]
     # Each method gets its overall row, even in a run without rows.
     no_rows = pl.DataFrame({"method": methods, "size": 1, "rows": 0, "part": 0})
-    weighted = WeightedTally(pl.concat([_counts(tally), no_rows], how="diagonal_relaxed"))
+    weighted = WeightedTally(pl.concat([_counts(tally), no_rows], how="diagonal_relaxed"), class_names)
     is_overall = pl.col("slice_column").is_null()
     by_class = weighted.by_true_class(["method", "class"], is_overall)
     coverage = pl.concat([weighted.by_slice(SLICE_COLUMNS), by_class], how="diagonal")
-    weights = ["weight", "effective_rows"]
+    weights = ["weight", "effective_rows", "unfilled_coverage"]
     coverage = coverage.select(
         "method",
         "class",

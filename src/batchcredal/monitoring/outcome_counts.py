@@ -64,10 +64,11 @@ class OutcomeCounter:
         )
         return rows.project(", ".join(quoted(name) for name in rows.columns if name in wanted))
 
-    def without_labels(self, connection: Connection, rows: Relation) -> Tally:
+    def without_labels(self, connection: Connection, rows: Relation, *, others_have_some: bool = False) -> Tally:
+        """Count rows that have no labels. `others_have_some` says that other pieces of the same run may."""
         nothing = "NULL::BIGINT AS _position, NULL AS _class, NULL::VARCHAR AS _fault"
         connection.execute(f"CREATE OR REPLACE TEMPORARY VIEW _truth AS SELECT {nothing}")
-        return Tally(self._count(connection, rows, "false", None))
+        return Tally(self._count(connection, rows, "false" if others_have_some else None, None))
 
     def with_labels(
         self,
@@ -159,7 +160,7 @@ class OutcomeCounter:
         )
         return connection.sql(query, params={"salt": self.sample_salt, "most": self.sample_rows}).to_arrow_table()
 
-    def _count(self, connection: Connection, rows: Relation, joined_on: str, credits: Floats | None) -> pa.Table:
+    def _count(self, connection: Connection, rows: Relation, joined_on: str | None, credits: Floats | None) -> pa.Table:
         connection.register("_tallied", rows)
         if credits is None:
             macro = "_credit(_set, _true_class) AS list_contains(_set, _true_class)"
@@ -173,7 +174,9 @@ class OutcomeCounter:
         values = [_segment(name, types.get(name)) for name in self.segments]
         query = script(
             "queries/tally.sql",
-            keys_match=joined_on,
+            keys_match=joined_on or "false",
+            # Without labels there is nothing to weight, and the tally is far smaller without the predictions.
+            weighted_prediction="_by_slice.prediction::VARCHAR" if joined_on else "NULL::VARCHAR",
             **self.row_parts(),
             segment_columns="".join(f"{value} AS _segment_{number}, " for number, value in enumerate(values)),
             segment_values=", ".join(f"_segment_{number}::VARCHAR" for number in range(len(values))),

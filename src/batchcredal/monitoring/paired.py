@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -19,6 +19,7 @@ SIDES = ("champion", "challenger")
 # and whether a row counts towards it.
 Measure = Callable[[Callable[[str], pl.Expr]], tuple[pl.Expr, pl.Expr]]
 
+_LEAST_GROUP_ROWS = 30  # A class with fewer labelled rows in a group is not compared there.
 _EVERY_ROW = pl.col("rows") >= 0
 _MEASURES: dict[str, Measure] = {
     "coverage": lambda own: (own("covered"), _EVERY_ROW),
@@ -40,6 +41,7 @@ class Difference:
     difference: float | None = None
     low: float | None = None
     high: float | None = None
+    group_name: str | None = None
 
 
 def pair_outcomes(
@@ -64,14 +66,31 @@ class Paired:
 
     def __init__(self, counts: pl.DataFrame) -> None:
         self._counts = counts
+        counts = counts.with_columns(prediction="champion_prediction")
         weights = PartWeights(counts)
         self.are_labels_fair = weights.are_enough
-        self._labelled = counts.drop_nulls("class").with_columns(weight=weights.of_part.cast(pl.Float64))
+        self._labelled = (
+            weights.added_to(counts).drop_nulls("class").with_columns(weight=pl.col("_weight").cast(pl.Float64))
+        )
         self.rows = int(counts["rows"].sum())
         self.rows_labelled = int(self._labelled["rows"].sum())
 
     def overall(self) -> list[Difference]:
-        return [_difference(self._labelled, name, None, measure) for name, measure in _MEASURES.items()]
+        """Return each measure over all the rows and, if a job has groups, the coverage of the weakest."""
+        found = [_difference(self._labelled, name, None, measure) for name, measure in _MEASURES.items()]
+        if groups := self.by_group():
+            weakest = min(groups, key=lambda own: min(own.champion or 0, own.challenger or 0))
+            found.append(replace(weakest, measure="weakest_group"))
+        return found
+
+    def by_group(self) -> list[Difference]:
+        """Return the coverage of each true class in each of the challenger's groups, or else of the champion's."""
+        known = self._labelled.drop_nulls("group_name").filter(pl.col("class") != "")
+        enough = known.filter(pl.col("rows").sum().over("group_name", "class") >= _LEAST_GROUP_ROWS)
+        return [
+            replace(_difference(own, "coverage", str(name), _MEASURES["coverage"]), group_name=str(group))
+            for (group, name), own in sorted(enough.partition_by("group_name", "class", as_dict=True).items())
+        ]
 
     def by_class(self) -> list[Difference]:
         """Return the coverage of each true class, and the error of the rows that were automated as each class."""

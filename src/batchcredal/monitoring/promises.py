@@ -65,13 +65,14 @@ def promise_alerts(nights: Sequence[Night], settings: Alerts) -> list[Alert]:
 def _histories(nights: Sequence[Night]) -> list[list[tuple[int, PromiseCount]]]:
     """For each promise that the last night measures, return its counts, latest first, with each one's age in nights.
 
-    They stop short of an earlier night that broke the promise by itself. That night has had its alert, and would
-    otherwise condemn every good night that is pooled with it.
+    They stop short of an earlier night that broke the promise by itself, or that had an alert before the job was
+    changed. That night has been reported, and would otherwise condemn every good night that is pooled with it.
     """
     histories: dict[Subject, list[tuple[int, PromiseCount]]] = defaultdict(list)
     unended = {count.subject for count in nights[-1].counts}
     for age, night in enumerate(reversed(nights[-WINDOWS[-1] :])):
-        unended -= {alert.subject for alert in night.alerts if age and alert.partitions == 1}
+        is_mended = night.recipe_id != nights[-1].recipe_id
+        unended -= {alert.subject for alert in night.alerts if age and (alert.partitions == 1 or is_mended)}
         for count in night.counts:
             if count.subject in unended:
                 histories[count.subject].append((age, count))
@@ -144,6 +145,7 @@ def _count(
         weight=row["weight"],
         effective_rows=row["effective_rows"],
         missed=1 - row["coverage"],
+        missed_unfilled=1 - row["unfilled_coverage"],
         allowed=allowed,
         calibration_rows=calibration_rows,
     )

@@ -45,7 +45,7 @@ class AlertReview:
             window = nights[max(0, index + 1 - self.reach) : index + 1]
             own = [alert for alert in night.alerts if alert.kind not in PROMISES]
             alerts = promise_alerts(window, self.settings) + own
-            earlier = [other for other in window[:-1] if other.model_id == night.model_id]
+            earlier = [other for other in window[:-1] if other.model_id == night.model_id and other.has_rows]
             alerts = [replace(alert, continues=_continued(alert, night, earlier)) for alert in alerts]
             reviewed[night.run_id] = [_beside(alert, alerts) for alert in alerts]
             nights[index] = replace(night, alerts=reviewed[night.run_id])

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 Tone = Literal["good", "neutral", "watch", "bad"]
 
+_ENOUGH_TO_RANK = 20  # A class with fewer labelled rows is named as the worst only if every class has so few.
+
 
 @dataclass(frozen=True)
 class Share:
@@ -85,6 +87,7 @@ class Automated:
     rows: int
     max_error: float
     error: Share | None  # by that partition's own labels
+    last_checked: str | None  # the last partition in which such rows had labels
     why_never: str | None
 
 
@@ -202,6 +205,7 @@ class Facts:
     automation: list[Automated]
     crowded_classes: list[str]  # a message for each cause that puts some classes in nearly every set
     unpromised_groups: str | None  # a message that names the groups that are too small for a promise
+    unseen_groups: list[Answers]  # those that calibration never saw
     adapts: bool
     thresholds: list[dict[str, Any]]  # where they adapt: some classes' thresholds in each partition
     predicted: list[Answers]
@@ -225,9 +229,9 @@ class Facts:
 
     @property
     def worst_automated(self) -> Automated | None:
-        """The class whose automated rows in the reported partition are the most surely near or above their limit."""
-        known = [(own.max_error - own.error.low, -own.error.share, own) for own in self.automation if own.error]
-        return min(known, key=lambda own: own[:2])[2] if known else None
+        """The class whose automated rows in the reported partition are wrong most often, given enough labels."""
+        known = [(own.error.rows >= _ENOUGH_TO_RANK, own.error.share, own) for own in self.automation if own.error]
+        return max(known, key=lambda own: own[:2])[2] if known else None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from batchcredal.errors import listed
-from batchcredal.report.facts import Facts, Finding, Group, Labelled, Trouble
+from batchcredal.report.facts import Facts, Finding, Group, Labelled, Partition, Trouble
 from batchcredal.report.wording import ENDINGS, counted, duration, moment, percent, span, target
 from batchcredal.vocabulary import PROMISES
 
@@ -14,6 +14,13 @@ _MANY_REJECTS = 0.05  # of the latest partition's rows
 _FAR_SHORT_BY = 1.5
 # An alert about a partition that has no labels counts for this many partitions, or until later ones have labels.
 _AWAITED_PARTITIONS = 28
+# Labels clear such an alert only if the interval of the partition's coverage is no wider than this.
+_WIDEST_TELLING_INTERVAL = 0.2
+# The verdict is not green if more partitions than this have come since the last labels, or if they leave out a class
+# that has this many automated rows, or this share of the predictions, in the latest partition.
+_MOST_UNLABELLED_PARTITIONS = 14
+_MANY_AUTOMATED = 30
+_COMMON_SHARE = 0.05
 _MOST_QUOTED = 2  # how many alerts' messages one finding quotes
 
 _CATCHING_UP = "The thresholds will make up for it in the partitions to come. An alert fires if they do not."
@@ -32,6 +39,10 @@ def all_findings(facts: Facts) -> Iterator[Finding]:
         yield from _labels(facts, labelled)
         yield from _automated_errors(facts, labelled)
         yield from _coverage(facts, labelled)
+        yield from _unchecked(facts, labelled)
+    elif troubles := [own for kind in PROMISES for own in broken(facts, kind)]:
+        advice = "Unless the change to the job was made to mend this, treat it as standing until new labels arrive."
+        yield Finding("Earlier labels", "watch", _quoted(troubles), advice, "alerts", "those showed a broken promise")
     yield from _runs(facts)
     yield from _changes(facts)
     yield from _sets(facts)
@@ -110,13 +121,22 @@ def _automated_errors(facts: Facts, labelled: Labelled) -> Iterator[Finding]:
         "Stop acting on these rows, and have those that were acted on looked at. Set the class's class_max_error to 0 "
         "until the job has been calibrated on recent rows."
     )
-    if troubles := broken(facts, "automation"):
-        if troubles[0].partitions[-1] == labelled.partitions[-1]:
-            clause = "automated rows are wrong more often than promised"
-            yield Finding("Automation", "bad", _quoted(troubles), advice, "automation", clause)
-        else:
-            clause = "automated rows were recently wrong too often"
-            yield Finding("Automation", "watch", _quoted(troubles), advice, "automation", clause)
+    # An alert stands until that class's automated rows have labels again, for as long as it is still automated.
+    last_checked = {own.name: own.last_checked for own in facts.automation if not own.why_never}
+    since_change = [own.partition_id for own in _since_last_change(facts)]
+    standing = [
+        own
+        for own in facts.troubles
+        if own.kind == "automation"
+        and own.partitions[-1] in since_change
+        and own.partitions[-1] == last_checked.get(str(own.subject))
+    ]
+    if standing:
+        clause = "automated rows are wrong more often than promised"
+        yield Finding("Automation", "bad", _quoted(standing), advice, "automation", clause)
+    elif troubles := broken(facts, "automation"):
+        clause = "automated rows were recently wrong too often"
+        yield Finding("Automation", "watch", _quoted(troubles), advice, "automation", clause)
     elif over := [own for own in labelled.automated if own[1].low > own[2]]:
         worst, error, limit = over[0]
         text = (
@@ -157,6 +177,29 @@ def _coverage(facts: Facts, labelled: Labelled) -> Iterator[Finding]:
         yield Finding("Credal sets", "neutral", text, evidence="coverage")
 
 
+def _since_last_change(facts: Facts) -> list[Partition]:
+    return facts.partitions[max([0, *(index for index, own in enumerate(facts.partitions) if own.is_changed)]) :]
+
+
+def _unchecked(facts: Facts, labelled: Labelled) -> Iterator[Finding]:
+    """Find what the labels cannot vouch for: many later partitions, or an answer whose rows have none."""
+    last = [own.partition_id for own in facts.partitions].index(labelled.partitions[-1])
+    if len(later := facts.partitions[last + 1 :]) > _MOST_UNLABELLED_PARTITIONS:
+        text = f"The last labels are those of {labelled.partitions[-1]}. {len(later):,} partitions have come since."
+        advice = "If labels usually come sooner, find out why they have stopped, and run batchcredal evaluate."
+        yield Finding("Labels", "neutral", text, advice, "runs", f"the last {len(later):,} partitions have no labels")
+    if labelled.main.coverage is None:
+        return
+    measured = {own.name for own, _, _ in labelled.automated}
+    names = [own.name for own in facts.automation if own.rows >= _MANY_AUTOMATED and own.name not in measured]
+    common = {own.name for own in facts.predicted if own.rows >= _COMMON_SHARE * facts.newest.rows_scored}
+    names += [str(own.name) for own in labelled.classes if own.target and not own.coverage and own.name in common]
+    if names := list(dict.fromkeys(names)):
+        text = f"The labels of {span(labelled.partitions)} cannot show whether the promises hold for {listed(names)}."
+        advice = "Have some of the rows with that prediction labelled, including those of audit_sample."
+        yield Finding("Labels", "neutral", text, advice, "precision", f"it cannot be checked for {listed(names, 2)}")
+
+
 def _runs(facts: Facts) -> Iterator[Finding]:
     newest = facts.newest
     where = span([newest.partition_id])
@@ -188,9 +231,13 @@ def _runs(facts: Facts) -> Iterator[Finding]:
 def _changes(facts: Facts) -> Iterator[Finding]:
     """Find the alerts about changed rows in the latest partition, and in those that labels have not yet cleared."""
     partitions = facts.partitions
-    measured = [index for index, own in enumerate(partitions) if own.coverage]
+    measured = [
+        index
+        for index, own in enumerate(partitions)
+        if own.coverage and own.coverage.high - own.coverage.low <= _WIDEST_TELLING_INTERVAL
+    ]
     start = max(0, min([len(partitions) - _AWAITED_PARTITIONS, *measured[-1:]]))
-    awaited = {own.partition_id for own in partitions[start:] if own.coverage is None}
+    awaited = {partitions[index].partition_id for index in set(range(start, len(partitions))).difference(measured)}
     changes = [own for own in facts.troubles if own.kind not in (*PROMISES, "unknown_labels")]
     if latest := [own for own in changes if own.partitions[-1] == facts.newest.partition_id]:
         # What has only just begun comes before what has been so for long.
@@ -224,6 +271,15 @@ def _sets(facts: Facts) -> Iterator[Finding]:
             yield Finding("Answers", "watch", text, advice, "sizes", "few rows get a single answer")
         else:
             yield Finding("Answers", "neutral", text, evidence="sizes")
+    if unseen := sum(own.rows for own in facts.unseen_groups):
+        text = (
+            f"{percent(unseen / newest.rows_scored)} of the latest rows are in groups that calibration never saw, "
+            f"and so have no promise of their own: {listed([own.name for own in facts.unseen_groups], 4)}."
+        )
+        advice = "If the values are misspelt or missing, have them mended. Otherwise add calibration rows for them."
+        is_many = unseen >= _COMMON_SHARE * newest.rows_scored
+        clause = "many rows are in groups without a promise" if is_many else None
+        yield Finding("New groups", "watch" if is_many else "neutral", text, advice, None, clause)
     if facts.unpromised_groups:
         yield Finding("Small groups", "neutral", facts.unpromised_groups)
     for message in facts.crowded_classes:

@@ -1,11 +1,10 @@
 """Compute a report's data from the rows that `tables` has read."""
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
 
-from batchcredal.job.settings import Alerts, Job
+from batchcredal.job.settings import Job
 from batchcredal.report.facts import (
     Answers,
     Automated,
@@ -31,6 +30,7 @@ from batchcredal.report.tables import Row, Tables, main_method, slice_of
 from batchcredal.report.verdict import judge
 from batchcredal.report.wording import ALERT_KINDS, LABEL_FAULTS
 from batchcredal.scorer.shortfalls import crowded_classes, unpromised_cells, why_never_automated
+from batchcredal.vocabulary import GROUP_COLUMN
 
 _FAMILIES = ("automation", "coverage", "drift", "volume")  # the settings of [alerts] that turn checks off
 # Alerts about one thing form one spell unless this many partitions in a row are free of them.
@@ -47,7 +47,7 @@ def summarise(job: Job, tables: Tables, failures: Mapping[int, str], now: dateti
     method = main_method(newest)
     aim = newest["tune"] if newest["is_tuned"] else None
     # A run is checked under its own settings at first, and under the job's once it has been evaluated again.
-    settings = [job.alerts, *(Alerts(**json.loads(run["alert_settings"])) for run in [*tables.pooled, newest])]
+    settings = [job.alerts, *(run["alerts"] for run in [*tables.pooled, newest])]
     checks_off = [name for name in _FAMILIES if not all(getattr(own, name) for own in settings)]
     errors = confused_classes(tables) if tables.pooled and tables.pooled[-1]["promise"] == newest["promise"] else None
     facts = Facts(
@@ -62,6 +62,7 @@ def summarise(job: Job, tables: Tables, failures: Mapping[int, str], now: dateti
         automation=_automation(tables),
         crowded_classes=crowded_classes(tables.newest_classes),
         unpromised_groups=unpromised_cells(tables.newest_groups, newest["per_class"]),
+        unseen_groups=_unseen_groups(tables),
         adapts=newest["adapts"],
         thresholds=tables.thresholds,
         predicted=_answers(slice_of(slices, method, "prediction")),
@@ -114,9 +115,23 @@ def _automation(tables: Tables) -> list[Automated]:
     rows = {row["slice_value"]: row["scored"] for row in slice_of(tables.newest_slices, "conformal", "automated_as")}
     errors = automated_errors(tables.newest_slices, [row["class"] for row in tables.newest_automation])
     return [
-        Automated(row["class"], rows.get(row["class"], 0), row["max_error"], error, why_never_automated(row))
+        Automated(
+            row["class"],
+            rows.get(row["class"], 0),
+            row["max_error"],
+            error,
+            tables.last_checked.get(row["class"]),
+            why_never_automated(row),
+        )
         for row, error in zip(tables.newest_automation, errors, strict=True)
     ]
+
+
+def _unseen_groups(tables: Tables) -> list[Answers]:
+    known = {row["group_name"] for row in tables.newest_groups}
+    return _answers(
+        [row for row in slice_of(tables.newest_slices, "conformal", GROUP_COLUMN) if row["slice_value"] not in known]
+    )
 
 
 def _fired(row: Row) -> FiredAlert:

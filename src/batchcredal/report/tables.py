@@ -1,11 +1,13 @@
 """Read all that a report needs from the store: the small tables, and summaries of one partition's rows."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
 from batchcredal.errors import TryLaterError
+from batchcredal.job.settings import Alerts, Automation, Conformal
 
 Row = dict[str, Any]
 Query = Callable[..., list[Row]]  # takes the name of a file of sql/report, and its parameters
@@ -36,6 +38,7 @@ class Tables:
     pooled_groups: list[Row]
     newest_groups: list[Row]
     thresholds: list[Row]
+    last_checked: dict[str, str]  # for each class, the last partition in which its automated rows had labels
     months: list[Row]
     features: list[Row]
     tuning: list[Row]
@@ -47,7 +50,7 @@ class Tables:
 
 
 def read_tables(query: Query, partition: str | None) -> Tables:
-    every_run = query("partitions")
+    every_run = [_with_settings(run) for run in query("partitions")]
     indices = [index for index, run in enumerate(every_run) if partition in (None, run["partition_id"])]
     if not indices:
         raise TryLaterError("The partition was pruned while the report was reading it. Run again.")
@@ -76,6 +79,7 @@ def read_tables(query: Query, partition: str | None) -> Tables:
         pooled_groups=query("groups", calibration_id=pooled[-1]["calibration_id"]) if pooled else [],
         newest_groups=query("groups", calibration_id=newest["calibration_id"]),
         thresholds=query("thresholds", runs=adapted, most=_MOST_THRESHOLDS if newest["per_class"] else 1),
+        last_checked={row["class"]: row["partition_id"] for row in query("last_checked", runs=list(run_ids))},
         months=query("months", runs=list(run_ids)),
         features=query("features", run_id=newest["run_id"], most=_MOST_FEATURES),
         tuning=query("tuning", calibration_id=newest["calibration_id"]),
@@ -89,6 +93,20 @@ def read_tables(query: Query, partition: str | None) -> Tables:
         largest_set_counted=None if is_every_set else largest,
         rejects=query("rejects", **in_newest, most=_MOST_FAULTS) if newest["rows_rejected"] else [],
     )
+
+
+def _with_settings(run: Row) -> Row:
+    """Add a run's `alerts` settings, and its `promise`, which is the same for runs that may be pooled.
+
+    The settings pass through their classes, so that those of an earlier release get the defaults of the present one.
+    """
+    settings = json.loads(run["settings"])
+    conformal = Conformal(**settings["conformal"])
+    unused = {"window"} if not conformal.adapt else set()
+    unused |= {"raps_penalty", "raps_free_ranks"} if conformal.score != "raps" else set()
+    automation = Automation(**settings.get("automation", {})).model_dump(include={"max_error", "class_max_error"})
+    promise = [run["model_id"], main_method(run), settings["credal"], conformal.model_dump(exclude=unused), automation]
+    return run | {"promise": promise, "alerts": Alerts(**settings["alerts"])}
 
 
 def main_method(run: Row) -> str:

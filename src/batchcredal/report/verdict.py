@@ -65,7 +65,7 @@ def _unbroken_promise(facts: Facts, labelled: Labelled) -> tuple[Tone, str]:
         return "neutral", "There are too few labels to check the promise"
     if not labelled.is_checked and labelled.per_class:
         return "neutral", "Overall coverage is in line with the promise"
-    is_met = coverage.share >= promised and not any(own.is_short for own in labelled.promised)
+    is_met = coverage.share >= promised and not any(own.is_short or not own.coverage for own in labelled.promised)
     return "good", "The promise is being kept" if is_met else "Coverage is in line with the promise"
 
 
@@ -104,7 +104,7 @@ def _caveats(facts: Facts, labelled: Labelled) -> list[str]:
         share = percent(coverage.rows / labelled.rows_scored)
         caveats.append(f"Only {share} of those rows have a label, and they are weighted to stand for the others.")
     if labelled.per_class and (unchecked := [own.name for own in labelled.classes if own.coverage is None]):
-        caveats.append(f"No row is labelled {listed(unchecked, 4)} yet.")
+        caveats.append(f"They cannot show the coverage of {listed(unchecked, 4)}.")
     last = [partition.partition_id for partition in facts.partitions].index(labelled.partitions[-1])
     if waiting := sum(partition.rows_scored > 0 for partition in facts.partitions[last + 1 :]):
         caveats.append(f"Labels are awaited for {counted(waiting, 'later partition')}.")

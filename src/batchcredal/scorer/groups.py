@@ -42,11 +42,14 @@ def check_group_count(count: int, class_count: int, groups: Sequence[str], where
 
 
 def _spelled(value: object) -> str:
-    text = plain_text(str(value))
+    if isinstance(value, float) and not value.is_integer():
+        value = np.float32(value)  # so that 0.1 is the same in a FLOAT and in a DOUBLE column
+    text = plain_text(str(value)).removesuffix(" 00:00:00")
     if value is None or value != value or not text:
         return "NULL"
     if text.casefold() in ("true", "false"):
         return text.casefold()
-    text = re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+    if re.fullmatch(r"-?\d+\.\d+", text):
+        text = text.rstrip("0").rstrip(".")
     # Quotes keep a value from being taken for a missing one, or for the start of the next column.
     return json.dumps(text, ensure_ascii=False) if text == "NULL" or re.search(r'[,"]', text) else text

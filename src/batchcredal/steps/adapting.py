@@ -24,6 +24,9 @@ from batchcredal.store.records import Attempt, PromiseCount, StoredCalibration
 _STEP = 0.2
 # A cell with fewer labelled rows than this in a partition takes a proportionally smaller step.
 _FULL_STEP_ROWS = 50
+# A level rises by at most this share of the misses allowed. Where scores tie, a rise may add no misses, and a level
+# that had risen for months would take as long to come down when the data drifts.
+_MOST_RISE = 0.5
 # A level goes on moving while the labels that would show its effect are awaited. It swings ever wider if the step times
 # that delay is above about 1.5, so the product is kept to this.
 _MOST_STEP_TIMES_DELAY = 0.7
@@ -48,16 +51,17 @@ def earlier_runs(ledger: Ledger, job: Job, model: Model, partition_id: str) -> l
 
     Pruned runs are among them, so that pruning changes no later threshold.
     """
-    time = ledger.time_of(partition_id)
-    return [
+    times = ledger.first_times(partition_id)
+    credal = job.recorded()["credal"]
+    runs = [
         run
         for run in ledger.latest_finished().values()
-        if run.partition_time < time
-        and run.partition_id != partition_id
+        if times[run.partition_id] < times[partition_id]
         and run.model_id == model.model_id
-        and run.settings["credal"] == job.recorded()["credal"]
+        and run.settings["credal"] == credal
         and _scoring(Conformal(**run.settings["conformal"])) == _scoring(job.conformal)
     ]
+    return sorted(runs, key=lambda run: times[run.partition_id])
 
 
 def read_history(store: Store, job: Job, model: Model, partition_id: str) -> History | None:
@@ -112,7 +116,9 @@ def _shifts(
         )
         if count.method == "conformal" and is_of_a_cell:
             cell = count.group_name, None if count.class_name is None else positions[count.class_name]
-            shifts[cell] += step * min(1, count.effective_rows / _FULL_STEP_ROWS) * (count.allowed - count.missed)
+            # Filling an empty set is not the threshold's doing, so it must not earn a higher level.
+            move = step * min(1, count.effective_rows / _FULL_STEP_ROWS) * (count.allowed - count.missed_unfilled)
+            shifts[cell] = min(shifts[cell] + move, _MOST_RISE * count.allowed)
     return shifts
 
 

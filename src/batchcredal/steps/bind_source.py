@@ -38,7 +38,7 @@ class SourceColumns:
         """Find these columns in a table, and work out the layout in which its results are stored."""
         source = self.source
         key = table.find(source.key, "the job's key")
-        kept = table.find(source.keep, "the job's keep") | table.find(source.kept[len(source.keep) :], "segments")
+        kept = table.find(source.keep, "keep or groups") | table.find(source.kept[len(source.keep) :], "segments")
         features = table.find(list(self.features), "the model")
         carried = (key | kept).values()
         check_are_read_exactly(table, carried)

@@ -63,8 +63,9 @@ class JobContext:
         """
         known: StoredCalibration | History | None = None
         if self.job.conformal.adapt and self.partition:
+            calibration_id = self.calibration_id  # It is read first, since its rows may be in the store's own file.
             with self.store.ledger() as ledger:
-                known = stored_calibration(ledger, self.calibration_id, self.partition) if ledger else None
+                known = stored_calibration(ledger, calibration_id, self.partition) if ledger else None
         return job_scorer(self.job, self.file.model, self.calibration_rows, known or self.history())
 
     def history(self) -> History | None:

@@ -87,6 +87,9 @@ class Diagnoser:
         overall = coverage.filter(pl.all_horizontal(pl.col("class", "slice_column").is_null()))
         _warn(run, evaluation, coverage, segments, has_labels=counted.inputs.labels_fingerprint is not None)
 
+        if calibration is not None and conformal.groups:
+            _warn_of_unseen_groups(coverage, calibration)
+
         settings = self.job.alerts
         alerts = volume_alerts(run.rows_read or 0, facts.recent_volumes, settings)
         alerts += unknown_label_alerts(evaluation, settings)
@@ -95,8 +98,8 @@ class Diagnoser:
             alerts += drift_alerts(coverage, calibration, conformal.per_class, evaluation, settings)
             alerts += growth_alerts(calibration, settings)
         tables: dict[RowTable, pa.Table | None] = {
-            "coverage": _with_classes(coverage.drop("class_name"), classes),
-            "coverage_by_class": _with_classes(by_class, classes),
+            "coverage": _published(coverage.drop("class_name"), classes),
+            "coverage_by_class": _published(by_class, classes),
             "adapt_history": adapt_rows(counted.tally, counter.sample_rows),
         }
         return Diagnosis(
@@ -122,10 +125,20 @@ class Diagnoser:
         return [name for name in dict.fromkeys(self.job.source.segments) if name in carried]
 
 
-def _with_classes(rows: pl.DataFrame, classes: Classes) -> pa.Table:
+def _published(rows: pl.DataFrame, classes: Classes) -> pa.Table:
     """Convert a table to Arrow, with the classes themselves in place of their positions."""
-    table = rows.to_arrow(compat_level=pl.CompatLevel.oldest())
+    table = rows.drop("unfilled_coverage").to_arrow(compat_level=pl.CompatLevel.oldest())
     return table.set_column(1, "class", classes.array.take(table["class"]))
+
+
+def _warn_of_unseen_groups(coverage: pl.DataFrame, calibration: StoredCalibration) -> None:
+    known = calibration.thresholds["group_name"].drop_null().to_pylist()
+    groups = coverage.filter(~pl.col("slice_value").is_in(known), method="conformal", slice_column=GROUP_COLUMN)
+    if len(groups):
+        message = "%s rows are in groups that calibration never saw, and so have no promise of their own: %s."
+        log.warning(
+            message, f"{groups['scored'].sum():,}", listed(groups.sort("scored", descending=True)["slice_value"])
+        )
 
 
 def _warn(run: Attempt, seen: Evaluation, coverage: pl.DataFrame, segments: Sequence[str], *, has_labels: bool) -> None:

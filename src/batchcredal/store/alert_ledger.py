@@ -72,8 +72,8 @@ class AlertLedger:
             self._connection.register("_fired", pa.Table.from_pylist(list(map(vars, alerts)), _SCHEMA))
             where = {"run_id": stored.run_id, "partition_id": stored.partition_id, "now": now}
             self._connection.execute(script("queries/set_alerts.sql"), where)
-        standing = {alert.subject for alert in stored.alerts}
-        return any(alert.subject not in standing and alert.continues is None for alert in alerts)
+        reported = {alert.subject for alert in stored.alerts if alert.continues is None}
+        return any(alert.subject not in reported and alert.continues is None for alert in alerts)
 
     def _standing(self, run_ids: Sequence[int]) -> dict[int, list[Alert]]:
         query = (

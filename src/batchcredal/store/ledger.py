@@ -88,11 +88,15 @@ class Ledger:
                 corrected[run_id] = time
         return corrected
 
-    def time_of(self, partition_id: str) -> datetime:
-        """Returns the `partition_time` that an attempt at this partition would get now."""
-        names = {name for (name,) in self._connection.execute("SELECT DISTINCT partition_id FROM _runs").fetchall()}
-        span = certain_spans(names | {partition_id}, self._partition_format).get(partition_id)
-        return span.start if span else utc_now()
+    def first_times(self, partition_id: str) -> dict[str, datetime]:
+        """Returns a time for each published partition and for this one, which no later run of them will change.
+
+        It is the time that the name stands for, or else the start of the partition's first finished run, or else now.
+        """
+        query = "SELECT partition_id, min(started_at) FILTER (status = 'finished') FROM _runs GROUP BY ALL"
+        started = {partition_id: None} | dict(self._connection.execute(query).fetchall())
+        spans = certain_spans(started, self._partition_format)
+        return {name: spans[name].start if name in spans else first or utc_now() for name, first in started.items()}
 
     def correct_partition_times(self) -> None:
         if corrected := self.corrected_partition_times():

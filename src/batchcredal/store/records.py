@@ -129,6 +129,7 @@ class PromiseCount:
     weight: float  # This and the next are as in `coverage`.
     effective_rows: float
     missed: float  # the share of the rows that missed their true class
+    missed_unfilled: float  # the same, if no set were filled from empty
     allowed: float  # the share that the promise allows
     calibration_rows: float | None  # how many the promise was estimated from, or None if it is a limit
 
@@ -163,6 +164,7 @@ class Night:
     model_id: str
     recipe_id: str
     adapts: bool
+    has_rows: bool
     has_labels: bool
     counts: list[PromiseCount]
     alerts: list[Alert]

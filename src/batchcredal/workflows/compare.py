@@ -1,6 +1,6 @@
 """`compare`: a challenger against the champion, on the champion's labelled rows. It leaves nothing behind.
 
-Both jobs are run into scratch stores, a partition at a time, so thresholds that adapt do so as they would have then.
+Both jobs are run into scratch stores, a partition at a time, so that thresholds can adapt.
 """
 
 import logging
@@ -37,6 +37,7 @@ _WORDS = {
     "mean_size": (False, "gives smaller sets", "gives larger sets"),
     "automated": (True, "automates more rows", "automates fewer rows"),
     "coverage": (True, "has higher coverage", "has lower coverage"),
+    "weakest_group": (True, "covers the weakest group better", "covers the weakest group worse"),
     "automated_error": (False, "is wrong less often where it automates", "is wrong more often where it automates"),
 }
 
@@ -49,6 +50,7 @@ class Comparison:
     rows_rejected: dict[str, int]
     measures: list[Difference]
     classes: list[Difference]
+    groups: list[Difference]
     changes: dict[str, int]
     broken_promises: dict[str, list[str]]  # for each side, the messages of its alerts
     winner: str | None  # "champion", "challenger", or None if neither is plainly better
@@ -96,6 +98,8 @@ def compare_jobs(job: JobPath, other: Path | None, partitions: Sequence[str], la
         winner, verdict = None, "No verdict: a whole kind of row has no labels. Label the rows of audit_sample too."
     else:
         winner, verdict = _verdict(measures, broken, _promises(champion.job) == _promises(challenger.job))
+    if champion.job.conformal.adapt or challenger.job.conformal.adapt:
+        verdict += " Here the thresholds had each partition's labels by the next. With later labels they do less well."
     return Comparison(
         names,
         paired.rows,
@@ -103,6 +107,7 @@ def compare_jobs(job: JobPath, other: Path | None, partitions: Sequence[str], la
         rejected,
         measures,
         paired.by_class(),
+        paired.by_group(),
         paired.changes(),
         broken,
         winner,
@@ -176,7 +181,7 @@ def _looks_trained_on(context: JobContext) -> bool:
 
 
 def _promises(job: Job) -> list[Any]:
-    conformal = job.conformal.model_dump(include={"coverage", "class_coverage", "per_class", "groups"})
+    conformal = job.conformal.model_dump(include={"coverage", "class_coverage", "per_class", "groups", "adapt"})
     return [job.calibration is None, conformal, job.automation.model_dump(exclude={"audit"})]
 
 
@@ -187,18 +192,21 @@ def _verdict(measures: list[Difference], broken: dict[str, list[str]], promise_a
     for own in (own for own in measures if own.measure in _WORDS and own.low is not None and own.high is not None):
         more_is_better, gain, loss = _WORDS[own.measure]
         # Where both keep the same promises, a margin beyond them is no merit: it is paid for in larger sets.
-        is_spare = promise_alike and not any(broken.values()) and own.measure in ("coverage", "automated_error")
+        is_spare = promise_alike and not any(broken.values()) and own.measure not in ("mean_size", "automated")
         if not is_spare and ((own.low or 0) > 0 or (own.high or 0) < 0):
             gains.append(gain) if ((own.low or 0) > 0) == more_is_better else losses.append(loss)
     both = ", but it ".join(" and ".join(own) for own in (gains, losses) if own)
-    if bool(broken["champion"]) != bool(broken["challenger"]):
+    breakers = [side for side in SIDES if broken[side]]
+    if promise_alike and len(breakers) == 1:
         loser, winner = SIDES if broken["champion"] else SIDES[::-1]
         also = f" The challenger {both}." if both else ""
-        return winner, f"The {winner} is better: it keeps its promises on these rows, and the {loser} does not.{also}"
-    neither = " Neither job keeps all its promises on these rows." if broken["champion"] else ""
+        return winner, f"The {winner} is better: it keeps the promises on these rows, and the {loser} does not.{also}"
+    # A job that promises less is less often caught out, so alerts cannot choose between different promises.
+    also = "" if promise_alike else " The two do not promise the same."
+    also += "".join(f" The {side} breaks a promise of its own." for side in breakers)
     if gains and losses:
-        return None, f"It is a trade-off: the challenger {both}.{neither}"
+        return None, f"It is a trade-off: the challenger {both}.{also}"
     if gains or losses:
         winner = "challenger" if gains else "champion"
-        return winner, f"The {winner} is better: the challenger {both}.{neither}"
-    return None, f"These rows show no clear difference.{neither}"
+        return winner, f"The {winner} is better: the challenger {both}.{also}"
+    return None, f"These rows show no clear difference.{also}"

@@ -86,7 +86,7 @@ def _join(plan: _Plan, dealt: Iterator[Dealt]) -> Iterator[tuple[int, Tally]]:
             copied = set_aside(connection, tables["labels"], plan.key)
             tally = plan.counter.with_labels(connection, rows, copied, plan.key, tables.get("calibration_rows"))
         else:
-            tally = plan.counter.without_labels(connection, rows)
+            tally = plan.counter.without_labels(connection, rows, others_have_some=True)
         yield from _by_slice(plan, connection, tally)
 
 
