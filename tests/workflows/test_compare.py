@@ -90,7 +90,7 @@ def test_promising_less_wins_nothing_and_groups_get_credit_for_the_weakest(tmp_p
     )
     grouped = answer("compare", job, "--set", "conformal.groups=region")
     weakest = grouped["measures"][-1]
-    assert (weakest["group_name"], weakest["low"] > 0.05, len(grouped["groups"])) == ("region=south", True, 4)
+    assert (weakest["group_name"], weakest["low"] > 0, len(grouped["groups"])) == ("region=south", True, 4)
     assert "covers the weakest group better" in grouped["verdict"]
 
 

@@ -118,7 +118,7 @@ def _alert(
             f"where the job promises {promised:.1%}."
         )
         if count.method == "conformal" and not nights[-1].adapts:
-            message += " If the data drifts, adapt = true under [conformal] follows it."
+            message += " If the data keeps drifting, set adapt = true under [conformal]."
     return Alert(
         count.kind,
         count.method,

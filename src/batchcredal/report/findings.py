@@ -68,7 +68,7 @@ def _quoted(troubles: list[Trouble]) -> str:
     """Quote the latest alerts of the first few troubles, and name the others."""
     sentences = []
     for own in troubles[:_MOST_QUOTED]:
-        since = f" It began in {own.latest.continues}." if own.latest.continues else ""
+        since = f" It began with partition {own.latest.continues}." if own.latest.continues else ""
         where = own.latest.partition_id
         sentences.append(f"{where}: " * bool(where) + own.latest.message + since)
     if others := troubles[_MOST_QUOTED:]:
@@ -151,7 +151,6 @@ def _coverage(facts: Facts, labelled: Labelled) -> Iterator[Finding]:
     if troubles := broken(facts, "coverage"):
         is_standing = troubles[0].partitions[-1] == (labelled.measured_partitions or labelled.partitions)[-1]
         advice = "Check that the labels are right. If they are, calibrate on recent rows, or train the model again."
-        advice += " If the data keeps drifting, set adapt = true under [conformal]." * (not facts.adapts)
         classes_first = sorted(troubles, key=lambda own: own.subject is None)
         yield Finding("Coverage", "bad" if is_standing else "watch", _quoted(classes_first), advice, "coverage")
     elif (overall := labelled.main.coverage) and (promised := labelled.main.target) and overall.high < promised:
