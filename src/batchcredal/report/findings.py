@@ -12,6 +12,8 @@ _FEW_SINGLE_ANSWERS = 0.1
 _MANY_REJECTS = 0.05  # of the latest partition's rows
 # A class that misses this many times as often as promised, such as 85% against 90%, is a concern without an alert.
 _FAR_SHORT_BY = 1.5
+# If the interval of coverage reaches further than this below the target, there are too few labels to judge by.
+_WIDEST_DOUBT = 0.1
 # An alert about a partition that has no labels counts for this many partitions, or until later ones have labels.
 _AWAITED_PARTITIONS = 28
 # Labels clear such an alert only if the interval of the partition's coverage is no wider than this.
@@ -62,6 +64,11 @@ def far_short_classes(labelled: Labelled) -> list[Group]:
         for own in labelled.promised
         if own.is_short and own.target and own.coverage and 1 - own.coverage.share >= _FAR_SHORT_BY * (1 - own.target)
     ]
+
+
+def has_too_few_labels(labelled: Labelled) -> bool:
+    coverage = labelled.main.coverage
+    return coverage is None or coverage.low < (labelled.main.target or 0) - _WIDEST_DOUBT
 
 
 def _quoted(troubles: list[Trouble]) -> str:
@@ -187,7 +194,7 @@ def _unchecked(facts: Facts, labelled: Labelled) -> Iterator[Finding]:
         text = f"The last labels are those of {labelled.partitions[-1]}. {len(later):,} partitions have come since."
         advice = "If labels usually come sooner, find out why they have stopped, and run batchcredal evaluate."
         yield Finding("Labels", "neutral", text, advice, "runs", f"the last {len(later):,} partitions have no labels")
-    if labelled.main.coverage is None:
+    if has_too_few_labels(labelled):
         return
     measured = {own.name for own, _, _ in labelled.automated}
     names = [own.name for own in facts.automation if own.rows >= _MANY_AUTOMATED and own.name not in measured]

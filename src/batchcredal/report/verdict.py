@@ -7,11 +7,9 @@ gives cause for doubt.
 
 from batchcredal.errors import listed
 from batchcredal.report.facts import Facts, Labelled, Tone, Verdict
-from batchcredal.report.findings import all_findings, broken, far_short_classes
+from batchcredal.report.findings import all_findings, broken, far_short_classes, has_too_few_labels
 from batchcredal.report.wording import counted, percent, span, target
 
-# If the interval of coverage reaches further than this below the target, there are too few labels to judge by.
-_WIDEST_DOUBT = 0.1
 # With fewer labels than this, it may be mere chance that one kind of row has none.
 _FEW_LABELS = 30
 _WORST_FIRST: list[Tone] = ["bad", "watch", "neutral", "good"]
@@ -61,7 +59,7 @@ def _unbroken_promise(facts: Facts, labelled: Labelled) -> tuple[Tone, str]:
         return "watch", "Coverage is below its target" + (", though no alert has fired" if labelled.is_checked else "")
     if short := far_short_classes(labelled):
         return "watch", f"Coverage is below its target for {listed([own.name for own in short], 2)}"
-    if coverage is None or coverage.low < promised - _WIDEST_DOUBT:
+    if coverage is None or has_too_few_labels(labelled):
         return "neutral", "There are too few labels to check the promise"
     if not labelled.is_checked and labelled.per_class:
         return "neutral", "Overall coverage is in line with the promise"

@@ -207,6 +207,6 @@ def _verdict(measures: list[Difference], broken: dict[str, list[str]], promise_a
     if gains and losses:
         return None, f"It is a trade-off: the challenger {both}.{also}"
     if gains or losses:
-        winner = "challenger" if gains else "champion"
-        return winner, f"The {winner} is better: the challenger {both}.{also}"
+        winner, subject = ("challenger", "it") if gains else ("champion", "the challenger")
+        return winner, f"The {winner} is better: {subject} {both}.{also}"
     return None, f"These rows show no clear difference.{also}"
