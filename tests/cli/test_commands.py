@@ -45,7 +45,9 @@ def test_a_signal_stops_even_an_endless_query_and_leaves_nothing(project, number
             assert "Calibrating" in run.stderr.readline()
             time.sleep(1)  # for the query to begin
             run.send_signal(number)
-            assert (run.wait(30), run.stderr.read().startswith("Error: Stopped")) == (130, True)
+            assert run.wait(30) == 130
+            *notes, last = run.stderr.read().splitlines()
+            assert last.startswith("Error: Stopped") and all(note.startswith("Never automated") for note in notes)
         finally:
             run.kill()
     assert project.sql("SELECT status, (SELECT count(*) FROM predictions) FROM runs") == [("stopped", 0)]

@@ -59,4 +59,4 @@ def test_the_tutorials_commands_print_and_exit_as_the_page_shows(tmp_path):
         else:
             assert block["heading"] == "console", f"This block would go untested:\n{block[0]}"
             follow_console_block(block["body"], tmp_path)
-    assert "The promise is being kept" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "More of them would bring it nearer" in (tmp_path / "report.html").read_text(encoding="utf-8")
