@@ -137,3 +137,8 @@ def test_a_tiny_effect_on_a_huge_table_is_no_alert_but_a_rare_class_that_triples
     assert moved([Comparison(56 * 10**8, 10**10, 0.5, 10**7)], min_effect=0.1)
     assert moved([Comparison(3000, 10**5, 0.01, 10**4)], min_effect=0.1)
     assert (jumped(3, [9, 8], 2), jumped(300, [900, 800], 2) < 1e-9) == (None, True)
+
+
+@pytest.mark.parametrize(("hits", "exact"), [(25, 24), (24 + 1e-12, 24), (-1e-12, 0)])
+def test_an_estimated_count_beyond_its_rows_is_judged_as_the_nearest_possible_one(hits, exact):
+    assert moved([Comparison(hits, 24, 0.5, 400)], 0) == moved([Comparison(exact, 24, 0.5, 400)], 0) != {}

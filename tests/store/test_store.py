@@ -16,7 +16,7 @@ from batchcredal.store.ledger import Ledger
 
 pytestmark = pytest.mark.all_stores
 
-SELDOM_FILLED = ("rejects", "alerts", "calibration_rows")
+SELDOM_FILLED = ("rejects", "alerts", "calibration_rows", "coverage_by_class")
 
 
 def test_running_again_supersedes_and_keeps_the_history(project):

@@ -29,7 +29,8 @@ class Comparison:
 
     @property
     def share(self) -> float:
-        return self.hits / self.rows
+        # A count that is estimated, or summed from rounded parts, can land just outside what is possible.
+        return min(1, max(0, self.hits / self.rows))
 
     def as_rise(self) -> tuple[float, float]:
         """Return the share and the baseline, turned so that the change to test is a rise.
