@@ -22,6 +22,7 @@ def demo(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 # The example of `score_spark` runs among the tests of Spark, which have a session.
 @pytest.mark.parametrize("name", sorted(set(batchcredal.__all__) - {"score_spark"}))
 def test_the_examples_run(name, demo, tmp_path, monkeypatch):

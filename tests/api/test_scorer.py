@@ -6,6 +6,7 @@ from projects import CLASSES
 import batchcredal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("convert", [lambda table: table, pl.DataFrame.to_arrow, pl.DataFrame.to_pandas])
 def test_any_kind_of_table_gets_the_jobs_answers_with_no_database(project, convert):
     scorer = batchcredal.Scorer.from_job(project.job(runtime={"chunk_rows": 77}))

@@ -28,6 +28,7 @@ def answer(query, job="churn/job.toml"):
     return json.loads(command("sql", job, query, "--json").stdout)
 
 
+@pytest.mark.slow
 def test_json_keeps_every_column_and_gives_sums_as_numbers(project):
     project.run()
     assert answer("SELECT 1 AS a, sum(2) AS a FROM runs", project.job()) == [{"a": 1, "a_1": 2}]
@@ -77,6 +78,7 @@ def test_sql_prints_a_table_csv_or_json(project):
     assert len(answer("FROM range(20000)", job)) == 20000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("query", "message"),
     [
@@ -92,6 +94,7 @@ def test_sql_only_reads(project, query, message):
     assert (result.exit_code, message in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_sql_creates_no_file_whatever_the_query_calls(project, monkeypatch, tmp_path_factory):
     project.run()
@@ -109,6 +112,7 @@ def test_sql_creates_no_file_whatever_the_query_calls(project, monkeypatch, tmp_
         assert (command("sql", project.job(), query).exit_code, list(empty.iterdir())) == (2, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("query", "rows"),
     [
@@ -140,6 +144,7 @@ def test_sql_csv_leaves_text_as_text_in_a_spreadsheet(project):
     assert table("--raw") == [["=name", "n", "i", "t"], *([text, *others] for text in risky + safe)]
 
 
+@pytest.mark.slow
 def test_calibration_rows_may_depend_on_the_partition_in_every_interface(project):
     project.write_night("a", project.holdout[:200], "holdout")
     job = project.job(calibration={"path": "holdout/day={partition}"})
@@ -166,6 +171,7 @@ def test_sql_before_any_run_says_so_and_creates_nothing(project):
     assert not (project.folder / "scores.duckdb").exists()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(project):
     call = [sys.executable, "-m", "batchcredal", "run", project.job(), "--force"]
     assert "Scoring" not in subprocess.run(call, capture_output=True, text=True, check=True).stderr

@@ -90,6 +90,7 @@ def test_sets_equal_the_literal_reference_hold_the_prediction_and_nest(
     assert (sets[0] <= sets[1]).all() and (sets[1] <= sets[2]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draws", [7, 12, 10**6])
 def test_e_admissibility_equals_scipys_where_many_programs_are_needed(draws):
     members = (

@@ -117,6 +117,7 @@ def test_calibrating_on_training_rows_gets_a_warning_and_on_new_rows_none(tmp_pa
     assert "look like rows that the model was trained on" in command("calibrate", project.job(), "--no-compare").stderr
 
 
+@pytest.mark.slow
 def test_calibrate_foretells_what_jobs_store_and_writes_nothing(project):
     review = json.loads(command("calibrate", project.job(runtime={"chunk_rows": 128}), "--json").stdout)
     assert not (project.folder / "scores.duckdb").exists()

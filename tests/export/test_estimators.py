@@ -124,6 +124,7 @@ def export_and_run(folder, estimator, table, **changes):
     return run_on(folder, table, **changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("class_count", [2, 4])
 @pytest.mark.parametrize("steps", PREPROCESSING)
 @pytest.mark.parametrize("kind", ENSEMBLES)

@@ -112,6 +112,7 @@ def test_training_again_needs_force(here):
     assert (train("--force").exit_code, (here / "churn/job.toml").read_text()) == (0, "# edited")
 
 
+@pytest.mark.slow
 def test_retraining_keeps_the_job_that_points_at_new_rows(here):
     pl.read_parquet("customers.parquet")[:7].write_parquet("tonight.parquet")
     train("--key", "customer_id", "--score", "tonight.parquet")

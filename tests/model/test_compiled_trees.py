@@ -102,6 +102,7 @@ def test_more_distinct_leaves_than_16_bits_hold(tmp_path):
     assert compiled.max() >= 2**16 and np.array_equal(compiled, plain)
 
 
+@pytest.mark.slow
 def test_a_job_records_its_engine_and_stores_the_same_with_either(project, monkeypatch):
     stored = []
     for engine in ("onnxruntime", "compiled", "auto"):

@@ -41,6 +41,7 @@ def die_after_the_commit(*arguments):
     assert subprocess.run([sys.executable, "-c", DIES_AFTER_ITS_COMMIT, *arguments]).returncode == 137
 
 
+@pytest.mark.slow
 @pytest.mark.all_stores
 def test_the_retry_of_a_run_that_died_after_its_commit_exits_4(project):
     job = with_a_short_night(project)
@@ -51,6 +52,7 @@ def test_the_retry_of_a_run_that_died_after_its_commit_exits_4(project):
     assert project.sql("SELECT count(*) FROM alert_history") == [(1,)]
 
 
+@pytest.mark.slow
 def test_python_gets_the_alerts_of_a_run_that_died(project):
     job = with_a_short_night(project)
     die_after_the_commit("run", job, "--partition", "2027-01-02")
@@ -58,6 +60,7 @@ def test_python_gets_the_alerts_of_a_run_that_died(project):
     assert kinds == [[], ["volume"], []]
 
 
+@pytest.mark.slow
 def test_python_gets_the_alerts_of_an_evaluation_that_died(project):
     job = with_wrong_labels(project)
     die_after_the_commit("evaluate", job)
@@ -66,6 +69,7 @@ def test_python_gets_the_alerts_of_an_evaluation_that_died(project):
     assert batchcredal.evaluate_job(job) == []
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_a_run_that_cannot_print_still_exits_4(project):
     job = with_a_short_night(project)
@@ -99,6 +103,7 @@ def test_one_named_partition_that_is_refused_never_passes_for_published(project,
     assert [command("run", job, f"--partition=2027-01-0{day}").exit_code for day in (3, 1, 1)] == [3, 4, 0]
 
 
+@pytest.mark.slow
 def test_an_alert_that_was_mended_before_anyone_heard_of_it_says_so(project):
     job = with_a_short_night(project)
     die_after_the_commit("run", job, "--pending")
@@ -117,6 +122,7 @@ def test_an_alert_whose_commit_failed_is_not_reported(project, monkeypatch):
     assert command("run", job, "--pending").exit_code == 0
 
 
+@pytest.mark.slow
 def test_a_run_whose_output_is_closed_still_exits_4(project):
     script = '"$0" -m batchcredal run "$1" --pending >&-'
     assert subprocess.run(["sh", "-c", script, sys.executable, with_a_short_night(project)]).returncode == 4

@@ -22,6 +22,7 @@ def mislabel(project, name):
     project.source.with_columns(outcome=wrong).write_parquet(project.folder / "outcomes.parquet")
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_a_shift_exits_4_before_any_label_and_a_blind_retry_exits_0(project):
     assert command("run", project.job(), "--partition", "2027-01-01").exit_code == 0
@@ -46,6 +47,7 @@ def test_sets_that_reach_no_threshold_are_an_alert(project):
     assert "empty_sets" in [alert.kind for alert in project.run(conformal={"coverage": 0.6}).alerts]
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_low_coverage_fires_once_and_corrected_labels_clear_it(project):
     project.run()
@@ -66,6 +68,7 @@ def test_low_coverage_fires_once_and_corrected_labels_clear_it(project):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [

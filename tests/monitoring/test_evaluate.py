@@ -24,6 +24,7 @@ def evaluated(job):
     return [partition["partition_id"] for partition in answer("evaluate", job)]
 
 
+@pytest.mark.slow
 def test_late_labels_give_what_labels_on_time_would_have_without_the_source_or_the_model(project):
     settings = {"source": {"segments": ["region"]}, "credal": {"costs": {"leaves": {"stays": 5}}}}
     project.run(labels=LABELS, **settings)
@@ -55,6 +56,7 @@ def test_only_partitions_whose_labels_changed_are_evaluated(project, monkeypatch
     assert project.sql(LABELLED) == [("a", 300), ("b", 150), ("c", 0)]
 
 
+@pytest.mark.slow
 def test_one_table_of_labels_joins_by_partition_and_key(project):
     days = [date(2027, 1, day) for day in (1, 2, 3)]
     labels = project.source["customer_id", "outcome"]

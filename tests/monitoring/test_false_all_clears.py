@@ -104,6 +104,7 @@ def test_corrected_labels_of_earlier_nights_withdraw_the_alerts_that_pooled_them
     assert project.sql(ALERTS) == []
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_labels_of_an_unknown_class_are_misses_and_alert(project):
     rows = draw(1000, 1)
@@ -126,6 +127,7 @@ def test_labels_of_an_unknown_class_are_misses_and_alert(project):
     assert (tone, '"brand new"' in text) == ("bad", True)
 
 
+@pytest.mark.slow
 def test_a_misspelt_file_of_labels_is_told_as_such(project):
     rows = draw(300, 1)
     assert night(project, 1, rows, rows.with_columns(pl.col("outcome").str.to_uppercase())).exit_code == 4
@@ -137,6 +139,7 @@ def test_a_misspelt_file_of_labels_is_told_as_such(project):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_labels_of_reviewed_rows_leave_coverage_unknown_until_the_audit_sample_has_some(project):
     rows = draw(20_000, 1)
@@ -217,6 +220,7 @@ def test_an_alerted_night_keeps_the_verdict_amber_until_its_labels_come(project)
     assert verdict(project)[0] == "good"
 
 
+@pytest.mark.slow
 def test_training_rows_are_told_in_the_verdict_and_do_not_hide_a_change(project):
     history = draw(8000, 0)
     assert night(project, 1, history, history).exit_code == 0
@@ -237,6 +241,7 @@ def test_training_rows_without_any_calibration_row_are_known_by_their_lack_of_er
     )
 
 
+@pytest.mark.slow
 def test_many_rejected_rows_show_in_the_verdict(project):
     rows = draw(3000, 1).with_columns(noise=pl.when(pl.int_range(pl.len()) < 1200).then(np.inf).otherwise("noise"))
     assert (night(project, 1, rows, rows, checks={"max_rejected": 0.5}).exit_code, project.sql(ALERTS)) == (0, [])
@@ -244,6 +249,7 @@ def test_many_rejected_rows_show_in_the_verdict(project):
     assert (tone, headline.endswith("but 40.0% of the latest rows were rejected")) == ("watch", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["automation", "coverage", "drift", "volume"])
 def test_a_family_of_checks_that_is_off_shows_in_the_verdict(project, family):
     rows = draw(3000, 1)
@@ -281,6 +287,7 @@ def test_the_first_screen_keeps_the_latest_night_apart_and_segments_name_their_o
     assert tiles.count("awaits labels") == 2
 
 
+@pytest.mark.slow
 def test_labels_for_one_automated_class_do_not_stand_in_for_the_others(project):
     rows = draw(8000, 1)
     night(project, 1, rows, automation={"max_error": 0.2, "audit": 0.1})

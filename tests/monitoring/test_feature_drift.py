@@ -77,6 +77,7 @@ def test_the_figures_are_those_of_the_columns(project):
     )
 
 
+@pytest.mark.slow
 def test_a_mostly_zero_column_that_becomes_all_zero_alerts_unless_it_is_ignored(project):
     rows = project.source.with_columns(gain=0)
     (message,) = alerts_for(project, rows).values()

@@ -147,11 +147,13 @@ def test_only_what_the_job_promises_has_a_target(project):
     assert "Target" not in write_report(project).read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_promise_kept_by_huge_sets_is_not_good_news(project):
     project.run(labels=LABELS, conformal={"coverage": 0.999})
     assert headline(project) == ("watch", "The promise is being kept, but few rows get a single answer")
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_an_empty_partition_has_a_page(project):
     run_night(project, DAYS[0], project.source[:0], None, checks={"allow_empty": True})

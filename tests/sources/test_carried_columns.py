@@ -88,6 +88,7 @@ def test_times_with_a_zone_in_nanoseconds_keep_their_instants(project, steps, ki
     assert set(stored(project, "typeof(x)")) == {kind}
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_a_key_of_such_times_joins_its_labels_in_any_zone(project, monkeypatch):
     monkeypatch.setenv("TZ", "Asia/Tokyo")
@@ -109,6 +110,7 @@ def test_times_of_another_precision_on_a_later_night_are_kept_exactly(project):
         run_with(project, "c", x=[datetime(9999, 1, 1)] * ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 @pytest.mark.parametrize(
     ("empty", "full"),

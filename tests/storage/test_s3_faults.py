@@ -319,6 +319,7 @@ def test_a_run_is_published_though_nothing_can_be_deleted_and_a_later_one_clears
     assert {name for name in project.stored_files() if name.endswith((".parquet", ".draft"))} == set(named)
 
 
+@pytest.mark.slow
 def test_aws_ca_bundle_holds_for_reads_and_writes(project, monkeypatch):
     certificate = s3_proxy.write_certificate(project.folder / "server.pem")
     job = job_on_s3(project)

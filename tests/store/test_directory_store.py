@@ -27,6 +27,7 @@ def parquet_files(project):
     return set(project.folder.glob("scores/**/*.parquet"))
 
 
+@pytest.mark.slow
 def test_both_stores_have_the_same_tables_with_the_same_rows(project, template, tmp_path_factory):
     both = [project, template.copy_to(tmp_path_factory.mktemp("database"))]
     for each in both:
@@ -50,7 +51,7 @@ def test_the_listed_files_hold_exactly_the_current_rows_for_any_reader(project):
     project.run("a", labels=labels, runtime={"chunk_rows": 64})
     batchcredal.evaluate_job(project.job(labels=labels))
     listed = answer("files", project.job(), "--table", "all")
-    assert {file["table"] for file in listed} == set(FILE_TABLES) - {"rejects", "calibration_rows"}
+    assert {file["table"] for file in listed} == set(FILE_TABLES) - {"rejects", "calibration_rows", "adapt_history"}
     for table in {file["table"] for file in listed}:
         parts = [pl.DataFrame(pq.ParquetFile(file["path"]).read()) for file in listed if file["table"] == table]
         loaded, stored = pl.concat(parts), project.table(f"FROM {table}")

@@ -91,6 +91,7 @@ def test_nothing_is_automated_without_calibration_or_with_a_limit_of_zero(projec
         project.run(automation={"class_max_error": {"stay": 0.1}})
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_a_class_that_is_wrong_too_often_alerts_and_turns_the_verdict_red(project):
     job = project.job(labels=LABELS, automation=LOOSE, alerts={"coverage": False}, conformal={"coverage": 0.7})

@@ -82,6 +82,7 @@ def test_status_names_a_partition_until_it_is_mended(project):
     assert answer("status", project.job())["failing"] == []
 
 
+@pytest.mark.slow
 def test_prune_removes_superseded_runs_then_old_vertices_then_old_partitions(project):
     job, days = project.job(), [days_ago(400), days_ago(40), days_ago(1)]
     for day in [*days, days[2]]:
