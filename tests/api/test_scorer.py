@@ -16,6 +16,7 @@ def test_any_kind_of_table_gets_the_jobs_answers_with_no_database(project, conve
     assert_frame_equal(pl.DataFrame(results), project.predictions().drop("partition_id", "model_id"), check_exact=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("include_reference", [True, False])
 def test_vertices_equal_the_jobs(project, include_reference):
     credal = {"discard": 0.3, "include_reference": include_reference}

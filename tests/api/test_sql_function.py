@@ -20,6 +20,7 @@ def connection(project):
         yield connection
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [{"credal": {"distance": "l1"}}, {"calibration": None, "credal": {"discard": 0.3}}]
 )
@@ -31,6 +32,7 @@ def test_a_query_gives_the_jobs_answers(project, connection, settings):
     assert_frame_equal(scored, project.table(STORED))
 
 
+@pytest.mark.slow
 def test_calibration_rows_are_read_through_the_connection_that_holds_their_file(project, connection):
     project.run()
     job = project.job(calibration={"path": None, "database": "wh.duckdb", "table": "holdout"})

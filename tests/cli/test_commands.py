@@ -64,6 +64,7 @@ def test_the_demo_runs_twice_but_not_over_other_files(here):
     assert command("demo", here).exit_code == 2
 
 
+@pytest.mark.slow
 def test_sql_prints_a_table_csv_or_json(project):
     job, query = (project.job(), "SELECT 'a,b' AS text, [0.37::FLOAT] AS list, NULL AS nothing, 'nan'::DOUBLE AS nan")
     project.run()
@@ -160,6 +161,7 @@ def test_calibration_rows_may_depend_on_the_partition_in_every_interface(project
         assert [own for (own,) in rows.project("score(t).conformal_set").fetchall()] == sets
 
 
+@pytest.mark.slow
 def test_sql_installs_and_loads_no_extension_by_itself(project):
     project.run()
     query = "SELECT DISTINCT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"

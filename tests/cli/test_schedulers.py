@@ -78,6 +78,7 @@ def nightly_with_codes(scripted, run, evaluate, prune):
     return nightly(scripted, run=f"exit {run}", evaluate=f"exit {evaluate}", prune=f"exit {prune}")
 
 
+@pytest.mark.slow
 def test_no_steps_code_hides_an_alert_from_the_nightly_script(scripted):
     nights = [codes for codes in product([0, 1, 2, 3, 4, 75, 130, 137], repeat=3) if 4 in codes[:2]]
     assert [codes for codes in nights if nightly_with_codes(scripted, *codes) != 4] == []

@@ -13,6 +13,7 @@ def fitted(values, wrong, max_error=0.05, confidence=0.95):
     return fit_cutoff(np.array(values, dtype=np.int32), np.array(wrong, dtype=bool), max_error, confidence)
 
 
+@pytest.mark.slow
 @given(
     st.integers(0, 2**32),
     st.integers(0, 300),

@@ -34,6 +34,7 @@ def test_sets_equal_the_literal_reference(seed, coverage, per_class, empty):
     ]
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.integers(0, 999), st.sampled_from([0.5, 0.8, [0.5, 0.99, 0.6, 0.7]]))
 def test_accretive_thresholds_equal_the_reference_and_leave_no_set_empty(seed, coverage):

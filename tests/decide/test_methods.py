@@ -32,6 +32,7 @@ def test_stored_results_equal_the_reference(project, distance, rule, has_costs):
     assert_matches_reference(project, 0.3, distance=distance, rule=rule, costs=COSTS if has_costs else None)
 
 
+@pytest.mark.slow
 def test_costs_and_coverages_name_classes_that_are_numbers(tmp_path):
     table = customers(600).with_columns(pl.col("outcome").replace_strict(CLASSES, [10, 20, 30, 40]))
     project = Project.create(tmp_path, table, FEATURES, (200, 300), RandomForestClassifier(9, random_state=0))
@@ -40,6 +41,7 @@ def test_costs_and_coverages_name_classes_that_are_numbers(tmp_path):
     assert_matches_reference(project, result.discard, coverage=[0.9, 0.6, 0.9, 0.9], costs=COSTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("per_class", [True, False])
 def test_accretive_completion_equals_the_reference(project, per_class):
     conformal = {"coverage": 0.6, "per_class": per_class, "empty": "accretive"}
@@ -48,6 +50,7 @@ def test_accretive_completion_equals_the_reference(project, per_class):
     assert project.sql("SELECT bool_or(conformal_was_empty), min(len(conformal_set)) FROM predictions") == [(True, 1)]
 
 
+@pytest.mark.slow
 def test_tuning_and_the_coverage_table_weigh_utilities_by_the_costs(project):
     method = {"distance": "l1", "rule": "interval_dominance"}
     labels = {"path": "outcomes.parquet", "label": "outcome"}
@@ -91,6 +94,7 @@ def test_a_class_that_leaves_and_comes_back_counts_from_its_last_entry():
     assert sweep(method, ranking, np.array([1]), discards).safe_discards.tolist() == [1]
 
 
+@pytest.mark.slow
 def test_a_coverage_out_of_reach_is_said_so_with_the_one_in_reach(project, caplog):
     covered = sum(label in reference.Credal(row, 0).set for row, label in zip(*calibration_rows(project), strict=True))
     assert project.run(credal={"tune": "coverage"}, conformal={"coverage": 0.995}).discard == 0

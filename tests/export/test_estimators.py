@@ -138,6 +138,7 @@ def test_the_matrix_of_ensembles_and_preprocessing(tmp_path, kind, steps, class_
     assert (load_model(tmp_path / "model").ensemble.distributions is not None) == (kind in ("forest", "bagged trees"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("class_count", [2, 4])
 def test_a_list_of_boosted_models_with_missing_values_and_their_own_columns(tmp_path, class_count):
     table = customers(500)
@@ -153,6 +154,7 @@ def test_a_list_of_boosted_models_with_missing_values_and_their_own_columns(tmp_
     assert_members_are(export_and_run(tmp_path, members, table[300:]), np.stack(expected, axis=1))
 
 
+@pytest.mark.slow
 def test_a_list_of_pipelines_with_different_classes_and_a_search(tmp_path):
     table = mixed_table()
     frame, labels = frame_of(table), table["outcome"].to_numpy()
@@ -221,6 +223,7 @@ def test_a_sparse_matrix_is_scaled_as_scikit_learn_scales_one(tmp_path):
     assert_members_are(export_and_run(tmp_path, pipeline, table), pipeline.predict_proba(frame_of(table))[:, None])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("class_count", [2, 4])
 def test_ensembles_as_members_and_other_wrappings(tmp_path, class_count):
     table = customers(600).fill_null(0)
@@ -316,6 +319,7 @@ def test_what_cannot_be_converted_faithfully_is_refused(tmp_path, estimator, mes
     assert not (tmp_path / "model").exists()
 
 
+@pytest.mark.slow
 def test_a_model_beyond_the_limits_is_refused_before_it_is_converted(tmp_path):
     member = LogisticRegression().fit([[0], [1]], [0, 1])
     with pytest.raises(batchcredal.ModelError, match="10,001 members"):

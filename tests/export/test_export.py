@@ -64,6 +64,7 @@ def test_a_threshold_between_two_float32_values_is_rounded_down(tmp_path):
     assert member_probabilities(tmp_path, rows).tolist() == [[[1, 0]], [[0, 1]]]
 
 
+@pytest.mark.slow
 def test_more_distinct_leaves_than_two_bytes_hold(tmp_path):
     rng = np.random.default_rng(0)
     rows = rng.random((9000, 2))

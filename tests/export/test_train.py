@@ -37,6 +37,7 @@ def add_columns(**columns):
     customers(400).with_columns(**columns).write_parquet("customers.parquet")
 
 
+@pytest.mark.slow
 def test_two_commands_lead_from_a_labelled_table_to_sql(here):
     trained = train("--key", "CUSTOMER_ID", "--exclude", "visits")
     assert 'Features: age, tenure_days, spend, my col, say "x", region\n' in trained.stdout
@@ -50,6 +51,7 @@ def test_two_commands_lead_from_a_labelled_table_to_sql(here):
     ]
 
 
+@pytest.mark.slow
 def test_calibration_and_test_rows_are_not_trained_on(here):
     noise = customers(400).with_columns(pl.col("outcome").shuffle(seed=0))
     noise.write_parquet("customers.parquet")
@@ -61,6 +63,7 @@ def test_calibration_and_test_rows_are_not_trained_on(here):
     assert query("SELECT coverage FROM coverage WHERE method = 'point' AND labelled > 50")[0]["coverage"] < 0.45
 
 
+@pytest.mark.slow
 def test_rows_without_a_label_are_scored_but_not_trained_on(project, here):
     project.execute(
         "CREATE TABLE t AS SELECT * REPLACE (if(customer_id > 300, NULL, outcome) AS outcome) FROM 'customers.parquet'",
@@ -84,6 +87,7 @@ def test_rows_without_a_label_are_scored_but_not_trained_on(project, here):
     assert "scored 400 rows" in command("run", "churn/job.toml").stdout
 
 
+@pytest.mark.slow
 def test_train_learns_from_categories_and_leaves_out_other_text(here):
     regions = pl.when(pl.col("outcome") != "stays").then("outcome")
     customers(400).select("outcome", region=regions, name=pl.format("n{}", "customer_id")).write_parquet(
@@ -168,6 +172,7 @@ def test_the_row_labels_of_pandas_are_no_feature(here):
     assert json.loads(train("--key", "customer_id", "--json").stdout)["features"] == [*FEATURES, "region"]
 
 
+@pytest.mark.slow
 def test_a_made_key_numbers_the_rows_and_takes_no_columns_name(here):
     add_columns(Row_Number=pl.col("age"))
     train()
@@ -177,6 +182,7 @@ def test_a_made_key_numbers_the_rows_and_takes_no_columns_name(here):
     assert query("SELECT rows_labelled FROM evaluations") == [{"rows_labelled": len(test)}]
 
 
+@pytest.mark.slow
 def test_score_names_a_source_with_partitions_and_no_labels(here):
     Path("nights").mkdir()
     customers(400).drop("outcome")[:30].write_csv("nights/2027-01-01.csv")
@@ -200,6 +206,7 @@ def test_a_source_that_cannot_be_scored_is_refused_before_training(here, change,
     assert (result.exit_code, message in result.stderr, "Training" in result.stderr) == (3, True, False)
 
 
+@pytest.mark.slow
 def test_a_kept_job_is_checked_against_the_new_rows(here):
     train()
     assert 'now have the key "customer_id"' in train("--force", "--key", "customer_id").stderr
@@ -223,6 +230,7 @@ def test_a_full_disk_leaves_the_earlier_model_with_its_own_rows(here, monkeypatc
     assert contents() == before
 
 
+@pytest.mark.slow
 def test_an_interruption_after_the_model_is_saved_leaves_it_with_the_new_rows(here, monkeypatch):
     def save_and_stop(*arguments, save=folder.save_model):
         assert not list(Path("churn").glob("*.parquet")), "A kill at this point would leave the files mixed."

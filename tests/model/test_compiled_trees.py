@@ -114,6 +114,7 @@ def test_a_job_records_its_engine_and_stores_the_same_with_either(project, monke
     assert project.sql("SELECT trees FROM runs ORDER BY run_id") == [("onnxruntime",), ("compiled",)] * 2
 
 
+@pytest.mark.slow
 def test_a_plain_install_uses_onnxruntime_and_says_what_compiled_needs(project, monkeypatch):
     monkeypatch.setattr(trees, "find_spec", lambda name: None)
     monkeypatch.setattr(trees, "_SAVED_A_ROW_AND_TREE", 1)

@@ -78,6 +78,7 @@ def test_a_run_that_cannot_print_still_exits_4(project):
     assert (run.returncode, command("run", job, "--pending").exit_code) == (4, 0)
 
 
+@pytest.mark.slow
 def test_a_partition_that_is_always_refused_hides_no_alert(project):
     job = with_a_short_night(project)
     project.write_night("2027-01-03", project.source.drop("age"))
@@ -86,6 +87,7 @@ def test_a_partition_that_is_always_refused_hides_no_alert(project):
     assert "The source has 30 rows" in first.stderr and '"2027-01-03"' in first.stderr
 
 
+@pytest.mark.slow
 def test_refused_labels_of_one_partition_hide_no_alert_of_another(project):
     job = project.job(labels=LABELS | {"path": "outcomes/day={partition}/*.parquet"})
     command("run", job, "--partition=a", "--partition=b")
@@ -94,6 +96,7 @@ def test_refused_labels_of_one_partition_hide_no_alert_of_another(project):
     assert [command("evaluate", job).exit_code for _ in range(2)] == [4, 3]
 
 
+@pytest.mark.slow
 def test_one_named_partition_that_is_refused_never_passes_for_published(project, monkeypatch):
     job = with_a_short_night(project)
     with monkeypatch.context() as patch:
@@ -112,6 +115,7 @@ def test_an_alert_that_was_mended_before_anyone_heard_of_it_says_so(project):
     assert (retry.exit_code, "no longer stands" in retry.stderr) == (4, True)
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_an_alert_whose_commit_failed_is_not_reported(project, monkeypatch):
     job = with_a_short_night(project)

@@ -84,6 +84,7 @@ def test_only_what_was_promised_is_checked(project, settings, expected):
     assert project.sql("SELECT method, class FROM alerts ORDER BY ALL") == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [[True, False, True, False], [1.0, 2.0, 3.0, 1e15]])
 def test_an_alerts_class_keeps_its_type(tmp_path, classes):
     table = customers(2000).with_columns(pl.col("outcome").replace_strict(CLASSES, classes))
@@ -103,6 +104,7 @@ def test_volume_is_an_alert_only_where_no_recent_night_is_like_it(project):
     assert [fires(*night) for night in nights] == [False, False, True, False, False, True, True]
 
 
+@pytest.mark.slow
 def test_a_job_on_its_own_training_rows_raises_no_alert(tmp_path):
     coarse = customers(6000).drop("customer_id").with_columns((pl.col(FEATURES) / 2).round())
     coarse.write_parquet(tmp_path / "rows.parquet")

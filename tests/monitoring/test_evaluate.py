@@ -76,6 +76,7 @@ def test_one_table_of_labels_joins_by_partition_and_key(project):
     assert right[0] > 0.5 > wrong[0]
 
 
+@pytest.mark.slow
 def test_labels_that_do_not_say_their_partition_are_refused_unless_timeless(project):
     project.run("a")
     assert command("evaluate", project.job(labels=LABELS)).exit_code == 2
@@ -95,6 +96,7 @@ def test_the_latest_of_a_keys_labels_is_taken(project, times):
     assert_frame_equal(project.table(COVERAGE), right)
 
 
+@pytest.mark.slow
 def test_times_that_do_not_sort_are_refused(project):
     project.run()
     project.source.with_columns(at=pl.lit("1/2/2027")).write_parquet(project.folder / "outcomes.parquet")
@@ -102,6 +104,7 @@ def test_times_that_do_not_sort_are_refused(project):
     assert (result.exit_code, '"1/2/2027"' in result.stderr) == (3, True)
 
 
+@pytest.mark.slow
 def test_an_older_partition_is_judged_by_its_own_models_classes(project):
     project.run("old")
     project.replace_model(project.holdout["outcome"].replace(CLASSES[:3], "other"))
@@ -127,6 +130,7 @@ def test_calibration_rows_count_as_unlabelled_but_their_customers_later_rows_cou
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_key", [True, False])
 def test_rows_that_only_share_a_common_pattern_are_no_calibration_rows(project, has_key):
     coarse = [pl.col(name).fill_null(0).sign() for name in FEATURES]
@@ -137,6 +141,7 @@ def test_rows_that_only_share_a_common_pattern_are_no_calibration_rows(project, 
     assert project.sql("SELECT rows_labelled FROM evaluations") == [(300,)]
 
 
+@pytest.mark.slow
 def test_a_segment_with_too_many_values_gives_only_its_most_common(project, caplog):
     project.write_source(
         pl.concat([project.source] * 5).with_columns(customer_id=pl.int_range(1500), shop=pl.int_range(1500).clip(10))
@@ -199,6 +204,7 @@ def test_one_partitions_broken_labels_do_not_hold_up_the_others(project):
     assert project.sql(LABELLED) == [("a", 0), ("b", 300), ("c", 300)]
 
 
+@pytest.mark.slow
 def test_calibration_rows_are_recognised_though_their_key_has_another_type(project):
     at = pl.lit(date(2027, 1, 1))
     project.write_source(pl.concat([project.source, project.holdout[:100]]).with_columns(at=at.cast(pl.Datetime)))
@@ -207,6 +213,7 @@ def test_calibration_rows_are_recognised_though_their_key_has_another_type(proje
     assert project.sql("SELECT count(*) FROM calibration_rows") == [(100,)]
 
 
+@pytest.mark.slow
 def test_both_zeros_of_a_float_segment_are_one_value(project):
     project.write_source(project.source.with_columns(tier=pl.Series([-0.0, 0.0, -1.5] * 100)))
     project.run(source={"segments": ["tier"]})

@@ -53,6 +53,7 @@ def relabelled(rows, name, among):
     return rows.with_columns(outcome=pl.when(among).then(pl.lit(name)).otherwise("outcome"))
 
 
+@pytest.mark.slow
 def test_a_good_night_is_green(project):
     rows = draw(3000, 1)
     assert night(project, 1, rows, rows).exit_code == 0
@@ -175,6 +176,7 @@ def test_labels_of_reviewed_rows_leave_coverage_unknown_until_the_audit_sample_h
     assert verdict(project)[0] == "good"
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_a_feature_that_the_model_hardly_uses_is_named_when_it_becomes_null(project):
     empty = pl.lit(None, pl.Float64)
@@ -230,6 +232,7 @@ def test_training_rows_are_told_in_the_verdict_and_do_not_hide_a_change(project)
     assert (result.exit_code, 'are predicted to be "rare"' in result.stderr) == (4, True)
 
 
+@pytest.mark.slow
 def test_training_rows_without_any_calibration_row_are_known_by_their_lack_of_errors(tmp_path):
     rows = draw(3000, 0)
     project = Project.create(tmp_path, rows, ["x", "y"], (1000, 2000), RandomForestClassifier(15, random_state=0))

@@ -108,6 +108,7 @@ def test_the_sample_stands_for_a_long_sorted_table_whatever_its_chunks_and_retri
     assert project.table(DRIFT).equals(whole)
 
 
+@pytest.mark.slow
 def test_a_list_column_is_described_by_the_element_that_moved(tmp_path):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(3000, 3))

@@ -81,6 +81,7 @@ def test_the_figures_are_those_counted_from_the_rows(project):
     assert found["verdict"]["headline"] in write_report(project).read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_set_that_was_filled_from_empty_is_no_single_answer(project):
     project.run(conformal={"coverage": 0.5})
     rows = project.predictions()
@@ -101,6 +102,7 @@ def test_the_verdict_follows_the_alerts_and_pools_only_a_week(project):
     assert {alert["partition_id"] for alert in last["alerts"]} == {DAYS[1]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("alerts", "words"), [({"min_effect": 3}, "too many for that to be chance"), ({"coverage": False}, "turned off")]
 )
@@ -112,6 +114,7 @@ def test_a_shortfall_without_an_alert_is_neither_a_failure_nor_a_success(project
     assert words in str(verdict["findings"])
 
 
+@pytest.mark.slow
 def test_a_handful_of_labels_proves_nothing(project):
     project.source["customer_id", "outcome"][:5].write_parquet(project.folder / "outcomes.parquet")
     project.run(labels=LABELS)
@@ -175,6 +178,7 @@ def test_a_failed_attempt_is_told_without_its_paths(project):
     assert report(project, "--partition", DAYS[0])["failures"] == []
 
 
+@pytest.mark.slow
 def test_counting_pairs_leaves_out_the_largest_sets_when_it_must_and_says_so(project, monkeypatch):
     project.run(credal={"discard": 0})
     monkeypatch.setattr(tables, "_PAIRS_TO_COUNT", 1)

@@ -133,6 +133,7 @@ def test_a_column_that_is_empty_tonight_takes_its_type_from_other_nights(project
     assert stored(project) == [*empty.to_pylist(), *full, *empty.to_pylist()]
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_values_of_two_kinds_are_refused_before_any_row_is_scored(project):
     run_with(project, "a", x=[[1]] * ROWS)
@@ -142,6 +143,7 @@ def test_values_of_two_kinds_are_refused_before_any_row_is_scored(project):
     assert command("check", project.folder / "job.toml").exit_code == 3
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 @pytest.mark.parametrize("kinds", [(int, float, int), (float, int, float)])
 def test_a_night_of_keys_saved_as_floats_has_the_same_keys(project, kinds):

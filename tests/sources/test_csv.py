@@ -319,6 +319,7 @@ def test_categories_of_which_some_are_numbers_are_announced(caplog):
     assert '"more" in line 4 of rows.csv, so it is read as text' in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"delimiter": ";", "decimal": ","}])
 def test_a_job_on_csv_equals_the_job_on_parquet(project, settings):
     sections = {"source": "customers", "calibration": "holdout", "labels": "outcomes"}
@@ -386,6 +387,7 @@ def test_csv_options_are_refused_for_a_database():
         read_table(location_of("rows.duckdb", "rows", {"decimal": ","}))
 
 
+@pytest.mark.slow
 def test_a_column_that_is_all_integers_on_some_nights_only_becomes_text(project, caplog):
     for night, (key, amount) in enumerate([("151", "5"), ("007", "5.5"), ("8 ", "6")]):
         project.source[:1].with_columns(customer_id=pl.lit(key), amount=pl.lit(amount)).write_csv(

@@ -127,6 +127,7 @@ def test_keys_and_kept_columns_come_back_exactly(project):
     assert stored == original
 
 
+@pytest.mark.slow
 def test_each_partition_is_selected_and_shown_with_its_own_labels(project):
     nights = "FROM 'customers.parquet' NATURAL JOIN 'outcomes.parquet', (VALUES ('mon'), ('t''ue')) n(day)"
     project.execute(f"CREATE TABLE nights AS {nights} WHERE day = 'mon' OR customer_id <= 900", "wh.duckdb")
@@ -229,6 +230,7 @@ def test_a_folder_named_metadata_makes_no_iceberg_table(project):
     assert project.run().rows_scored == 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["scores", "scores/predictions", "scores/predictions/**/*.parquet"])
 def test_the_files_of_a_store_of_ours_are_not_read_as_plain_parquet(project, path):
     project.run(output={"directory": "scores"})
@@ -304,6 +306,7 @@ def test_labels_match_their_class_in_any_type_for_calibration_and_coverage_alike
     assert_frame_equal(project.table(query), before)
 
 
+@pytest.mark.slow
 def test_the_key_of_a_large_duckdb_table_is_checked_within_the_memory_limit():
     with start_duckdb(Runtime(threads=1)) as db, db.connect() as connection:
         connection.execute("CREATE TABLE customers AS SELECT i * 7919 % 6000011 AS id FROM range(6000012) AS _(i)")

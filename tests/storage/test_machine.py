@@ -55,6 +55,7 @@ def test_duckdb_gets_at_most_half_of_the_containers_memory(on_a_large_host):
         assert one_value(connection, "SELECT current_setting('memory_limit')") == "1.0 GiB"
 
 
+@pytest.mark.slow
 def test_the_catalog_is_swapped_where_a_read_only_file_can_be_neither_flushed_nor_replaced(project, monkeypatch):
     def refusing_read_only(action, file_at_risk):
         def guarded(*paths):

@@ -205,6 +205,7 @@ def test_the_tables_are_those_of_the_contract_and_all_have_comments(nights):
     assert expected.items() <= set(described)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("OLD_DUCKDB" not in os.environ, reason="`make test` installs DuckDB 1.4 and sets OLD_DUCKDB")
 def test_every_view_and_macro_gives_the_same_under_another_name_and_in_duckdb_1_4(nights):
     script = """if True:
@@ -269,6 +270,7 @@ def test_the_dbt_project_names_real_tables_and_its_model_runs(nights):
     assert sorted(row[:3] for row in nights.project.sql(model)) == sorted(row[:3] for row in automation(nights))
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_users_text_and_names_stay_what_they_are_in_every_view(tmp_path, store):
     classes = ["<script>alert(1)</script>", "it's", 'a "b"; DROP TABLE runs; --', "{x}"]

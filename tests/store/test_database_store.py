@@ -22,6 +22,7 @@ def test_a_store_of_a_newer_format_is_refused(project):
         assert (result.exit_code, "format 99" in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_held_lock_exits_75_and_names_the_holder(project):
     project.run()
     with reader_in_another_process(project.results) as reader:
@@ -31,6 +32,7 @@ def test_a_held_lock_exits_75_and_names_the_holder(project):
     assert project.sql("SELECT count(*) FROM runs") == [(1,)]
 
 
+@pytest.mark.slow
 def test_a_reader_gets_in_while_a_run_scores_and_the_retry_only_publishes(project):
     runtime = {"lock_wait": 0.1, "checkpoint_every": 0}
     reader = reader_in_another_process(project.results)

@@ -113,6 +113,7 @@ def test_a_retry_swaps_in_the_catalog_that_a_commit_did_not_get_to(project, monk
     assert project.sql("SELECT count(*) FROM predictions") == [(10,)]
 
 
+@pytest.mark.slow
 def test_a_moved_directory_is_read_with_a_variable_until_its_next_run(project):
     project.run()
     moved = (project.folder / "scores").rename(project.folder / "moved")
@@ -136,6 +137,7 @@ def test_a_partition_that_was_removed_by_hand_is_named_and_can_be_given_up(proje
     assert not project.run("a").skipped
 
 
+@pytest.mark.slow
 def test_a_damaged_file_of_rows_is_named(project):
     project.run()
     next(project.folder.glob("scores/predictions/*/*")).write_text("junk")

@@ -51,6 +51,7 @@ def test_a_store_keeps_every_row_through_a_new_run_with_its_old_model(tmp_path, 
     assert [command(step, job).exit_code for step in ("evaluate", "prune")] == [0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["database", "directory"])
 def test_the_runs_of_format_2_automate_nothing_and_can_still_be_explained_and_reported(tmp_path, store):
     shutil.unpack_archive(FIXTURES / "format-2.zip", tmp_path)

@@ -63,6 +63,7 @@ def test_a_name_that_could_be_a_number_is_judged_with_the_others(names, partitio
     assert list(certain_spans(names, partition_format)) == times
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 @pytest.mark.parametrize("shops", [["100234", "200105", "305512"], ["20010512", "20020101", "30551299"]])
 def test_prune_never_takes_a_shops_number_for_a_date(project, shops):

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.all_stores
 SELDOM_FILLED = ("rejects", "alerts", "calibration_rows", "coverage_by_class")
 
 
+@pytest.mark.slow
 def test_running_again_supersedes_and_keeps_the_history(project):
     project.run()
     counts = {table: project.sql(f"SELECT count(*) FROM {table}") for table in PUBLIC_TABLES}
@@ -64,6 +65,7 @@ def test_the_views_work_under_another_name_and_beside_tables_of_the_same_names(p
             assert len(connection.execute(f"FROM other.churn.{table}").fetchall()) > 0 or table in SELDOM_FILLED
 
 
+@pytest.mark.slow
 def test_a_job_may_add_and_drop_kept_columns_and_widen_integers(project):
     project.write_source(project.source.cast({"customer_id": pl.Int16}))
     project.run("1")
@@ -108,6 +110,7 @@ def test_a_new_model_leaves_older_partitions_as_they_were(project):
     assert project.sql("SELECT DISTINCT len(probabilities) FROM vertices WHERE partition_id = 'new'") == [(2,)]
 
 
+@pytest.mark.slow
 def test_a_change_of_the_classes_type_is_refused(project):
     project.run()
     project.replace_model(project.holdout["outcome"].rank("dense"))

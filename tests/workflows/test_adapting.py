@@ -81,6 +81,7 @@ def test_later_labels_retries_backfills_and_pruning_leave_thresholds_as_they_wer
     assert [(own["level"], own["rows"]) for own in upcoming] == [own[1:] for own in thresholds(project, 5)]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_before_new_labels_is_not_mixed_with_the_new_thresholds(project):
     first, second = draw(1500, 1, scrambled=0.5), draw(600, 2)
     deliver(project, 1, first, labelled=False)
@@ -104,6 +105,7 @@ def test_a_checkpoint_from_before_new_labels_is_not_mixed_with_the_new_threshold
     )
 
 
+@pytest.mark.slow
 def test_labels_of_reviewed_rows_alone_change_nothing_and_an_audit_is_thinned_to_a_fair_sample(project):
     rows = draw(20_000, 1)
     deliver(project, 1, rows, labelled=False)

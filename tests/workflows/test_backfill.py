@@ -24,6 +24,7 @@ def scored(job, *options):
     return result.exit_code, [run["partition_id"] for run in runs if not run["skipped"]]
 
 
+@pytest.mark.slow
 def test_a_range_commits_what_it_can_and_a_retry_does_the_rest(project):
     job = project.job(source=NIGHTS)
     project.write_night("2027-01-30", project.source)
@@ -44,6 +45,7 @@ def test_a_range_without_dashes_gives_partitions_without(project):
     assert project.sql("SELECT max(partition_time)::DATE::TEXT FROM runs") == [("2027-03-01",)]
 
 
+@pytest.mark.slow
 def test_pending_scores_new_and_changed_input_but_leaves_old_partitions_their_model(project):
     job = project.job(source=NIGHTS, alerts={"drift": False})
     for day in "abc":
@@ -60,6 +62,7 @@ def test_pending_scores_new_and_changed_input_but_leaves_old_partitions_their_mo
     assert scored(job, "--partition", "a") == (0, ["a"])
 
 
+@pytest.mark.slow
 def test_pending_does_not_bring_back_what_was_pruned(project):
     job = project.job(source=NIGHTS)
     for day in ("2020-01-01", "2020-01-02"):
@@ -69,6 +72,7 @@ def test_pending_does_not_bring_back_what_was_pruned(project):
     assert scored(job, "--partition", "2020-01-01") == (0, ["2020-01-01"])
 
 
+@pytest.mark.slow
 def test_pending_lists_a_querys_partitions_with_another(project):
     nights = "CREATE TABLE t AS FROM 'customers.parquet', (VALUES (DATE '2027-01-30'), (DATE '2027-01-31')) n(day)"
     project.execute(nights, "wh.duckdb")
@@ -125,6 +129,7 @@ def test_pending_judges_old_input_by_the_columns_that_its_run_read(project):
     assert scored(job, "--pending") == (0, ["c"])
 
 
+@pytest.mark.slow
 def test_an_alert_outweighs_a_late_partition_since_it_fires_only_once(project):
     project.write_night("2027-01-30", project.source), project.write_night("2027-01-31", project.source[:20])
     assert [scored(project.job(source=NIGHTS), *RANGE)[0] for _ in range(2)] == [4, 75]

@@ -94,6 +94,7 @@ def test_promising_less_wins_nothing_and_groups_get_credit_for_the_weakest(tmp_p
     assert "covers the weakest group better" in grouped["verdict"]
 
 
+@pytest.mark.slow
 def test_a_comparison_that_cannot_be_made_says_why(project):
     assert "Give a second job, or --set" in command("compare", project.job(labels=LABELS)).stderr
     job = project.job(automation={"max_error": 0.35})

@@ -75,6 +75,7 @@ def test_grouped_sets_and_p_values_equal_those_of_crepes(project):
     assert rows["conformal_set"].to_list() == [np.array(CLASSES)[own == 1].tolist() for own in sets]
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 @pytest.mark.parametrize("score", ["aps", "raps"])
 def test_every_interface_and_chunk_size_gives_the_same_sets_and_p_values_give_any_other(project, score):
@@ -138,6 +139,7 @@ def test_numbers_and_dates_name_one_group_in_any_type(values):
     assert len({group_names(["x"], pa.table({"x": own}), "")[0].as_py() for own in values}) == 1
 
 
+@pytest.mark.slow
 def test_a_group_that_falls_short_alerts_by_name_and_shows_in_the_report(project):
     is_south = pl.col("region") == "south"
     project.source.with_columns(

@@ -36,6 +36,7 @@ def test_stored_sets_and_vertices_equal_the_reference(tmp_path, forest):
     assert_matches_reference(project, 0.1, include_reference=False, per_class=False, empty="keep")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tune", ["u65", "u80"])
 def test_auto_picks_the_references_discard(project, tune):
     expected = reference.tuned_discard(
@@ -77,6 +78,7 @@ def test_chunks_threads_and_the_order_of_rows_and_members_change_nothing(
     assert_frame_equal(project.table(VERTICES), usual_results[1], check_exact=True)
 
 
+@pytest.mark.slow
 def test_a_table_of_many_blocks_keeps_each_row_with_its_key(project, usual_results):
     copies = project.source.join(pl.DataFrame({"copy": range(400)}), how="cross")
     project.write_source(copies)
@@ -141,6 +143,7 @@ def test_a_class_with_too_few_rows_is_in_every_set_and_the_user_is_told(project,
     assert project.sql("SELECT bool_and('pauses' IN conformal_set) FROM predictions") == [(True,)]
 
 
+@pytest.mark.slow
 def test_coverage_equals_a_count_by_hand(project):
     project.write_source(project.source.with_columns(pl.col("region").replace("west", None)))
     project.run(labels=LABELS, source={"segments": ["region"]}, automation={"max_error": 0.35})

@@ -141,6 +141,7 @@ def test_a_failure_leaves_status_once_the_old_input_is_back_or_the_partition_is_
     ]
 
 
+@pytest.mark.slow
 def test_a_withdrawn_night_does_not_excuse_another_like_it(project):
     project.run("2027-01-01")
     project.write_source(project.source[:20])
