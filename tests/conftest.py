@@ -2,6 +2,7 @@ import logging
 import os
 import zlib
 
+import postgres_server
 import pytest
 import s3_server
 from hypothesis import settings
@@ -38,10 +39,10 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them.
 def pytest_collection_modifyitems(items):
-    """Marks as slow every test that starts an S3 server, Spark or a browser."""
+    """Marks as slow every test that starts an S3 server, PostgreSQL, Spark or a browser."""
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        if parameters.get("store") == "s3" or {"s3", "spark", "browser"} & set(item.fixturenames):
+        if parameters.get("store") == "s3" or {"s3", "postgres", "spark", "browser"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
@@ -54,6 +55,20 @@ def s3(tmp_path_factory):
             patch.setenv(name, value)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if postgres_server.programs() is None:
+        pytest.skip("PostgreSQL's server is not installed. On Debian: apt-get install postgresql")
+    with postgres_server.serving() as server:
+        yield server
+
+
+@pytest.fixture
+def warehouse(postgres):
+    """The URI of an empty PostgreSQL database."""
+    return postgres.new_database()
 
 
 @pytest.fixture
