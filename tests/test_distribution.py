@@ -17,7 +17,7 @@ import pytest
 from projects import command
 
 from batchcredal.cli.main import cli
-from batchcredal.job import settings
+from batchcredal.job.settings import Job
 
 ROOT = Path(__file__).parents[1]
 
@@ -93,10 +93,9 @@ def test_the_docs_name_every_command_option_setting_and_column(project):
             for option in subcommand.params
             if option.opts[0].startswith("-") and option.opts[0] not in commands
         ]
-    sections = [
-        kind for kind in vars(settings).values() if isinstance(kind, type) and issubclass(kind, settings.Section)
-    ]
-    names = {field.alias or name for section in sections for name, field in section.model_fields.items()}
+    schema = Job.model_json_schema()
+    names = {name for section in (schema, *schema["$defs"].values()) for name in section.get("properties", ())}
+    assert {"delimiter", "coverage", "model"} <= names
     assert not [name for name in names if not re.search(rf"`\[?{name}\]?`", job_file)]
     tables += (ROOT / "docs/analysis.md").read_text()
     project.run()

@@ -11,7 +11,7 @@ import batchcredal
 from batchcredal.export.train.comparison import validation_of
 from batchcredal.export.train.labelled_rows import Roles, read_labelled_rows
 from batchcredal.export.train.split_columns import splitter_for
-from batchcredal.job.settings import Location
+from batchcredal.job.locations import Location
 
 KEY = ["--key", "customer_id", "--key", "month"]
 

@@ -11,7 +11,8 @@ from csv_files import save
 
 from batchcredal.db.instance import start_duckdb
 from batchcredal.errors import DataError, UsageError
-from batchcredal.job.settings import Csv, Location, Runtime, Source
+from batchcredal.job.locations import Csv, Location, Source
+from batchcredal.job.settings import Runtime
 from batchcredal.sources.column_uses import ColumnUses
 from batchcredal.sources.load import read_table
 from batchcredal.sources.open import reader_for

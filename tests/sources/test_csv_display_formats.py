@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import batchcredal
-from batchcredal.job.settings import Location
+from batchcredal.job.locations import Location
 from batchcredal.sources.load import read_table
 
 

@@ -9,7 +9,7 @@ from projects import NIGHTS, command
 from sklearn.ensemble import RandomForestClassifier
 
 import batchcredal
-from batchcredal.job.settings import Source
+from batchcredal.job.locations import Source
 from batchcredal.sources.open import reader_for
 
 pytestmark = pytest.mark.both_stores

@@ -11,7 +11,7 @@ from batchcredal.cli.options import LocalPath, csv_options, exclude_option, json
 from batchcredal.cli.output import print_json, print_records
 
 if TYPE_CHECKING:
-    from batchcredal.job.settings import Location
+    from batchcredal.job.locations import Location
 
 # The measures in Table 1 of Nguyen, Zhang and Destercke, which docs/methods.md describes.
 _TABLE_1 = ["accuracy", "u65", "u80", "imprecise_size", "imprecise_accuracy", "imprecise_coverage"]

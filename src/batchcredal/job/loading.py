@@ -10,8 +10,10 @@ import pydantic
 from pydantic_core import ErrorDetails
 
 from batchcredal.errors import UsageError, did_you_mean, listed
+from batchcredal.job.locations import Csv, Location
 from batchcredal.job.overrides import JobPath, apply_overrides
-from batchcredal.job.settings import Csv, Job, Location, Section
+from batchcredal.job.section import Section
+from batchcredal.job.settings import Job
 
 
 def load_job(path: str | os.PathLike[str]) -> tuple[Job, Path]:

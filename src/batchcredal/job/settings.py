@@ -1,128 +1,17 @@
-"""The settings of a job.
+"""The settings of a job. Those that say where a table is are in locations.py."""
 
-The docstrings of the sections and their fields are shown to users. schemas/job.schema.json is generated from them, and
-error messages quote those of the fields.
-"""
-
-import os
-import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from batchcredal.errors import listed
+from batchcredal.job.locations import CalibrationRows, Labels, Source
+from batchcredal.job.section import ColumnNames, PathText, Section, Text
 from batchcredal.machine import default_threads
 from batchcredal.storage.urls import check_url, has_credentials
 from batchcredal.vocabulary import DISTANCES, Rule, TreeEngine, checked_distance
 
-Text = Annotated[str, Field(min_length=1)]
-PathText = Annotated[Text, AfterValidator(os.path.expanduser)]
 Coverage = Annotated[float, Field(gt=0, le=0.999999)]
 ErrorRate = Annotated[float, Field(ge=0, lt=1)]
-ColumnNames = Annotated[list[Text], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True)
-
-
-class Csv(Section):
-    """How a CSV file is written."""
-
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """The one character between fields. A comma, a semicolon, a tab or "|" is recognised without it."""
-    decimal: Literal[".", ","] = "."
-    """The decimal mark. A comma is recognised without it, where no number has a point and one is like 1,5."""
-    encoding: Text = "utf-8"
-    """The text's encoding, such as "cp1252" or "utf-16"."""
-    skip_rows: Annotated[int, Field(ge=0)] = 0
-    """The lines above the header."""
-    null_values: list[str] | None = None
-    """The texts that mean a missing value in every column, in place of the usual marks in columns of numbers."""
-
-
-class Location(Section):
-    """Where a table is: `path`, or `database` with `table` or `query`."""
-
-    path: PathText | None = None
-    """A Parquet or CSV file, glob or folder, here or at s3://. `{partition}` stands for the partition."""
-    database: PathText | None = None
-    """A DuckDB file."""
-    table: Text | None = None
-    """A table or view of `database`, as `name` or `schema.name`."""
-    query: Text | None = None
-    """One SELECT on `database`. `$partition` is bound to the partition."""
-    csv: Csv | None = None
-    """How the files of `path` are written, where they are CSV."""
-
-    @model_validator(mode="after")
-    def _names_one_table(self) -> Self:
-        given = [name for name in ("path", "database", "table", "query") if getattr(self, name) is not None]
-        if given not in (["path"], ["database", "table"], ["database", "query"]):
-            seen = f"It has {listed(given)}" if given else "It has none of them"
-            raise ValueError(f'needs "path" alone, or "database" with one of "table" and "query". {seen}.')
-        check_url(str(self.path or self.database), takes_s3=self.path is not None)
-        return self
-
-
-def _checked_time_format(time_format: str) -> str:
-    """Check that a strptime format names a year, repeats no code, and uses %G and %V only together."""
-    codes = re.findall("%(.?)", time_format.replace("%%", ""))
-    is_readable = len(set(codes)) == len(codes) and set(codes) <= set("YyGmbBdjVWUuwaAHIpMSfz")
-    if not (is_readable and set(codes) & set("YyG")) or ("V" in codes) != ("G" in codes):
-        raise ValueError('Name the year, and each unit once, as in "%Y%m", "%d.%m.%Y" or the ISO week "%G-W%V".')
-    return time_format
-
-
-class Source(Location):
-    """The rows to score."""
-
-    key: ColumnNames = []
-    """The columns that identify a row: unique and never NULL. Without them, rows are numbered."""
-    keep: ColumnNames = []
-    """Columns to carry into the results."""
-    segments: ColumnNames = []
-    """Columns by whose values `coverage` is also given. They are carried into the results."""
-    partition_query: Text | None = None
-    """A SELECT on `database` that lists the partitions of `query`, for `run --pending`."""
-    partition_format: Annotated[str, AfterValidator(_checked_time_format)] | None = None
-    """How a partition's name spells its time, in the codes of Python's strptime, such as "%Y%m" or "%d.%m.%Y"."""
-
-    @property
-    def kept(self) -> list[str]:
-        """The columns to carry into the results beside the key: `keep`, and then any other `segments`."""
-        carried = {name.casefold() for name in self.key + self.keep}
-        return self.keep + list({n.casefold(): n for n in self.segments if n.casefold() not in carried}.values())
-
-    @model_validator(mode="after")
-    def _names_each_column_once(self) -> Self:
-        names = [name.casefold() for name in self.key + self.keep]
-        repeated = sorted({name for name in names if names.count(name) > 1})
-        if repeated:
-            raise ValueError(f'names {listed(repeated)} more than once in "key" and "keep". Name it once.')
-        if self.partition_query is not None and self.query is None:
-            raise ValueError('has "partition_query", which lists the partitions of a "query". Take it out.')
-        return self
-
-
-class CalibrationRows(Location):
-    """Labelled rows that the model was not trained on."""
-
-    label: Text
-    """The column that holds the true class."""
-
-
-class Labels(Location):
-    """True classes of the scored rows, joined by key."""
-
-    label: Text
-    """The column that holds the true class."""
-    partition_column: Text | None = None
-    """The column that says to which partition a label belongs."""
-    timeless: bool = False
-    """Whether a key's label holds in every partition."""
-    latest_by: Text | None = None
-    """A column of times or numbers. Of a key's labels, the one with the greatest value is taken."""
 
 
 class Credal(Section):

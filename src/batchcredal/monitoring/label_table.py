@@ -15,7 +15,7 @@ from batchcredal.db.sql_text import quoted
 from batchcredal.db.types import converted, has_a_zone
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.hashing import short_hash, unique_name
-from batchcredal.job.settings import Labels, Source
+from batchcredal.job.locations import Labels, Source
 from batchcredal.partition_names import possible_span
 from batchcredal.sources.exact_columns import check_are_read_exactly
 from batchcredal.sources.fingerprints import row_hash

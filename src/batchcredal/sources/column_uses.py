@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from batchcredal.job.settings import CalibrationRows, Labels, Location
+from batchcredal.job.locations import CalibrationRows, Labels, Location
 from batchcredal.model.manifest import Feature
 
 

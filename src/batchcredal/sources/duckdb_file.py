@@ -11,7 +11,7 @@ import duckdb
 from batchcredal.db.instance import Connection, DuckDb, Relation, single_select
 from batchcredal.db.sql_text import quoted
 from batchcredal.errors import UsageError, did_you_mean, listed
-from batchcredal.job.settings import Location, Source
+from batchcredal.job.locations import Location, Source
 from batchcredal.partition_names import PARTITION_MARK, with_partition
 from batchcredal.sources.column_uses import NO_USES, ColumnUses
 from batchcredal.sources.fingerprints import FileStamp

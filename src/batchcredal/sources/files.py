@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 from batchcredal.db.instance import DuckDb
 from batchcredal.errors import DataError
-from batchcredal.job.settings import Csv, Location
+from batchcredal.job.locations import Csv, Location
 from batchcredal.partition_names import PARTITION_MARK, with_partition
 from batchcredal.sources.column_uses import NO_USES, ColumnUses
 from batchcredal.sources.csv.file import CsvFile, has_csv_name

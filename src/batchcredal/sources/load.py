@@ -10,7 +10,8 @@ from batchcredal.columns import is_pandas_index
 from batchcredal.db.instance import start_duckdb
 from batchcredal.errors import UsageError
 from batchcredal.job.loading import validated
-from batchcredal.job.settings import Csv, Location, Runtime
+from batchcredal.job.locations import Csv, Location
+from batchcredal.job.settings import Runtime
 from batchcredal.sources.column_uses import ColumnUses
 from batchcredal.sources.exact_columns import check_are_read_exactly
 from batchcredal.sources.keys import check_key

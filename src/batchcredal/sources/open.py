@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from batchcredal.job.settings import Location
+from batchcredal.job.locations import Location
 from batchcredal.sources.duckdb_file import DuckDbFileReader
 from batchcredal.sources.files import FileReader
 from batchcredal.sources.reader import SourceReader

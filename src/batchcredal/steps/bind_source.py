@@ -10,7 +10,7 @@ import pyarrow as pa
 from batchcredal.db.instance import DuckDb, Relation
 from batchcredal.db.types import storable_type, with_types
 from batchcredal.errors import DataError
-from batchcredal.job.settings import Source
+from batchcredal.job.locations import Source
 from batchcredal.model.directory import Model
 from batchcredal.sources.column_uses import ColumnUses
 from batchcredal.sources.exact_columns import check_are_read_exactly

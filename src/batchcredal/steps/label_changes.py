@@ -9,7 +9,8 @@ from pathlib import Path
 from batchcredal.db.instance import DuckDb
 from batchcredal.errors import DataError, stop_requested
 from batchcredal.hashing import short_hash
-from batchcredal.job.settings import Job, Labels, Source
+from batchcredal.job.locations import Labels, Source
+from batchcredal.job.settings import Job
 from batchcredal.monitoring.label_table import LabelTable, Survey, check_labels_are_placed
 from batchcredal.sources.column_uses import ColumnUses
 from batchcredal.sources.files import is_named_as_csv

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from batchcredal.db.instance import Connection, DuckDb, Relation
-from batchcredal.job.settings import Source
+from batchcredal.job.locations import Source
 from batchcredal.sources.csv.types import with_whole_number_keys
 from batchcredal.sources.files import is_named_as_csv
 from batchcredal.store.base import Store

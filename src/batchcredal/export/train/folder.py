@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from batchcredal.errors import UsageError, listed
 from batchcredal.export.exporting import export_model
-from batchcredal.job.settings import Location
+from batchcredal.job.locations import Location
 from batchcredal.model.directory import check_destination, read_model, save_model
 from batchcredal.model.manifest import MANIFEST_FILE
 from batchcredal.sources.listing import would_include

@@ -14,7 +14,7 @@ from batchcredal.columns import column_names, find_columns, is_filled, is_numeri
 from batchcredal.decide.grid import Indices
 from batchcredal.errors import DataError, UsageError, listed
 from batchcredal.export.train.column_kinds import holds_dates, is_named_as_id
-from batchcredal.job.settings import Location
+from batchcredal.job.locations import Location
 from batchcredal.model.features import Binder
 from batchcredal.model.graph import Matrix
 from batchcredal.model.manifest import ClassValue, Feature

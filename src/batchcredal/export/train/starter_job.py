@@ -14,7 +14,8 @@ from batchcredal.errors import UsageError, listed
 from batchcredal.export.train.folder import CALIBRATION_FILE, JOB_FILE, MODEL_FOLDER, TEST_FILE
 from batchcredal.export.train.labelled_rows import LabelledRows
 from batchcredal.job.loading import load_job
-from batchcredal.job.settings import Job, Location, Runtime, Source
+from batchcredal.job.locations import Location, Source
+from batchcredal.job.settings import Job, Runtime
 from batchcredal.model.classes import Classes
 from batchcredal.model.features import Binder
 from batchcredal.sources.column_uses import ColumnUses

@@ -21,7 +21,7 @@ from batchcredal.export.train.labelled_rows import LabelledRows
 from batchcredal.export.train.splitting import Splitter
 from batchcredal.export.train.starter_job import check_can_be_scored, write_job
 from batchcredal.export.train.suspect_columns import warn_of_giveaways
-from batchcredal.job.settings import Location
+from batchcredal.job.locations import Location
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from batchcredal.errors import DataError, UsageError, listed
-from batchcredal.job.settings import Csv
+from batchcredal.job.locations import Csv
 from batchcredal.sources.csv.header import HeaderLine, find_header
 from batchcredal.storage.paths import AnyPath, open_stream
 

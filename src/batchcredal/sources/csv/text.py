@@ -8,7 +8,7 @@ from batchcredal.columns import column_names
 from batchcredal.db.instance import Relation
 from batchcredal.db.sql_text import literal, quoted
 from batchcredal.db.types import has_any
-from batchcredal.job.settings import Csv
+from batchcredal.job.locations import Csv
 from batchcredal.sources.csv.display_formats import DisplayFormats
 from batchcredal.sources.csv.file import CsvFile
 
