@@ -10,10 +10,12 @@ import pydantic
 from pydantic_core import ErrorDetails
 
 from batchcredal.errors import UsageError, did_you_mean, listed
+from batchcredal.job.addresses import may_hold_secret
 from batchcredal.job.locations import Csv, Location
 from batchcredal.job.overrides import JobPath, apply_overrides
 from batchcredal.job.section import Section
 from batchcredal.job.settings import Job
+from batchcredal.job.variables import filled_in
 
 
 def load_job(path: str | os.PathLike[str]) -> tuple[Job, Path]:
@@ -29,7 +31,8 @@ def load_job(path: str | os.PathLike[str]) -> tuple[Job, Path]:
         raise UsageError(f"{file} is not valid TOML: {error}.") from error
     overrides = path.overrides if isinstance(path, JobPath) else ()
     apply_overrides(settings, overrides)
-    return validated(Job, settings, f"{file} with --set" if overrides else str(file)), file.absolute().parent
+    where = f"{file} with --set" if overrides else str(file)
+    return validated(Job, filled_in(settings, where), where), file.absolute().parent
 
 
 SectionT = TypeVar("SectionT", bound=Section)
@@ -69,7 +72,9 @@ def _explain(root: type[Section], problem: ErrorDetails) -> str:
     if problem["type"] == "missing":
         return f'{heading}"{name}" is missing. {field.description}'
     setting = ".".join(map(str, location)) if get_origin(field.annotation) is dict else name
-    seen = f"{heading}{setting} = {listed([problem['input']])} is not valid."
+    is_hidden = name == "webhook" or may_hold_secret(str(problem["input"]))
+    value = "" if is_hidden else f" = {listed([problem['input']])}"
+    seen = f"{heading}{setting}{value} is not valid."
     choices = get_args(field.annotation)
     if choices and all(isinstance(choice, str) for choice in choices):
         return f"{seen} Use one of {listed(choices)}.{did_you_mean(str(problem['input']), choices)}"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from batchcredal.errors import UsageError
+from batchcredal.job.addresses import may_hold_secret
 
 
 class Override(NamedTuple):
@@ -38,7 +39,8 @@ def parse_override(text: str) -> Override:
         if (key := _toml(f"{text[:position]} = 0")) and len(key) == 1:
             break
     else:
-        raise UsageError(f'--set takes SECTION.KEY=VALUE, such as conformal.coverage=0.95, and was given "{text}".')
+        seen = "an address alone" if may_hold_secret(text) else f'"{text}"'
+        raise UsageError(f"--set takes SECTION.KEY=VALUE, such as conformal.coverage=0.95, and was given {seen}.")
     names = []
     while isinstance(key, dict):
         ((name, key),) = key.items()

@@ -9,7 +9,8 @@ S3_SCHEME = "s3://"
 
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _HAS_CREDENTIALS = re.compile(
-    r"://[^/]*@|://[^/:]+:.*@|://.*\?[^/]*(key|token|secret|signature|credential|region|endpoint|scheme)[^/=]*=", re.I
+    r"://[^/]*@|://[^/:]+:.*@|://.*\?[^/]*(key|password|token|secret|signature|credential|region|endpoint|scheme)[^/=]*=",
+    re.I,
 )
 # How DuckDB quotes an error that one of its reads of S3 raised.
 _QUOTED_FAILURE = re.compile(r"\b(TryLaterError|UsageError): ((?:S3 did not answer|S3 refused|s3://).*)")

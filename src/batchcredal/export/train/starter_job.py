@@ -16,6 +16,7 @@ from batchcredal.export.train.labelled_rows import LabelledRows
 from batchcredal.job.loading import load_job
 from batchcredal.job.locations import Location, Source
 from batchcredal.job.settings import Job, Runtime
+from batchcredal.job.variables import escaped
 from batchcredal.model.classes import Classes
 from batchcredal.model.features import Binder
 from batchcredal.sources.column_uses import ColumnUses
@@ -114,12 +115,13 @@ def _starter_job(directory: Path, rows: LabelledRows, score: Location | None) ->
             settings[place] = Path(os.path.relpath(given, directory.resolve())).as_posix()
         source = tomli_w.dumps({"source": settings | ({} if rows.is_key_made else {"key": rows.key})})
     model_bytes = sum(graph.stat().st_size for graph in (directory / MODEL_FOLDER).glob("*.onnx"))
-    return _STARTER_JOB.format(
+    text = _STARTER_JOB.format(
         runtime=_RUNTIME_FOR_A_LARGE_MODEL if model_bytes > _LARGE_MODEL_BYTES else "",
         header=tomli_w.dumps({"name": directory.resolve().name or "job", "model": MODEL_FOLDER}),
         source=source,
         calibration=tomli_w.dumps({"path": CALIBRATION_FILE, "label": rows.label}),
     )
+    return escaped(text)
 
 
 def _check_kept_model(job: Job, folder: Path, label: str) -> None:
