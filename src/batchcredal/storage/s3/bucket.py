@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from pathlib import Path
@@ -51,6 +52,17 @@ class Stored(NamedTuple):
     age: float  # in whole seconds, by the server's own clock
 
 
+@dataclass(frozen=True)
+class Access:
+    """What a library with an S3 client of its own needs in order to reach a bucket as we do."""
+
+    endpoint: str
+    region: str
+    key: str = field(repr=False)
+    secret: str = field(repr=False)
+    token: str | None = field(repr=False)
+
+
 class Bucket:
     """A client for one S3 bucket, which threads may share.
 
@@ -61,7 +73,8 @@ class Bucket:
         self._name = name
         with self._explaining(""):
             session = new_session()
-            if session.get_credentials() is None:
+            self._credentials = session.get_credentials()
+            if self._credentials is None:
                 raise UsageError(
                     f"There are no credentials for {S3_SCHEME}{name}. Set AWS_ACCESS_KEY_ID and "
                     "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or run with a role."
@@ -71,6 +84,13 @@ class Bucket:
                 raise UsageError("S3's endpoint has credentials in it. Give those in variables of their own.")
             if (region := self._region()) != self._client.meta.region_name:
                 self._client = session.client("s3", region_name=region)
+
+    def access(self) -> Access:
+        """Return this client's server and its present credentials, which boto3 renews first if they expire soon."""
+        with self._explaining(""):
+            now = self._credentials.get_frozen_credentials()
+        meta = self._client.meta
+        return Access(meta.endpoint_url, meta.region_name, now.access_key, now.secret_key, now.token)
 
     def find(self, key: str) -> Entry | None:
         """Return the metadata of the object with exactly this key, or None if there is none."""
