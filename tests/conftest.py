@@ -8,7 +8,7 @@ import s3_server
 from hypothesis import settings
 from sklearn.ensemble import RandomForestClassifier
 
-pytest.register_assert_rewrite("jobs_of_models", "projects")
+pytest.register_assert_rewrite("jobs_of_models", "projects", "targets")
 
 from projects import FEATURES, Project, customers  # noqa: E402
 

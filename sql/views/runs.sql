@@ -1,6 +1,6 @@
 CREATE OR REPLACE VIEW runs AS
 SELECT
-    * EXCLUDE (input_stamp, input_features, rows_automated),
+    * EXCLUDE (input_stamp, input_features, rows_automated, withdrawn_at),
     status = 'finished'
     AND pruned_at IS NULL
     AND run_id = max(run_id) FILTER (status = 'finished') OVER (PARTITION BY partition_id) AS is_current,

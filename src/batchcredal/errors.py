@@ -3,7 +3,7 @@
 import difflib
 import errno
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -98,6 +98,29 @@ class TryLaterError(BatchcredalError):
     ...     print("The partition has not arrived yet.")
     The partition has not arrived yet.
     """
+
+
+class UndeliveredError(BatchcredalError):
+    """Raised when the results are published, but these `targets` are behind. `undelivered` makes one."""
+
+    targets: Sequence[str] = ()
+
+
+class _TargetDownError(UndeliveredError, TryLaterError):
+    pass
+
+
+class _TargetUnfitError(UndeliveredError, UsageError):
+    pass
+
+
+def undelivered(failures: Mapping[str, BatchcredalError]) -> UndeliveredError:
+    """Build one error from those of some targets, by name. It is a TryLaterError only if each of them is."""
+    may_pass = all(isinstance(failure, TryLaterError) for failure in failures.values())
+    heading = "The results are published, but not delivered. The next run delivers them without scoring again."
+    error = (_TargetDownError if may_pass else _TargetUnfitError)("\n  ".join([heading, *map(str, failures.values())]))
+    error.targets = list(failures)
+    return error
 
 
 def explained(error: OSError) -> BatchcredalError:

@@ -31,6 +31,8 @@ def check(job: JobPath, partition: str | None, rows: int, as_json: bool) -> None
     sizes = {"credal": sample.mean_credal_size, "conformal": sample.mean_conformal_size}
     means = "".join(f", {method} sets of {mean:.2f} classes" for method, mean in sizes.items() if mean is not None)
     labels = {None: "none in the job", True: "found", False: "not there yet"}[checked.labels_have_arrived]
+    destinations = "".join(f"Target:       {name}, which can be written\n" for name in checked.targets)
+    destinations += "Webhook:      its server answers. Nothing was posted.\n" * checked.has_webhook
     click.echo(
         f"Model:        {checked.model_id}\n"
         f"Calibration:  {checked.calibration_id or 'none'}, discard {checked.discard:g}\n"
@@ -38,5 +40,5 @@ def check(job: JobPath, partition: str | None, rows: int, as_json: bool) -> None
         f"Sample:       {sample.rows_scored:,} scored, {sample.rows_rejected:,} rejected{means}\n"
         f"Labels:       {labels}\n"
         f"Output:       {checked.output}, {'which fits these rows' if checked.has_results else 'with no results yet'}\n"
-        "The job is ready to run."
+        f"{destinations}The job is ready to run."
     )

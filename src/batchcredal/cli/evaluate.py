@@ -25,7 +25,12 @@ def evaluate(job: JobPath, partitions: tuple[str, ...], as_json: bool) -> None:
     from batchcredal.cli.alerts import reporting_alerts
     from batchcredal.workflows.evaluate import evaluate_partitions
 
-    with reporting_alerts(job, is_one_partition=len(set(partitions)) == 1) as (file, executor, unreported):
+    is_one_partition = len(set(partitions)) == 1
+    with reporting_alerts(job, "evaluate", partitions, is_one_partition=is_one_partition) as (
+        file,
+        executor,
+        unreported,
+    ):
         records = [asdict(partition) for partition in evaluate_partitions(file, executor, partitions, unreported)]
         if as_json:
             print_json(records)

@@ -46,7 +46,8 @@ def run(
     from batchcredal.workflows.backfill import Backfill
 
     when: When = "input_changed" if pending else "always" if force else "changed"
-    with reporting_alerts(job, is_one_partition=len(wanted) <= 1 and not pending) as (file, executor, unreported):
+    is_one_partition = len(wanted) <= 1 and not pending
+    with reporting_alerts(job, "run", wanted, is_one_partition=is_one_partition) as (file, executor, unreported):
         backfill = Backfill(file, executor, wanted, when, is_range=first is not None)
         has_printed = False
         for partition in backfill.partitions:

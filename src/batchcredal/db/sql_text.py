@@ -3,7 +3,7 @@
 Every name enters SQL through this module. Values are bound as parameters, except in views, which cannot take any.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 
@@ -15,6 +15,12 @@ def quoted(*names: str) -> str:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def is_among(column: str, values: Sequence[str] | Sequence[int]) -> str:
+    """Returns standard SQL that tests whether one of our own columns has one of these values, which may be none."""
+    written = [literal(value) if isinstance(value, str) else str(value) for value in values]
+    return f"{column} IN ({', '.join(written)})" if written else "false"
 
 
 def scored_columns(names: Iterable[str]) -> str:

@@ -10,7 +10,8 @@ import pydantic
 from pydantic_core import ErrorDetails
 
 from batchcredal.errors import UsageError, did_you_mean, listed
-from batchcredal.job.addresses import may_hold_secret
+from batchcredal.job.addresses import Address, may_hold_secret
+from batchcredal.job.destinations import Deliver, DeliveredTable, Notify
 from batchcredal.job.locations import Csv, Location
 from batchcredal.job.overrides import JobPath, apply_overrides
 from batchcredal.job.section import Section
@@ -20,6 +21,22 @@ from batchcredal.job.variables import filled_in
 
 def load_job(path: str | os.PathLike[str]) -> tuple[Job, Path]:
     """Read and validate a job file. Return the job, and the folder to which its paths are relative."""
+    settings, where = _read(path)
+    return validated(Job, filled_in(settings, where), where), Path(path).absolute().parent
+
+
+def load_webhook(path: str | os.PathLike[str]) -> Address | None:
+    """Return the webhook of a job file that cannot be used as a whole, if that much of it can."""
+    try:
+        settings, where = _read(path)
+        webhook = validated(Notify, filled_in({"notify": settings.get("notify", {})}, where)["notify"], where).webhook
+    except UsageError:
+        return None
+    return webhook if isinstance(webhook, Address) else None
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], str]:
+    """Return a job file's settings as they are written, with any overrides, and what to call them in messages."""
     file = Path(path)
     try:
         settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
@@ -31,8 +48,7 @@ def load_job(path: str | os.PathLike[str]) -> tuple[Job, Path]:
         raise UsageError(f"{file} is not valid TOML: {error}.") from error
     overrides = path.overrides if isinstance(path, JobPath) else ()
     apply_overrides(settings, overrides)
-    where = f"{file} with --set" if overrides else str(file)
-    return validated(Job, filled_in(settings, where), where), file.absolute().parent
+    return settings, f"{file} with --set" if overrides else str(file)
 
 
 SectionT = TypeVar("SectionT", bound=Section)
@@ -56,6 +72,10 @@ def _explain(root: type[Section], problem: ErrorDetails) -> str:
     while location and (inner := _subsections(section).get(str(location[0]))):
         section, titles = inner, [*titles, str(location.pop(0))]
     heading = f"[{'.'.join(titles)}] " if titles else ""
+    if section is Deliver:
+        if not location:
+            return "[deliver] needs double brackets, since a job may have several: [[deliver]]."
+        heading = f"[[deliver]] number {int(location.pop(0)) + 1} "
     if not location:
         if problem["type"] == "value_error":
             return f"{heading or ('The job ' if root is Job else 'It ')}{problem['ctx']['error']}"
@@ -75,9 +95,9 @@ def _explain(root: type[Section], problem: ErrorDetails) -> str:
     is_hidden = name == "webhook" or may_hold_secret(str(problem["input"]))
     value = "" if is_hidden else f" = {listed([problem['input']])}"
     seen = f"{heading}{setting}{value} is not valid."
-    choices = get_args(field.annotation)
+    choices = get_args(DeliveredTable if (section, name) == (Deliver, "tables") and location[1:] else field.annotation)
     if choices and all(isinstance(choice, str) for choice in choices):
-        return f"{seen} Use one of {listed(choices)}.{did_you_mean(str(problem['input']), choices)}"
+        return f"{seen} Use one of {listed(choices, len(choices))}.{did_you_mean(str(problem['input']), choices)}"
     if problem["type"] == "value_error":
         return f"{seen} {problem['ctx']['error']}"
     # pydantic's message misleads for one branch of a union or a regular expression, so those show the description.

@@ -4,10 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from batchcredal.job.addresses import may_hold_secret
+from batchcredal.job.destinations import Deliver, Notify
 from batchcredal.job.locations import CalibrationRows, Labels, Source
 from batchcredal.job.section import ColumnNames, PathText, Section, Text
 from batchcredal.machine import default_threads
-from batchcredal.storage.urls import check_url, has_credentials
+from batchcredal.storage.urls import S3_SCHEME, check_url, has_credentials
 from batchcredal.vocabulary import DISTANCES, Rule, TreeEngine, checked_distance
 
 Coverage = Annotated[float, Field(gt=0, le=0.999999)]
@@ -100,6 +102,10 @@ class Output(Section):
 
     @model_validator(mode="after")
     def _names_one_usable_store(self) -> Self:
+        if may_hold_secret(self.database) and not self.database.startswith(S3_SCHEME):
+            raise ValueError(
+                'has a URL or a connection string in "database". Give a file. A server goes in [[deliver]].'
+            )
         check_url(self.path, takes_s3=self.directory is not None)
         if self.directory is not None and "database" in self.model_fields_set:
             raise ValueError('has both "database" and "directory". Keep one.')
@@ -193,13 +199,17 @@ class Job(Section):
     conformal: Conformal = Conformal()
     automation: Automation = Automation()
     output: Output = Output()
+    deliver: list[Deliver] = []
+    """The targets, each in a section of its own, whose heading has double brackets: [[deliver]]."""
+    notify: Notify = Notify()
     checks: Checks = Checks()
     alerts: Alerts = Alerts()
     runtime: Runtime = Field(default_factory=lambda: Runtime.model_validate({}))
 
     def recorded(self) -> dict[str, Any]:
         """Return the settings as the `runs` table records them, with the defaults filled in."""
-        unused = {"output": {"database"}} if self.output.directory else None
+        unused: dict[str, Any] = {"notify": True, "deliver": True}  # Neither has any bearing on a run.
+        unused |= {"output": {"database"}} if self.output.directory else {}
         return self.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=unused)
 
     @model_validator(mode="after")

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from batchcredal.deliver.news import crash_text
 from batchcredal.errors import BatchcredalError, DataError, explained, stop_requested
-from batchcredal.store.base import Store
-from batchcredal.store.ledger import RECENT_RUNS, Ledger
+from batchcredal.store.base import OpenStore, Store
+from batchcredal.store.ledger import RECENT_RUNS
 from batchcredal.store.records import Attempt, Ending, utc_now
 from batchcredal.store.schema.layout import Layout
 from batchcredal.store.workspace import Workspace
@@ -25,7 +26,7 @@ def begin(store: Store, workspace: Workspace, attempt: Attempt, layout: Layout) 
     Return the row counts of the recent runs before it, and the store's layout, or None if there were no earlier runs.
     """
     with store.writing(layout) as opened:
-        _mark_dead(opened.ledger, workspace)
+        _mark_dead(opened, workspace)
         run_id = opened.ledger.add(attempt)
         volumes = opened.ledger.recent_volumes(run_id, RECENT_RUNS)
         stored = opened.schema.layout if opened.schema.is_bound else None
@@ -44,7 +45,7 @@ def skip(store: Store, workspace: Workspace, attempt: Attempt, unfinished: Seque
     follows_failure = any(other.partition_id == attempt.partition_id for other in unfinished)
     if follows_failure or any(workspace.area.ending_if_dead(other, workspace) for other in unfinished):
         with store.writing() as opened:
-            _mark_dead(opened.ledger, workspace)
+            _mark_dead(opened, workspace)
             if follows_failure:
                 opened.ledger.add(replace(attempt, status="skipped", finished_at=utc_now()))
     workspace.forget_ending()
@@ -78,7 +79,7 @@ def _record_end(store: Store, workspace: Workspace, attempt: Attempt, ending: En
             if run_id:
                 opened.ledger.end(attempt)
             else:
-                _mark_dead(opened.ledger, workspace)
+                _mark_dead(opened, workspace)
                 opened.ledger.add(attempt)
     except (BatchcredalError, OSError) as error:  # this must not hide the error that ended the attempt
         if run_id:
@@ -96,10 +97,12 @@ def _ending(error: BaseException) -> Ending:
     return Ending("failed", str(error) if isinstance(error, BatchcredalError) else repr(error))
 
 
-def _mark_dead(ledger: Ledger, own: Workspace) -> None:
+def _mark_dead(store: OpenStore, own: Workspace) -> None:
     """Record the end of each attempt that the ledger shows as running, but whose process is gone."""
-    for attempt in ledger.running():
+    for attempt in store.ledger.running():
         if ending := own.area.ending_if_dead(attempt, own):
             attempt.status, attempt.message = ending
             log.warning("Run %d (%s) never finished. %s", attempt.run_id, attempt.process, attempt.message)
-            ledger.end(attempt)
+            store.ledger.end(attempt)
+            if ending.status == "crashed" and store.webhook_outbox is not None:  # It could not tell of its own end.
+                store.webhook_outbox.post_failure(crash_text(attempt))

@@ -91,6 +91,7 @@ class OpenStore:
     rows: Rows
     ledger: Ledger
     outbox: Outbox
+    webhook_outbox: Outbox | None  # None for a job without a webhook
 
     @property
     def is_up_to_date(self) -> bool:
@@ -120,7 +121,8 @@ class OpenStore:
         now = utc_now()
         for run_id, alerts in review.alerts(nights, fresh).items():
             if self.ledger.alerts.replace(stored[run_id], alerts, now):
-                self.outbox.post(run_id, now)
+                for outbox in filter(None, (self.outbox, self.webhook_outbox)):
+                    outbox.post(run_id, now)
 
 
 class Store(ABC):
@@ -134,6 +136,10 @@ class Store(ABC):
         self.path = path
         self._job = job
         self._db = db
+
+    @property
+    def webhook_outbox(self) -> Outbox:
+        return self.outbox.for_webhook()
 
     @abstractmethod
     def _exists(self) -> bool: ...
@@ -178,9 +184,9 @@ class Store(ABC):
         else:
             yield None
 
-    def unreported(self) -> list[Notice]:
-        """Returns the alerts, of every partition, that no command has reported yet."""
-        if not (notes := self.outbox.notes()):
+    def unreported(self, outbox: Outbox | None = None) -> list[Notice]:
+        """Returns the alerts, of every partition, that no command has reported yet, or that another outbox holds."""
+        if not (notes := (outbox or self.outbox).notes()):
             return []
         with self.ledger() as ledger:
             return read_notices(notes, ledger) if ledger else []
@@ -255,7 +261,8 @@ class Store(ABC):
 
     def _open(self, connection: Connection, schema: ResultsSchema, rows: Rows) -> OpenStore:
         ledger = Ledger(connection, self._job.source.partition_format)
-        return OpenStore(connection, schema, rows, ledger, self.outbox)
+        webhook_outbox = self.webhook_outbox if self._job.notify.webhook else None
+        return OpenStore(connection, schema, rows, ledger, self.outbox, webhook_outbox)
 
     def _brought_near(self, parts: Parts, attempt: Attempt) -> Parts:
         """Lets a store do slow work on the parts, such as uploading them, before it is locked for the commit."""

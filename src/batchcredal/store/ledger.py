@@ -4,12 +4,13 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
 from batchcredal.db.instance import Connection, one_value, records
 from batchcredal.db.sql_text import quoted, script
+from batchcredal.hashing import short_hash
 from batchcredal.partition_names import certain_spans
 from batchcredal.store.alert_ledger import AlertLedger
 from batchcredal.store.records import (
@@ -17,6 +18,7 @@ from batchcredal.store.records import (
     EvaluatedWith,
     Evaluation,
     FeatureDrift,
+    PartitionState,
     PromiseCount,
     StoredCalibration,
     utc_now,
@@ -50,6 +52,11 @@ class Ledger:
         """Returns the current run of each partition, oldest partition first."""
         return [run for run in self.latest_finished().values() if run.pruned_at is None]
 
+    def newest_labelled(self) -> Attempt | None:
+        """Returns the current run of the latest partition that has any labels."""
+        labelled = "run_id IN (SELECT run_id FROM evaluations WHERE rows_labelled + rows_unknown > 0)"
+        return next(iter(self._attempts(f"{labelled} ORDER BY partition_time DESC, run_id DESC LIMIT 1")), None)
+
     def finished(self) -> list[Attempt]:
         return self._attempts("status = 'finished' ORDER BY run_id")
 
@@ -61,6 +68,15 @@ class Ledger:
         last = "run_id = max(run_id) OVER (PARTITION BY partition_id)"
         is_open = "status NOT IN ('finished', 'skipped') AND pruned_at IS NULL"
         return self._attempts(f"true QUALIFY {last} AND {is_open} ORDER BY run_id")
+
+    def partition_states(self) -> list[PartitionState]:
+        """Returns the state of each partition in which an attempt has ended, oldest partition first."""
+        return [PartitionState(**row) for row in records(self._connection, script("queries/partition_states.sql"))]
+
+    def store_id(self) -> str:
+        """Returns what tells this store from any other: a hash of its first attempt, which is never removed."""
+        query = "SELECT epoch_us(started_at), process FROM _runs ORDER BY run_id LIMIT 1"
+        return short_hash(self._connection.execute(query).fetchall())
 
     def running(self) -> list[Attempt]:
         return self._attempts("status = 'running' ORDER BY run_id")
@@ -117,10 +133,10 @@ class Ledger:
     def restamp(self, run_id: int, stamp: str) -> None:
         self._connection.execute("UPDATE _runs SET input_stamp = ? WHERE run_id = ?", [stamp, run_id])
 
-    def mark_pruned(self, run_ids: Sequence[int], *, only_vertices: bool) -> None:
-        for column in ["vertices_pruned_at", *([] if only_vertices else ["pruned_at"])]:
-            query = f"UPDATE _runs SET {column} = coalesce({column}, ?) WHERE list_contains(?::INTEGER[], run_id)"
-            self._connection.execute(query, [utc_now(), run_ids])
+    def mark(self, column: Literal["vertices_pruned_at", "pruned_at", "withdrawn_at"], run_ids: Sequence[int]) -> None:
+        """Sets one of the times that `prune` records to now, for those of these runs that do not have it yet."""
+        query = f"UPDATE _runs SET {column} = coalesce({column}, ?) WHERE list_contains(?::INTEGER[], run_id)"
+        self._connection.execute(query, [utc_now(), run_ids])
 
     def recent_volumes(self, run_id: int, count: int) -> list[int]:
         """Returns the number of rows read by each of up to `count` runs before this one, for the volume alert."""

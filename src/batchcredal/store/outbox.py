@@ -3,6 +3,8 @@
 A note is written just before the commit that fires its alerts, and removed as the last act of the command that reports
 them. It is a file because removing a row would take a second commit. A reader could hold that commit up, and the
 process could be killed between that commit and its exit code.
+
+A job with a webhook has a second outbox for it. That one also holds the failures that have not been posted yet.
 """
 
 import re
@@ -12,6 +14,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from batchcredal.errors import BatchcredalError
+from batchcredal.hashing import short_hash, unique_name
 from batchcredal.storage.atomic import flush, remove_files, replace_text
 from batchcredal.storage.paths import AnyPath
 from batchcredal.store.ledger import Ledger
@@ -36,9 +39,35 @@ class Notice:
         _remove(self.note)
 
 
+@dataclass(frozen=True)
+class FailureNote:
+    note: AnyPath
+    text: str
+
+    def mark_reported(self) -> None:
+        _remove(self.note)
+
+
 class Outbox:
     def __init__(self, folder: AnyPath) -> None:
         self._folder = folder
+
+    def for_webhook(self) -> "Outbox":
+        return Outbox(self._folder.parent / "unposted")
+
+    def post_failure(self, text: str) -> None:
+        """Keeps the news of a failure. Its note is named for its text, so a scheduler's retries do not pile up."""
+        note = self._folder / f"failure-{short_hash(text)}"
+        if isinstance(note, Path):
+            note.parent.mkdir(parents=True, exist_ok=True)
+        replace_text(note, f"As of {utc_now():%Y-%m-%d %H:%M} UTC, {text}", f"{unique_name()}.part")
+
+    def failures(self) -> list[FailureNote]:
+        found = []
+        for note in self._folder.glob("failure-*"):
+            with suppress(FileNotFoundError):  # Another command has just posted it.
+                found.append(FailureNote(note, note.read_bytes().decode()))
+        return sorted(found, key=lambda failure: failure.text)
 
     def post(self, run_id: int, fired_at: datetime) -> None:
         """Writes the note for a run's new alerts. Call it before the commit, so that no stored alert lacks its note."""

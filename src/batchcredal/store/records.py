@@ -58,9 +58,27 @@ class Attempt:
     rows_resumed: int | None = None
     pruned_at: datetime | None = None
     vertices_pruned_at: datetime | None = None
+    withdrawn_at: datetime | None = None
     trees: str | None = None
     partition_time: datetime = datetime.min  # the ledger sets it, since it depends on the other partitions too
     input_features: dict[str, bool] | None = None  # for each feature, whether it was read as a number
+
+
+@dataclass(frozen=True)
+class PartitionState:
+    """What delivery needs to know of a partition: a row of sql/queries/partition_states.sql."""
+
+    partition_id: str
+    run_id: int | None  # its latest finished run, if it has one
+    model_id: str | None
+    calibration_id: str | None
+    rows_read: int
+    published_at: datetime | None  # when that run finished, or was withdrawn
+    is_withdrawn: bool
+    is_pruned: bool
+    evaluated_at: datetime | None
+    alerts_checksum: str | None
+    attempts_checksum: str
 
 
 class StoredCalibration(NamedTuple):

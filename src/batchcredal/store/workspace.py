@@ -45,6 +45,9 @@ class WorkArea:
         """Returns the workspace for evaluating and pruning, which belong to no single partition."""
         return Workspace(self, short_hash(None), "Evaluating and pruning")
 
+    def for_delivery(self) -> "Workspace":
+        return Workspace(self, short_hash(None, "delivery"), "Delivery")
+
     def ending_if_dead(self, attempt: Attempt, own: "Workspace | None" = None) -> Ending | None:
         """Returns how an attempt ended if the store shows it as running but its process is gone, and otherwise None.
 

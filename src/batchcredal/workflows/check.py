@@ -3,14 +3,15 @@
 import os
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 
 from batchcredal.db.instance import DuckDb
-from batchcredal.errors import UsageError
+from batchcredal.deliver.catching_up import open_target
+from batchcredal.deliver.webhook import check_answers
 from batchcredal.executors.choose import choose_executor
 from batchcredal.executors.local import LocalExecutor
+from batchcredal.job.addresses import Address
 from batchcredal.job.settings import Checks
 from batchcredal.partition_names import check_partition
 from batchcredal.scorer.inference import default_chunk_rows
@@ -18,10 +19,11 @@ from batchcredal.scorer.rejects import RejectCount
 from batchcredal.scorer.scoring import ChunkScorer
 from batchcredal.sources.keys import check_key
 from batchcredal.steps.bind_source import BoundSource
-from batchcredal.steps.context import open_job
+from batchcredal.steps.context import JobContext, open_job
 from batchcredal.steps.job_file import JobFile
 from batchcredal.steps.score_stream import check_counts
 from batchcredal.storage.paths import AnyPath, path_of
+from batchcredal.storage.permissions import check_is_writable
 from batchcredal.store.open import work_area
 from batchcredal.store.schema.layout import check_names
 
@@ -46,6 +48,8 @@ class Checked:
     output: AnyPath
     has_results: bool
     sample: Sample
+    targets: list[str]  # each of them can be delivered to
+    has_webhook: bool
 
 
 def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: int) -> Checked:
@@ -56,8 +60,10 @@ def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: 
     check_partition(partition)
     check_names(job.source.key, job.source.kept, job.source.segments)
     partition = partition or _last_partition(file)
-    _check_is_writable(work_area(job, file.folder, partition or "").folder, path_of(job.output.path, file.folder))
+    for place in (work_area(job, file.folder, partition or "").folder, path_of(job.output.path, file.folder)):
+        check_is_writable(place, "[output]")
     with open_job(file, partition) as context:
+        targets = _check_destinations(context)
         if error := context.store.missing_file():
             raise error
         stored_layout = context.store.layout()
@@ -86,6 +92,8 @@ def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: 
             output=context.store.path,
             has_results=stored_layout is not None,
             sample=sample,
+            targets=targets,
+            has_webhook=bool(job.notify.webhook),
         )
 
 
@@ -96,12 +104,17 @@ def _last_partition(file: JobFile) -> str | None:
         return file.partitions(context.db)[-1]
 
 
-def _check_is_writable(*paths: AnyPath) -> None:
-    """Refuse local paths that cannot be written. Paths on S3 are skipped, since only a write could test them."""
-    for path in (path for path in paths if isinstance(path, Path)):
-        nearest = next(candidate for candidate in (path, *path.parents) if candidate.exists())
-        if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
-            raise UsageError(f"The results cannot be written to {nearest}. Check [output], and the permissions.")
+def _check_destinations(context: JobContext) -> list[str]:
+    """Try each target's connection and permissions, and the webhook's server. Return the targets' names."""
+    job = context.job
+    names = []
+    for settings in job.deliver:
+        with open_target(settings, job, context.file.folder, context.db) as target:
+            target.check(job.source.key + job.source.kept)
+            names.append(target.name)
+    if isinstance(job.notify.webhook, Address):
+        check_answers(job.notify.webhook)
+    return names
 
 
 def _score_sample(source: BoundSource, scorer: ChunkScorer, checks: Checks, db: DuckDb, sample_rows: int) -> Sample:

@@ -120,6 +120,7 @@ def _replayed(file: JobFile, champion: JobFile, output: Path) -> JobFile:
     settings = file.job.model_dump(by_alias=True, exclude_unset=True)
     settings |= champion.job.model_dump(by_alias=True, exclude_unset=True, include=set(_SHARED_SECTIONS))
     settings |= {"output": {"directory": str(output), "vertices": "none"}, "alerts": {}}
+    settings |= {"deliver": [], "notify": {}}
     settings.get("runtime", {}).pop("spark_master", None)
     calibration = settings.get("calibration", {})
     for section, name in ((settings, "model"), (calibration, "path"), (calibration, "database")):

@@ -13,6 +13,7 @@ from batchcredal.monitoring.standing_alerts import AlertReview
 from batchcredal.steps.context import JobContext, claim_job
 from batchcredal.steps.diagnose import Diagnoser, RunFacts
 from batchcredal.steps.executor import Executor
+from batchcredal.steps.handing_on import delivering, notifying
 from batchcredal.steps.job_file import JobFile
 from batchcredal.steps.run_rows import PublishedRows
 from batchcredal.steps.unreported_alerts import UnreportedAlerts
@@ -55,7 +56,7 @@ def evaluate_job(path: str | os.PathLike[str], partitions: Sequence[str] | None 
     DataError
         If some partition's labels are refused. The other partitions are updated first.
     TryLaterError
-        If a lock is held, the disk is full, or S3 does not answer.
+        If a lock is held, the disk is full, or S3 or a target does not answer.
 
     Examples
     --------
@@ -65,11 +66,9 @@ def evaluate_job(path: str | os.PathLike[str], partitions: Sequence[str] | None 
     [500]
     """
     unreported = UnreportedAlerts()
-    file = JobFile(path)
-    with closing(choose_executor(file)) as executor:
-        evaluated = evaluate_partitions(
-            file, executor, [partitions] if isinstance(partitions, str) else partitions or [], unreported
-        )
+    partitions = [partitions] if isinstance(partitions, str) else partitions or []
+    with notifying(path, "evaluate", partitions) as file, delivering(file), closing(choose_executor(file)) as executor:
+        evaluated = evaluate_partitions(file, executor, partitions, unreported)
     unreported.mark_reported(*(partition.partition_id for partition in evaluated))
     return evaluated
 

@@ -22,6 +22,7 @@ from batchcredal.steps.calibration import calibrate_for_run
 from batchcredal.steps.context import JobContext, claim_job
 from batchcredal.steps.diagnose import Diagnoser, RunFacts
 from batchcredal.steps.executor import Executor, Progress, ScoringPlan
+from batchcredal.steps.handing_on import delivering, notifying
 from batchcredal.steps.job_file import JobFile
 from batchcredal.steps.record_attempt import begin, recording_failure, skip
 from batchcredal.steps.run_rows import StagedRows
@@ -94,7 +95,8 @@ def run_job(
 ) -> RunResult:
     """Score one partition of a job's source, and publish the results.
 
-    The results appear all at once. If an error is raised, earlier results stay as they were.
+    The results appear all at once, and then go to the job's targets. If an error is raised, earlier results stay as
+    they were, unless it says that the new ones are published but not delivered.
 
     Parameters
     ----------
@@ -118,7 +120,7 @@ def run_job(
     DataError
         If the source, the calibration rows or the labels are refused.
     TryLaterError
-        If the source has not arrived, a lock is held, the disk is full, or S3 does not answer.
+        If the source has not arrived, a lock is held, the disk is full, or S3 or a target does not answer.
 
     Examples
     --------
@@ -129,8 +131,11 @@ def run_job(
     True
     """
     unreported = UnreportedAlerts()
-    file = JobFile(path)
-    with closing(choose_executor(file)) as executor:
+    with (
+        notifying(path, "run", [partition] if partition else []) as file,
+        delivering(file),
+        closing(choose_executor(file)) as executor,
+    ):
         result = run_partition(file, executor, partition, "always" if force else "changed", progress, unreported)
     unreported.mark_reported(result.partition_id)
     return result

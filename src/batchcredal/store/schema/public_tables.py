@@ -38,6 +38,11 @@ class Table:
                 shown[name] = f"source_{shown[name]}"
         return shown
 
+    def meanings(self, layout: Layout) -> dict[str, str]:
+        """Maps each of this table's columns to its description."""
+        carried = {shown: _carried_meaning(own, layout) for own, shown in self.carried(layout).items()}
+        return carried | {column.name: column.description for column in self.columns}
+
 
 @cache
 def _described() -> dict[str, Any]:
@@ -75,8 +80,7 @@ def comments(layout: Layout, kinds: dict[str, str]) -> Iterator[str]:
     """
     for name, table in public_tables().items():
         yield f"COMMENT ON {kinds[name]} {name} IS {literal(table.description)};"
-        meanings = {shown: _carried_meaning(own, layout) for own, shown in table.carried(layout).items()}
-        for column, meaning in (meanings | {column.name: column.description for column in table.columns}).items():
+        for column, meaning in table.meanings(layout).items():
             yield f"COMMENT ON COLUMN {quoted(name, column)} IS {literal(meaning)};"
     for name, description in macros().items():
         yield f"COMMENT ON MACRO {name} IS {literal(description)};"

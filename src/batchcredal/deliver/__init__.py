@@ -1,0 +1,1 @@
+"""Takes published results to PostgreSQL and to Delta tables, and alerts and failures to a webhook."""
