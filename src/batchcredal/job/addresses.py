@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
 from batchcredal.job.section import Text
+from batchcredal.storage.urls import may_hold_secret
 
 PROFILE_SCHEME = "profile://"
 
@@ -20,7 +21,6 @@ _POSTGRES_URI = re.compile(
 _BAD_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})|%00|[\x00-\x1f]")
 # The options that say which database is meant. No other is ever shown.
 _PLACE_OPTIONS = ("host", "hostaddr", "port", "dbname", "service")
-_CONNECTION_STRING = re.compile(r"://|^\W*postgres(ql)?:|^[^/\\]{2,}:.*@|\b(password|pwd)\s*=", re.I)
 _DATABASE_FORMS = (
     "Give a DuckDB file, profile://NAME, or postgresql://USER:PASSWORD@HOST:PORT/DATABASE. Within a name, a password "
     'or an option, percent-encode each of "@/?=&%", such as %40 for "@".'
@@ -52,11 +52,6 @@ class Address(str):
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
-
-
-def may_hold_secret(text: str) -> bool:
-    """Return whether a text looks like a URL or a connection string, however malformed, and so must not be shown."""
-    return bool(_CONNECTION_STRING.search(text))
 
 
 def database_named(text: str) -> str:

@@ -10,13 +10,14 @@ import pydantic
 from pydantic_core import ErrorDetails
 
 from batchcredal.errors import UsageError, did_you_mean, listed
-from batchcredal.job.addresses import Address, may_hold_secret
+from batchcredal.job.addresses import Address
 from batchcredal.job.destinations import Deliver, DeliveredTable, Notify
 from batchcredal.job.locations import Csv, Location
 from batchcredal.job.overrides import JobPath, apply_overrides
 from batchcredal.job.section import Section
 from batchcredal.job.settings import Job
 from batchcredal.job.variables import filled_in
+from batchcredal.storage.urls import may_hold_secret
 
 
 def load_job(path: str | os.PathLike[str]) -> tuple[Job, Path]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from batchcredal.errors import UsageError
-from batchcredal.job.addresses import may_hold_secret
+from batchcredal.storage.urls import may_hold_secret
 
 
 class Override(NamedTuple):

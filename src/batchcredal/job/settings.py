@@ -4,12 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from batchcredal.job.addresses import may_hold_secret
 from batchcredal.job.destinations import Deliver, Notify
 from batchcredal.job.locations import CalibrationRows, Labels, Source
 from batchcredal.job.section import ColumnNames, PathText, Section, Text
 from batchcredal.machine import default_threads
-from batchcredal.storage.urls import S3_SCHEME, check_url, has_credentials
+from batchcredal.storage.urls import S3_SCHEME, check_url, has_credentials, may_hold_secret
 from batchcredal.vocabulary import DISTANCES, Rule, TreeEngine, checked_distance
 
 Coverage = Annotated[float, Field(gt=0, le=0.999999)]

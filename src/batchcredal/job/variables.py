@@ -7,8 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from batchcredal.errors import UsageError
-from batchcredal.job.addresses import may_hold_secret
-from batchcredal.storage.urls import has_credentials
+from batchcredal.storage.urls import has_credentials, may_hold_secret
 
 # The last alternative matches a "${" that begins no variable, which is a mistake.
 _REFERENCE = re.compile(r"(?P<escape>\$\$\{)|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\}|\$\{")
