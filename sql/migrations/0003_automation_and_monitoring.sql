@@ -5,6 +5,7 @@ ALTER TABLE _scored ADD COLUMN conformal_group VARCHAR;
 ALTER TABLE _scored ADD COLUMN conformal_scores FLOAT[];
 
 ALTER TABLE _runs ADD COLUMN rows_automated BIGINT;
+ALTER TABLE _runs ADD COLUMN input_version VARCHAR;
 -- When prune was given the run's partition by name. Unlike pruning by age, that also removes it from the targets.
 ALTER TABLE _runs ADD COLUMN withdrawn_at TIMESTAMP;
 

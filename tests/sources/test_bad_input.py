@@ -105,7 +105,7 @@ BAD_SETTINGS = {
     ),
     "no label": ({"calibration": {"label": None}}, '[calibration] "label" is missing'),
     "no source": ({"source": None}, "[source] is missing"),
-    "two locations": ({"source": {"table": "t"}}, '[source] needs "path" alone'),
+    "two locations": ({"source": {"table": "t"}}, '[source] needs "path" or "iceberg" alone'),
     "auto without calibration": ({"calibration": None}, "needs a [calibration] section"),
     "key kept too": ({"source": {"keep": ["Customer_id"]}}, "more than once"),
     "reserved name": ({"source": {"keep": ["Prediction"]}}, 'a column "Prediction" of their own'),

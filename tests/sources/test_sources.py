@@ -195,7 +195,8 @@ def test_no_file_of_a_lake_table_is_read_as_plain_parquet(project, monkeypatch, 
         shutil.copy(project.folder / "holdout.parquet", file)
     (project.folder / "link").symlink_to(table / "data")
     (project.folder / "link.parquet").symlink_to(table / "data/day=1/a.parquet")
-    for path in ("t", "t/data", "t/**/*.parquet", "t/data/day=1/a.parquet", "link", "link.parquet"):
+    whole = [] if "Delta" in kind else ["t"]  # The folder of a Delta table is read as that table.
+    for path in (*whole, "t/data", "t/**/*.parquet", "t/data/day=1/a.parquet", "link", "link.parquet"):
         for section in ("source", "calibration"):
             with pytest.raises(batchcredal.DataError, match=f"/t is {kind}"):
                 project.run(**{section: {"path": path}})

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import lakes
 import numpy as np
 import polars as pl
 import pytest
@@ -43,7 +44,7 @@ def test_stored_sets_and_vertices_equal_the_reference(tmp_path, name, training_r
 
 
 @pytest.mark.parametrize("name", ["adult", "penguins"])
-def test_strings_and_nulls_give_equal_results_from_parquet_duckdb_and_csv(tmp_path, name):
+def test_strings_and_nulls_give_equal_results_from_every_kind_of_table(tmp_path, monkeypatch, warehouse, name):
     table = shuffled(name).drop("split", strict=False)
     training, holdout, source = table[: len(table) // 2], table[len(table) // 2 :: 2], table[len(table) // 2 + 1 :: 2]
     texts = table.drop("outcome").select(pl.selectors.string()).columns
@@ -64,15 +65,21 @@ def test_strings_and_nulls_give_equal_results_from_parquet_duckdb_and_csv(tmp_pa
         "CREATE TABLE customers AS FROM 'customers.parquet'; CREATE TABLE holdout AS FROM 'holdout.parquet'",
         "wh.duckdb",
     )
+    tables = {"customers": project.source, "holdout": holdout}
+    in_lakes = [
+        {name: lake.write(name, rows) for name, rows in tables.items()}.get
+        for lake in (lakes.Delta(tmp_path), lakes.Iceberg(tmp_path, monkeypatch), lakes.Postgres(warehouse))
+    ]
     results = []
     for place in [
         lambda t: {"path": f"{t}.parquet"},
         lambda t: {"path": f"{t}.csv"},
         lambda t: {"path": None, "database": "wh.duckdb", "table": t},
+        *in_lakes,
     ]:
-        project.run(source=place("customers"), calibration=place("holdout"))
+        assert not project.run(source=place("customers"), calibration=place("holdout"), force=True).skipped
         results.append(project.predictions())
-    assert results[0].equals(results[1]) and results[0].equals(results[2])
+    assert [result.equals(results[0]) for result in results] == [True] * 6
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

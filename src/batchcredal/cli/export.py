@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from batchcredal.cli.options import csv_options, exclude_option, json_option, table_option
+from batchcredal.cli.options import csv_options, exclude_option, json_option, query_option, table_option
 from batchcredal.cli.output import print_json
 
 
@@ -17,6 +17,7 @@ from batchcredal.cli.output import print_json
 @click.option("--sample", required=True, metavar="DATA", help="Typical rows, on which the export is verified.")
 @exclude_option
 @table_option
+@query_option
 @csv_options
 @click.option("-o", "--output", "directory", required=True, metavar="DIR", help="The folder to write.")
 @click.option(
@@ -41,6 +42,7 @@ def export(
     sample: str,
     exclude: tuple[str, ...],
     table: str | None,
+    query: str | None,
     directory: str,
     container: str | None,
     sparse: bool | None,
@@ -67,7 +69,7 @@ def export(
     from batchcredal.export.readers.containers import SAMPLE_ROWS
     from batchcredal.sources.load import location_of, read_table
 
-    rows = read_table(location_of(sample, table, csv_settings), exclude, most_rows=SAMPLE_ROWS)
+    rows = read_table(location_of(sample, table, csv_settings, query=query), exclude, most_rows=SAMPLE_ROWS)
     if all(are_onnx):
         known = None if classes is None else _classes(classes)
         manifest = export_onnx(

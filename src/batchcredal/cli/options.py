@@ -40,7 +40,8 @@ def job_argument(command: Callable[..., None]) -> Callable[..., None]:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-table_option = click.option("--table", metavar="NAME", help="The table to read, where DATA is a DuckDB file.")
+table_option = click.option("--table", metavar="NAME", help="The table to read, where DATA is a database.")
+query_option = click.option("--query", metavar="SQL", help="One SELECT to read, in place of --table.")
 exclude_option = click.option(
     "--exclude", multiple=True, metavar="COL", help="A column that is no feature. Repeatable."
 )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from batchcredal.cli.options import LocalPath, csv_options, exclude_option, json_option, table_option
+from batchcredal.cli.options import LocalPath, csv_options, exclude_option, json_option, query_option, table_option
 from batchcredal.cli.output import print_json, print_records
 
 if TYPE_CHECKING:
@@ -26,10 +26,12 @@ _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 @click.option("--group", multiple=True, metavar="COL", help="Keep the rows of each value in one part. Repeatable.")
 @click.option("--time", metavar="COL", help="Hold out the rows that are latest by this column.")
 @table_option
+@query_option
 @csv_options
 @click.option("-o", "--output", "directory", metavar="DIR", type=LocalPath(), help="The folder to write.")
 @click.option("--score", metavar="DATA", help="The source that the job scores, in place of the test rows.")
-@click.option("--score-table", metavar="NAME", help="The table to score, where --score is a DuckDB file.")
+@click.option("--score-table", metavar="NAME", help="The table to score, where --score is a database.")
+@click.option("--score-partition-column", metavar="COL", help="The partition_column of the table to score.")
 @click.option(
     "--members", type=click.Choice(["auto", "forest", "boosted"]), default="auto", help="The models to choose among."
 )
@@ -49,9 +51,11 @@ def train(
     group: tuple[str, ...],
     time: str | None,
     table: str | None,
+    query: str | None,
     directory: Path | None,
     score: str | None,
     score_table: str | None,
+    score_partition_column: str | None,
     members: str,
     trees: int | None,
     min_samples_leaf: int | None,
@@ -74,7 +78,9 @@ def train(
     if no_shuffle and not cross_validate:
         raise click.UsageError("--no-shuffle goes with --cross-validate.")
     if score_table is not None and score is None:
-        raise click.UsageError("--score-table goes with --score, which names its DuckDB file.")
+        raise click.UsageError("--score-table goes with --score, which names its database.")
+    if score_partition_column is not None and score is None:
+        raise click.UsageError("--score-partition-column goes with --score, which names its table.")
     if members == "boosted" and is_forest_given:
         raise click.UsageError("--trees, --min-samples-leaf and --cross-validate are for forests, and not boosters.")
     if cross_validate and time is not None:
@@ -88,8 +94,8 @@ def train(
     from batchcredal.sources.load import location_of
     from batchcredal.store.schema.layout import check_names
 
-    location = location_of(data, table, csv)
-    source = None if score is None else _source_to_score(score, score_table, csv)
+    location = location_of(data, table, csv, query=query)
+    source = None if score is None else _source_to_score(score, score_table, score_partition_column, csv)
     if directory is not None:
         check_names(key)
         check_folder(directory, [location] if source is None else [location, source], force)
@@ -114,16 +120,18 @@ def train(
     if as_json:
         print_json(result)
     else:
-        _describe(result, has_partitions="{partition}" in (score or ""))
+        _describe(result, has_partitions="{partition}" in (score or "") or score_partition_column is not None)
 
 
-def _source_to_score(score: str, table: str | None, csv: dict[str, object]) -> "Location":
+def _source_to_score(score: str, table: str | None, partition_column: str | None, csv: dict[str, object]) -> "Location":
     """Return the location that `--score` names. The CSV options apply to it only if it is named as CSV."""
     from batchcredal.sources.files import is_named_as_csv
     from batchcredal.sources.load import location_of
 
     location = location_of(score, table, {}, "--score-table")
-    return location_of(score, table, csv) if is_named_as_csv(location) else location
+    if is_named_as_csv(location):
+        location = location_of(score, table, csv)
+    return location.model_copy(update={"partition_column": partition_column})
 
 
 def _describe(result: dict[str, Any], has_partitions: bool) -> None:

@@ -5,10 +5,10 @@ import itertools
 import logging
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 import duckdb
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
+Kept = TypeVar("Kept")
 
 # DuckDB imports staged parts in parallel only if each part fills whole row groups, so ours are shorter than its
 # default.
@@ -44,6 +45,7 @@ class DuckDb:
         self.lock_wait = runtime.lock_wait
         # A caller may lend its own connection. Files that are attached there are then read through it.
         self.lender: Connection | None = None
+        self._kept: dict[Hashable, Any] = {}
         self._instance = duckdb.connect(
             config={
                 "threads": runtime.threads,
@@ -67,6 +69,13 @@ class DuckDb:
             self._instance.register_filesystem(S3Reader())
             # Without prefetching, each Parquet page would cost two requests.
             self._instance.execute("SET GLOBAL disable_parquet_prefetching = false")
+
+    def once(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """Returns what `make` gave when this instance was first asked for `key`, such as the snapshot of a table."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        kept: Kept = self._kept[key]
+        return kept
 
     def close(self) -> None:
         self._instance.close()

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from batchcredal.errors import listed
+from batchcredal.job.addresses import Address, DatabaseText
 from batchcredal.job.section import ColumnNames, PathText, Section, Text
 from batchcredal.storage.urls import check_url
 
@@ -25,27 +26,48 @@ class Csv(Section):
     """The texts that mean a missing value in every column, in place of the usual marks in columns of numbers."""
 
 
+def _checked_iceberg_name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[^./:@]+){2,}", name):
+        raise ValueError('Give catalog.namespace.table, such as "prod.ml.features".')
+    return name
+
+
 class Location(Section):
-    """Where a table is: `path`, or `database` with `table` or `query`."""
+    """Where a table is: `path`, `iceberg`, or `database` with `table` or `query`."""
 
     path: PathText | None = None
-    """A Parquet or CSV file, glob or folder, here or at s3://. `{partition}` stands for the partition."""
-    database: PathText | None = None
-    """A DuckDB file."""
+    """A Parquet or CSV file, glob or folder, or a Delta table, here or at s3://. `{partition}` is the partition."""
+    database: DatabaseText | None = None
+    """A DuckDB file, a postgresql:// URI, or profile://NAME for the connection profile of any ADBC driver."""
     table: Text | None = None
     """A table or view of `database`, as `name` or `schema.name`."""
     query: Text | None = None
     """One SELECT on `database`. `$partition` is bound to the partition."""
+    iceberg: Annotated[str, AfterValidator(_checked_iceberg_name)] | None = None
+    """An Iceberg table, as `catalog.namespace.table`. The catalog is one of pyiceberg's own configuration."""
+    partition_column: Text | None = None
+    """The column that picks the partition of a Delta, Iceberg or database table."""
     csv: Csv | None = None
     """How the files of `path` are written, where they are CSV."""
 
+    @property
+    def place(self) -> str:
+        """The path, the database or the Iceberg table, without any credentials."""
+        return str(self.path or self.database or self.iceberg)
+
+    @property
+    def listing(self) -> "Location | None":
+        """The query that lists this table's partitions, if it has one."""
+        return None
+
     @model_validator(mode="after")
     def _names_one_table(self) -> Self:
-        given = [name for name in ("path", "database", "table", "query") if getattr(self, name) is not None]
-        if given not in (["path"], ["database", "table"], ["database", "query"]):
+        given = [name for name in ("path", "iceberg", "database", "table", "query") if getattr(self, name) is not None]
+        if given not in (["path"], ["iceberg"], ["database", "table"], ["database", "query"]):
             seen = f"It has {listed(given)}" if given else "It has none of them"
-            raise ValueError(f'needs "path" alone, or "database" with one of "table" and "query". {seen}.')
-        check_url(str(self.path or self.database), takes_s3=self.path is not None)
+            raise ValueError(f'needs "path" or "iceberg" alone, or "database" with one of "table" and "query". {seen}.')
+        if not isinstance(self.database, Address):
+            check_url(self.place, takes_s3=self.path is not None)
         return self
 
 
@@ -68,9 +90,13 @@ class Source(Location):
     segments: ColumnNames = []
     """Columns by whose values `coverage` is also given. They are carried into the results."""
     partition_query: Text | None = None
-    """A SELECT on `database` that lists the partitions of `query`, for `run --pending`."""
+    """A SELECT on `database` that lists the partitions of `query` or `partition_column`, for `run --pending`."""
     partition_format: Annotated[str, AfterValidator(_checked_time_format)] | None = None
     """How a partition's name spells its time, in the codes of Python's strptime, such as "%Y%m" or "%d.%m.%Y"."""
+
+    @property
+    def listing(self) -> Location | None:
+        return None if self.partition_query is None else Location(database=self.database, query=self.partition_query)
 
     @property
     def kept(self) -> list[str]:
@@ -84,8 +110,11 @@ class Source(Location):
         repeated = sorted({name for name in names if names.count(name) > 1})
         if repeated:
             raise ValueError(f'names {listed(repeated)} more than once in "key" and "keep". Name it once.')
-        if self.partition_query is not None and self.query is None:
-            raise ValueError('has "partition_query", which lists the partitions of a "query". Take it out.')
+        if self.partition_query is not None and not (self.query or (self.table and self.partition_column)):
+            raise ValueError(
+                'has "partition_query", which lists the partitions of a "query", or of a "table" with a '
+                '"partition_column". Take it out.'
+            )
         return self
 
 

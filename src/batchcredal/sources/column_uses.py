@@ -1,8 +1,13 @@
-"""How a step uses each column of a table. A CSV file has no types, so these uses decide how its text is read."""
+"""How a step uses each column of a table.
+
+A CSV file has no types, so these uses decide how its text is read. Of a table that has to be copied, they decide which
+columns are fetched.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from batchcredal.columns import column_names
 from batchcredal.job.locations import CalibrationRows, Labels, Location
 from batchcredal.model.manifest import Feature
 
@@ -19,7 +24,10 @@ class ColumnUses:
     label: str | None = None  # the label column of rows that a model is calibrated or evaluated on
     label_to_learn: str | None = None  # the label column of rows that a model is trained on
     latest_by: str | None = None
-    others: Sequence[str] = ()
+    others: Sequence[str] = ()  # These must exist, but are not read unless they have another role too.
+    optional: Sequence[str] = ()  # These are read if the table has them.
+    reads_the_rest: bool = False  # whether every column that is not named here is read, as a possible feature
+    most_rows: int | None = None  # set if the step reads only the first rows
     are_rows_scored: bool = True  # False for a table of labels, where a row that matches no key does no harm
 
     def at(self, location: Location) -> "ColumnUses":
@@ -39,5 +47,16 @@ class ColumnUses:
         names += filter(None, [self.label, self.label_to_learn, self.latest_by])
         return tuple(sorted({name.casefold() for name in names}))
 
+    def needs_exactly(self, column: str) -> bool:
+        """Return whether a column is carried, joined or matched with classes, so that no digit of it may change."""
+        labels = filter(None, [self.label, self.label_to_learn, self.latest_by])
+        return column in column_names([*self.key, *self.joined, *self.kept, *labels])
+
+    def reads(self, column: str) -> bool:
+        is_named = column in column_names([*(feature.name for feature in self.features), *self.optional])
+        is_of_the_rest = self.reads_the_rest and column not in column_names(self.others)
+        return is_named or is_of_the_rest or self.needs_exactly(column)
+
 
 NO_USES = ColumnUses()
+EVERY_COLUMN = ColumnUses(reads_the_rest=True)

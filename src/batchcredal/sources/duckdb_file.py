@@ -9,13 +9,15 @@ from pathlib import Path
 import duckdb
 
 from batchcredal.db.instance import Connection, DuckDb, Relation, single_select
-from batchcredal.db.sql_text import quoted
+from batchcredal.db.sql_text import literal, quoted
+from batchcredal.db.types import has_any
 from batchcredal.errors import UsageError, did_you_mean, listed
-from batchcredal.job.locations import Location, Source
+from batchcredal.job.locations import Labels, Location
 from batchcredal.partition_names import PARTITION_MARK, with_partition
 from batchcredal.sources.column_uses import NO_USES, ColumnUses
-from batchcredal.sources.fingerprints import FileStamp
+from batchcredal.sources.fingerprints import LogStamp
 from batchcredal.sources.listing import list_partitions
+from batchcredal.sources.partition_column import PartitionColumn, condition, distinct_values, listed_partitions
 from batchcredal.sources.reader import InputMissingError
 from batchcredal.sources.table import SourceTable
 
@@ -27,29 +29,63 @@ class DuckDbFileReader:
     location: Location
     database: str
     folder: Path
+    partition_format: str | None
 
     can_split = False
     can_stay_open = False  # Only one database file is attached at a time, and the store may be in this same file.
 
-    @cached_property
+    @property
     def picks_partition(self) -> bool:
-        if self.location.query is not None and PARTITION_MARK not in self.database:
-            with duckdb.connect() as parser, suppress(duckdb.Error):  # `open` reports a broken query
-                return "partition" in single_select(parser, self.location.query)[1]
-        return PARTITION_MARK in self.database
+        return PARTITION_MARK in self.database or self._query_takes_partition or self._picks_by_column
+
+    @property
+    def needs_partition(self) -> bool:
+        return self.picks_partition
 
     @property
     def can_list_partitions(self) -> bool:
-        return self.location.query is None or self._partition_query is not None
+        return self.location.query is None or self.location.listing is not None or self._lists_by_column
 
     @contextmanager
     def open(self, db: DuckDb, partition: str | None, uses: ColumnUses = NO_USES) -> Iterator[SourceTable]:
+        with self._open_whole(db, partition) as table:
+            if not self._picks_by_column:
+                yield table
+                return
+            column = self._partition_column(table)
+            picked = condition(column.rows_of(partition), quoted(column.name), literal)
+            with table.reading():
+                if not has_any(table.relation, picked):
+                    raise column.absence(partition)
+            yield replace(table, relation=table.relation.filter(picked))
+
+    def partitions(self, db: DuckDb) -> list[str]:
+        if (listing := self.location.listing) is not None:
+            with replace(self, location=listing).open(db, None) as table:
+                return listed_partitions(table)
+        if not self._lists_by_column:
+            return list_partitions(self.database, self.folder)
+        with self._open_whole(db, None) as table, table.reading():
+            column = self._partition_column(table)
+            with table.relation.project(quoted(column.name)).to_arrow_reader() as batches:
+                return column.names(lambda: distinct_values((batch[0] for batch in batches), column.unit))
+
+    def spelling_of(self, partition: str) -> str:
+        return partition
+
+    def stamp(self, db: DuckDb, partition: str | None) -> LogStamp:
+        """Return an empty stamp, which never proves the table unchanged: a view or a query may read any other file."""
+        return LogStamp(None)
+
+    @contextmanager
+    def _open_whole(self, db: DuckDb, partition: str | None) -> Iterator[SourceTable]:
+        """Open the table or the query, before `partition_column` picks from it."""
         location = self.location
         if location.csv is not None:
             raise UsageError(f"{self.database} is a DuckDB file, which takes no CSV settings. Remove them.")
         database = with_partition(self.database, partition)
         if not (self.folder / database).exists():
-            raise InputMissingError(self.folder / database)
+            raise InputMissingError.of_file(self.folder / database)
         with db.connect(self.folder / database) as connection:
             connection.execute("SET file_search_path = ?", [str(self.folder)])
             try:
@@ -63,27 +99,27 @@ class DuckDbFileReader:
                 raise UsageError(f"Cannot run {name}: {error}") from error
             yield SourceTable(name, connection, relation)
 
-    def partitions(self, db: DuckDb) -> list[str]:
-        if self._partition_query is None:
-            return list_partitions(self.database, self.folder)
-        listing = replace(self, location=Location(database=self.database, query=self._partition_query))
-        with listing.open(db, None) as table:
-            if len(table.relation.columns) != 1:
-                raise UsageError("partition_query under [source] must select one column: the partition.")
-            with table.reading():
-                found = table.relation.project("COLUMNS(*)::VARCHAR").distinct().fetchall()
-        return [partition for (partition,) in found if partition]
+    def _partition_column(self, table: SourceTable) -> PartitionColumn:
+        (name,) = table.find([str(self.location.partition_column)], "partition_column").values()
+        with table.reading():
+            kind = table.relation.project(quoted(name)).limit(0).to_arrow_table().schema.types[0]
+        return PartitionColumn(name, kind, table.name, self.partition_format)
 
-    def spelling_of(self, partition: str) -> str:
-        return partition
-
-    def stamp(self, partition: str | None) -> FileStamp:
-        """Return an empty stamp, which never proves the table unchanged: a view or a query may read any other file."""
-        return FileStamp([], self.folder)
+    @cached_property
+    def _query_takes_partition(self) -> bool:
+        if self.location.query is not None:
+            with duckdb.connect() as parser, suppress(duckdb.Error):  # `open` reports a broken query
+                return "partition" in single_select(parser, self.location.query)[1]
+        return False
 
     @property
-    def _partition_query(self) -> str | None:
-        return self.location.partition_query if isinstance(self.location, Source) else None
+    def _picks_by_column(self) -> bool:
+        """Labels are opened whole, since one scan of them serves every partition. `LabelTable` picks from them."""
+        return self.location.partition_column is not None and not isinstance(self.location, Labels)
+
+    @property
+    def _lists_by_column(self) -> bool:
+        return self._picks_by_column and PARTITION_MARK not in self.database and not self._query_takes_partition
 
 
 def _query(connection: Connection, query: str, partition: str | None) -> Relation:

@@ -43,12 +43,16 @@ class FileReader:
     def picks_partition(self) -> bool:
         return PARTITION_MARK in self.path
 
+    @property
+    def needs_partition(self) -> bool:
+        return self.picks_partition
+
     @contextmanager
     def open(self, db: DuckDb, partition: str | None, uses: ColumnUses = NO_USES) -> Iterator[SourceTable]:
         name = with_partition(self.path, partition)
         paths = list_files(self.path, self.folder, partition)
         if not paths:
-            raise InputMissingError(path_of(name, self.folder))
+            raise InputMissingError.of_file(path_of(name, self.folder))
         uses = uses.at(self.location)
         csv_files = _csv_files(paths, self.location.csv, name, uses)
         copies = {file.path: parquet_copy(file, db.copies) for file in csv_files}
@@ -72,7 +76,7 @@ class FileReader:
         names = list_partitions(self.path, self.folder)
         return min((name for name in names if unquote(name) == text), default=partition)
 
-    def stamp(self, partition: str | None) -> FileStamp:
+    def stamp(self, db: DuckDb, partition: str | None) -> FileStamp:
         return FileStamp(list_files(self.path, self.folder, partition), self.folder)
 
 

@@ -1,10 +1,11 @@
-"""Two ways to tell that an input is unchanged: a quick stamp of its files, and a fingerprint of its values."""
+"""Two ways to tell that an input is unchanged: a quick stamp of its files or log, and a fingerprint of its values."""
 
 import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from duckdb.sqltypes import DuckDBPyType
@@ -73,6 +74,33 @@ class Fingerprint:
         return short_hash(self.types, self.rows, self.total)
 
 
+class Stamp(Protocol):
+    """Shows that a table is unchanged, without reading its rows."""
+
+    @property
+    def value(self) -> str | None:
+        """A hash to store, or None if this stamp can prove nothing."""
+
+    def proves(self, earlier: str | None) -> bool:
+        """Return whether the table is certain to be as it was when the stamp's value was `earlier`."""
+
+    def check_is_unchanged(self) -> None:
+        """Raise TryLaterError if rows that were read since the stamp was taken may be of another version."""
+
+
+@dataclass(frozen=True)
+class LogStamp:
+    """A hash of what a table's own log says about a partition, or None for a table without a log."""
+
+    value: str | None
+
+    def proves(self, earlier: str | None) -> bool:
+        return self.value is not None and earlier == self.value
+
+    def check_is_unchanged(self) -> None:
+        """Nothing to check: such a table is read from one snapshot."""
+
+
 class FileStamp:
     """A hash of some files' names, sizes, times and ETags, which shows without reading them that they are unchanged.
 
@@ -95,7 +123,6 @@ class FileStamp:
         self._without_tags = short_hash([(name, facts and facts[:3]) for name, facts in named])
 
     def proves(self, earlier: str | None) -> bool:
-        """Return whether the files are certain to be as they were when the stamp's value was `earlier`."""
         return self.value is not None and earlier in (self.value, self._without_tags)
 
     def check_is_unchanged(self) -> None:

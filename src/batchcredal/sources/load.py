@@ -9,6 +9,7 @@ import pyarrow as pa
 from batchcredal.columns import is_pandas_index
 from batchcredal.db.instance import start_duckdb
 from batchcredal.errors import UsageError
+from batchcredal.job.addresses import PROFILE_SCHEME
 from batchcredal.job.loading import validated
 from batchcredal.job.locations import Csv, Location
 from batchcredal.job.settings import Runtime
@@ -18,20 +19,34 @@ from batchcredal.sources.keys import check_key
 from batchcredal.sources.open import reader_for
 from batchcredal.sources.reader import InputMissingError
 
+_ICEBERG_PREFIX = "iceberg:"
+
 
 def location_of(
-    data: str, table: str | None, csv_options: Mapping[str, object], table_option: str = "--table"
+    data: str,
+    table: str | None,
+    csv_options: Mapping[str, object],
+    table_option: str = "--table",
+    query: str | None = None,
 ) -> Location:
-    """Build a `Location` from the command line's data argument, `--table` and CSV options.
+    """Build a `Location` from the command line's data argument, `--table` or `--query`, and CSV options.
 
     `csv_options` has the settings of `Csv`, with None for those that were not given. `table_option` is the option
     that names the table, for messages.
     """
     given = {name: value for name, value in csv_options.items() if value is not None}
-    csv = validated(Csv, given, "the CSV options") if given else None
-    if table:
-        return validated(Location, {"database": data, "table": table, "csv": csv}, "the data")
-    location = validated(Location, {"path": data, "csv": csv}, "the data") if data else None
+    settings = {
+        "table": table or None,
+        "query": query,
+        "csv": validated(Csv, given, "the CSV options") if given else None,
+    }
+    if data.startswith(_ICEBERG_PREFIX):
+        return validated(Location, {"iceberg": data.removeprefix(_ICEBERG_PREFIX), **settings}, "the data")
+    if table or query:
+        return validated(Location, {"database": data, **settings}, "the data")
+    if data.startswith(("postgres://", "postgresql://", PROFILE_SCHEME)):  # It may hold a password, so it is not shown.
+        raise UsageError(f"The data is a database. Name its table with {table_option}.")
+    location = validated(Location, {"path": data, **settings}, "the data") if data else None
     if location is None or data.endswith((".duckdb", ".db", ".ddb")):
         raise UsageError(f'Give a Parquet or CSV path, or a DuckDB file and its {table_option}, in place of "{data}".')
     return location
@@ -51,7 +66,9 @@ def read_table(
     the rows are to be trained on. The `kept` columns are read as a job reads its kept columns, and not as features.
     Each maps to the option that named it, for messages.
     """
-    uses = ColumnUses(key=key, kept=list(kept), label_to_learn=label, others=exclude)
+    uses = ColumnUses(
+        key=key, kept=list(kept), label_to_learn=label, others=exclude, reads_the_rest=True, most_rows=most_rows
+    )
     try:
         with start_duckdb(Runtime.model_validate({})) as db, reader_for(location, Path()).open(db, None, uses) as table:
             key_columns = list(table.find(key, "--key").values())
@@ -67,4 +84,4 @@ def read_table(
                 raise UsageError(f"Every column of {table.name} is excluded. Leave the features in.")
             return table.read([*carried, *table.find(names, "this command").values()], most_rows, carried)
     except InputMissingError as error:
-        raise UsageError(f"There is no file at {error.path}. Check the path.") from error
+        raise UsageError(f"{error.absence} Check the {error.setting}.") from error

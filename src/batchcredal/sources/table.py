@@ -49,11 +49,14 @@ class SourceTable:
     files: ParquetFiles | None = None
     csv: CsvValues | None = None
     first_row: int = 0  # for a piece of a table, how many rows come before it
+    unread: Sequence[str] = ()  # the columns that a copied table has, but that the step did not ask for
+    is_cut_short: bool = False  # whether only the first rows were copied, since the step asked for no more
+    version: str | None = None  # of a Delta or Iceberg table
 
     @property
     def row_count(self) -> int | None:
         """The number of rows according to the Parquet footers, or None where there are no footers to ask."""
-        return self.files.row_count if self.files else None
+        return self.files.row_count if self.files and not self.is_cut_short else None
 
     def check_has(self, rows_read: int) -> None:
         """Raise a DataError if the number of rows that were read is not the number that the footers gave."""
@@ -72,12 +75,12 @@ class SourceTable:
         A missing or ambiguous column raises a DataError. `needed_by` says in that message what needs the column.
         """
         try:
-            found = find_columns(wanted, self.relation.columns, self.name, needed_by)
+            found = find_columns(wanted, [*self.relation.columns, *self.unread], self.name, needed_by)
         except DataError as error:
             if self.csv and (advice := self.csv.text.files[0].header_advice()):
                 raise DataError(f"{error}{advice}") from error
             raise
-        self._check_have_no_twins(found)
+        check_have_no_twins(found, self.files.spellings if self.files else [self.relation.columns], self.name)
         if self.files:
             self.files.check_all_have(found)
         return dict(zip(wanted, found, strict=True))
@@ -142,17 +145,18 @@ class SourceTable:
         """The table before any typing. For CSV files that is their text, and otherwise it is `relation` itself."""
         return self.csv.text.relation if self.csv else self.relation
 
-    def _check_have_no_twins(self, columns: Sequence[str]) -> None:
-        """Refuse a column whose name differs from another's only in letter case.
 
-        DuckDB cannot tell "A" from "a", and would return one column for the other.
-        """
-        folded = {column.casefold() for column in columns}
-        for names in self.files.spellings if self.files else [self.relation.columns]:
-            for name, count in Counter(name.casefold() for name in names).items():
-                if count > 1 and name in folded:
-                    twins = listed(other for other in names if other.casefold() == name)
-                    raise DataError(f"{self.name} has the columns {twins}, which SQL cannot tell apart. Rename one.")
+def check_have_no_twins(columns: Sequence[str], spellings: Sequence[Sequence[str]], table_name: str) -> None:
+    """Refuse a column whose name differs from another's only in letter case, in any of the lists in `spellings`.
+
+    DuckDB cannot tell "A" from "a", and would return one column for the other.
+    """
+    folded = {column.casefold() for column in columns}
+    for names in spellings:
+        for name, count in Counter(name.casefold() for name in names).items():
+            if count > 1 and name in folded:
+                twins = listed(other for other in names if other.casefold() == name)
+                raise DataError(f"{table_name} has the columns {twins}, which SQL cannot tell apart. Rename one.")
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,30 @@
-"""Refusing files inside a Delta, Hudi or Iceberg table or a batchcredal store, where a log says which files count."""
+"""Telling a Delta table from plain files, and refusing files inside any table or store whose log says which count."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from batchcredal.db.delta import LOG_FOLDER
 from batchcredal.errors import DataError, UsageError
-from batchcredal.storage.paths import AnyPath, for_each
+from batchcredal.partition_names import PARTITION_MARK
+from batchcredal.storage.paths import AnyPath, for_each, path_of
 from batchcredal.storage.store_names import FILE_TABLES, PRIVATE_FOLDER
 
 # Iceberg names its metadata files like v3.metadata.json or 00003-<uuid>.metadata.json, and may compress them.
 _ICEBERG_METADATA = re.compile(r"(v\d+|\d+-.+?)(\.gz)?\.metadata\.json(\.gz)?")
+_HOW_TO_READ = {
+    "a Delta table": "Give that folder itself as the path, and pick a partition with partition_column.",
+    "an Iceberg table": 'Name it in its catalog, as iceberg = "catalog.namespace.table".',
+    "a Hudi table": "Export its current rows to plain Parquet, in a folder outside it.",
+}
+
+
+def is_delta_table(path: str, job_folder: Path) -> bool:
+    """Return whether a job's path names the folder of a Delta table."""
+    with suppress(UsageError, PermissionError):  # A reader of files then says what is wrong.
+        return PARTITION_MARK not in path and "*" not in path and (path_of(path, job_folder) / LOG_FOLDER).is_dir()
+    return False
 
 
 def check_are_plain_files(files: Sequence[AnyPath]) -> None:
@@ -30,10 +45,7 @@ def _refusal(folder: AnyPath) -> str | None:
     """Return the error message for a folder that is such a table or part of a store, or None for any other."""
     try:
         if table := _table_at(folder):
-            return (
-                f"{folder} is {table}, whose files include deleted and replaced rows. "
-                "Export its current rows to plain Parquet, in a folder outside it."
-            )
+            return f"{folder} is {table}, whose files include deleted and replaced rows. {_HOW_TO_READ[table]}"
         if folder.name in (*FILE_TABLES, PRIVATE_FOLDER) and (folder.parent / PRIVATE_FOLDER / "manifests").is_dir():
             return (
                 f"{folder} is part of a batchcredal store, whose files include superseded and uncommitted rows. "
@@ -45,7 +57,7 @@ def _refusal(folder: AnyPath) -> str | None:
 
 
 def _table_at(folder: AnyPath) -> str | None:
-    if (folder / "_delta_log").is_dir():
+    if (folder / LOG_FOLDER).is_dir():
         return "a Delta table"
     if (folder / ".hoodie").is_dir():
         return "a Hudi table"

@@ -14,7 +14,7 @@ from batchcredal.job.locations import Source
 from batchcredal.model.directory import Model
 from batchcredal.sources.column_uses import ColumnUses
 from batchcredal.sources.exact_columns import check_are_read_exactly
-from batchcredal.sources.fingerprints import FileStamp, Fingerprint
+from batchcredal.sources.fingerprints import Fingerprint, Stamp
 from batchcredal.sources.reader import SourceReader
 from batchcredal.sources.table import Chunk, Selection, SourceTable
 from batchcredal.store.base import Store
@@ -103,10 +103,11 @@ class JobSource:
     model: Model
     db: DuckDb
     partition: str | None
+    most_rows: int | None = None  # set if only the first rows will be read
     _held: BoundSource | None = None
 
-    def stamp(self) -> FileStamp:
-        return self.reader.stamp(self.partition)
+    def stamp(self) -> Stamp:
+        return self.reader.stamp(self.db, self.partition)
 
     @contextmanager
     def open(self, as_read_by: Attempt | None = None) -> Iterator[BoundSource]:
@@ -121,7 +122,13 @@ class JobSource:
             columns = {name: as_read_by.settings["source"][name] for name in ("key", "keep", "segments")}
             source = source.model_copy(update=columns)
             features = as_read_by.input_features
-        uses = ColumnUses(features=self.model.features, key=source.key, kept=source.kept)
+        uses = ColumnUses(
+            features=[feature for feature in self.model.features if feature.name in features],
+            optional=list(features),  # An earlier run's model may have had features that this one lacks.
+            key=source.key,
+            kept=source.kept,
+            most_rows=self.most_rows,
+        )
         with self.reader.open(self.db, self.partition, uses) as table:
             yield SourceColumns(source, features, CLASS_TYPES[self.model.classes.type]).bind(table)
 

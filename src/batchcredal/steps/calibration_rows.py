@@ -90,10 +90,11 @@ def read_calibration_rows(
     file.touch()
     with ExitStack() as stack:
         try:
-            uses = ColumnUses(features=model.features, key=job.source.key, kept=job.conformal.groups)
-            table = stack.enter_context(reader_for(job.calibration, folder).open(db, partition, uses))
+            uses = ColumnUses(features=model.features, key=job.source.key, kept=job.conformal.groups, optional=key)
+            reader = reader_for(job.calibration, folder, job.source.partition_format)
+            table = stack.enter_context(reader.open(db, partition, uses))
         except InputMissingError as error:  # unlike the source, these rows are part of the job's set-up
-            raise UsageError(f"There is no file at {error.path}. Correct the path under [calibration].") from error
+            raise UsageError(f"{error.absence} Correct the {error.setting} under [calibration].") from error
         features = takes_as_number(model)
         own_key = table.find(key, "[calibration]") if all(name in column_names(table.types) for name in key) else {}
         selection = table.select(

@@ -12,6 +12,7 @@ from batchcredal.model.directory import Model, ModelFiles, read_model, start_mod
 from batchcredal.model.given import model_of_columns
 from batchcredal.partition_names import oldest_first
 from batchcredal.sources.open import reader_for
+from batchcredal.sources.reader import SourceReader
 from batchcredal.storage.paths import path_of
 
 
@@ -29,15 +30,18 @@ class JobFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = path
         self.job, self.folder = load_job(path)
-        self.source_reader = reader_for(self.job.source, self.folder)
 
     def with_job(self, job: Job) -> "JobFile":
         """Return this file as if it held other settings."""
         changed = copy(self)
         changed.job = job
-        changed.source_reader = reader_for(job.source, self.folder)
-        vars(changed).pop("model", None)
+        for name in ("model", "source_reader"):
+            vars(changed).pop(name, None)
         return changed
+
+    @cached_property
+    def source_reader(self) -> SourceReader:
+        return reader_for(self.job.source, self.folder, self.job.source.partition_format)
 
     @cached_property
     def model(self) -> Model:
@@ -58,9 +62,7 @@ class JobFile:
         source = self.job.source
         if found := oldest_first(self.source_reader.partitions(db), source.partition_format):
             return found
-        raise TryLaterError(
-            f'"{source.path or source.database}" has no partition yet. Check the path, or wait for one.'
-        )
+        raise TryLaterError(f'"{source.place}" has no partition yet. Check the path, or wait for one.')
 
     def _read_model(self) -> ModelFiles | None:
         return None if self.job.model is None else read_model(path_of(self.job.model, self.folder))

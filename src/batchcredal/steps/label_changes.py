@@ -30,7 +30,8 @@ class JobLabels:
         self._source = job.source
         self._db = db
         self._executor = executor
-        self._section = None if job.labels is None else (job.labels, reader_for(job.labels, folder))
+        labels = job.labels
+        self._section = None if labels is None else (labels, reader_for(labels, folder, job.source.partition_format))
         # A run needs no new evaluation for as long as this hash and its labels stay the same.
         self._settings_id = short_hash(
             job.labels, job.alerts, job.source.segments, job.source.partition_format, job.conformal.adapt, _RELEASE
@@ -54,12 +55,12 @@ class JobLabels:
 
         The labels are hashed before they are used, so a change during the evaluation is noticed by the next one.
         """
-        if self._section is None or (not partition_id and self._section[1].picks_partition):
+        if self._section is None or (not partition_id and self._section[1].needs_partition):
             yield None, EvaluatedWith(self._settings_id, None, None)
             return
         _, reader = self._section
         partition = reader.spelling_of(partition_id) if partition_id else None
-        stamp = reader.stamp(partition).value
+        stamp = reader.stamp(self._db, partition).value
         with self._open(partition) as table:
             fingerprint = self._read_fingerprints(table, [partition_id]).get(partition_id)
             yield table if fingerprint else None, EvaluatedWith(self._settings_id, fingerprint, stamp)
@@ -89,9 +90,10 @@ class JobLabels:
         is_apart = reader.picks_partition
         check_labels_are_placed(labels, is_apart, max(earlier, default=""))
         found: dict[str, str | None] = {}
-        for group in [[name] for name in earlier if name] if is_apart else [list(earlier)]:
-            partition = reader.spelling_of(group[0]) if is_apart else None
-            stamp = reader.stamp(partition)
+        apart = [[name] for name in earlier if name or not reader.needs_partition]
+        for group in apart if is_apart else [list(earlier)]:
+            partition = reader.spelling_of(group[0]) if is_apart and group[0] else None
+            stamp = reader.stamp(self._db, partition)
             for name in group:
                 if stamp.proves(earlier[name].labels_stamp) and earlier[name].settings_id == self._settings_id:
                     found[name] = earlier[name].labels_fingerprint

@@ -5,7 +5,7 @@ from typing import Literal
 from batchcredal.errors import DataError, stop_requested
 from batchcredal.hashing import short_hash
 from batchcredal.job.settings import Job
-from batchcredal.sources.fingerprints import FileStamp, Fingerprint
+from batchcredal.sources.fingerprints import Fingerprint, Stamp
 from batchcredal.steps.bind_source import JobSource
 from batchcredal.steps.executor import Executor
 from batchcredal.store.base import Store
@@ -17,24 +17,20 @@ When = Literal["changed", "input_changed", "always"]
 
 def recipe_id(job: Job, attempt: Attempt) -> str:
     """A hash of everything but the input that decides which rows are published."""
-    rows_read = job.source.model_dump(exclude={"keep", "segments", "partition_query", "partition_format"})
+    # The newer settings count only where they are set, so that a job without them keeps the recipe that it had.
+    unset = {name for name in ("iceberg", "partition_column") if getattr(job.source, name) is None}
+    rows_read = job.source.model_dump(exclude={"keep", "segments", "partition_query", "partition_format", *unset})
     source = rows_read, sorted(job.source.kept)
     settings = (source, job.credal, job.conformal, job.automation, job.checks, job.output.vertices)
     return short_hash(attempt.model_id, attempt.calibration_id, settings, attempt.versions["batchcredal"])
 
 
 def is_up_to_date(
-    source: JobSource,
-    store: Store,
-    executor: Executor,
-    earlier: Attempt,
-    attempt: Attempt,
-    stamp: FileStamp,
-    when: When,
+    source: JobSource, store: Store, executor: Executor, earlier: Attempt, attempt: Attempt, stamp: Stamp, when: When
 ) -> bool:
     """Whether the `earlier` run makes `attempt` needless.
 
-    The source's rows are read and hashed only if its files' stamp does not prove that they are unchanged.
+    The source's rows are read and hashed only if its stamp does not prove that they are unchanged.
     """
     if when == "always" or (when == "changed" and (earlier.recipe_id != attempt.recipe_id or earlier.pruned_at)):
         return False

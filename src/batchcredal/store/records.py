@@ -51,6 +51,7 @@ class Attempt:
     discard: float | None = None
     input_fingerprint: str | None = None
     input_stamp: str | None = None
+    input_version: str | None = None
     rows_read: int | None = None
     rows_scored: int | None = None
     rows_rejected: int | None = None

@@ -28,8 +28,8 @@ class Backfill:
             check_partition(partition)
         if (is_range or when == "input_changed") and not file.source_reader.picks_partition:
             raise UsageError(
-                "The source has no {partition} or $partition, so every partition would get the same rows. "
-                "Add one, or name tonight's snapshot with --partition."
+                "The source has no {partition}, $partition or partition_column, so every partition would get the same "
+                "rows. Add one, or name tonight's snapshot with --partition."
             )
         self.partitions: Sequence[str | None] = self._pending(wanted) if when == "input_changed" else wanted or [None]
 
@@ -57,7 +57,7 @@ class Backfill:
             )
 
     def _pending(self, among: Sequence[str]) -> list[str]:
-        """The source's partitions that are new, or whose files' stamp does not prove them unchanged."""
+        """The source's partitions that are new, or whose stamp does not prove them unchanged."""
         reader = self._file.source_reader
         with open_job(self._file) as context:
             found = among if among and not reader.can_list_partitions else self._file.partitions(context.db)
@@ -65,6 +65,7 @@ class Backfill:
                 scored = ledger.latest_finished() if ledger else {}
                 interrupted = {attempt.partition_id for attempt in ledger.unfinished()} if ledger else set()
             context.store.tidy()
-        proven = {name for name in found if name in scored and name not in interrupted}
-        proven = {name for name in proven if reader.stamp(name).proves(scored[name].input_stamp)}
-        return [name for name in found if name not in proven and (not among or name in among)]
+            wanted = [name for name in found if not among or name in among]
+            proven = {name for name in wanted if name in scored and name not in interrupted}
+            proven = {name for name in proven if reader.stamp(context.db, name).proves(scored[name].input_stamp)}
+        return [name for name in wanted if name not in proven]

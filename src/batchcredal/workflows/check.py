@@ -2,7 +2,7 @@
 
 import os
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -70,13 +70,14 @@ def check_job(path: str | os.PathLike[str], partition: str | None, sample_rows: 
         labels = context.labels(executor)
         has_labels = labels.have_arrived(partition)
         scorer = context.scorer()
-        with context.source.open() as source:
+        first_rows = replace(context.source, most_rows=sample_rows)
+        with first_rows.open() as source:
             executor.check_can_read(source.table, "source")
             if stored_layout is not None:
                 stored_layout.check_takes(source.layout, context.store.name)
             sample = _score_sample(source, scorer, job.checks, context.db, sample_rows)
         if stored_layout is not None:
-            context.source.check_fits(context.store, stored_layout, source.layout)
+            first_rows.check_fits(context.store, stored_layout, source.layout)
         if isinstance(executor, LocalExecutor):  # a cluster's labels are too many to pass through this machine
             with labels.of_partition(partition or "") as (table, _):
                 if table is not None:

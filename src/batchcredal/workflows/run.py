@@ -250,6 +250,7 @@ def _score_and_diagnose(
         with context.source.open() as source:
             executor.check_can_read(source.table, "source")
             executor.expect(model, source.table.row_count)
+        attempt.input_version = source.table.version
         volumes, stored_layout = begin(store, workspace, attempt, source.layout)
         if stored_layout is not None:
             context.source.check_fits(store, stored_layout, source.layout)

@@ -66,7 +66,7 @@ class LabelledRows:
 
 def read_labelled_rows(data: Location, roles: Roles) -> LabelledRows:
     """Read the rows that have a label. Every column of numbers or categories that has no other role is a feature."""
-    where = str(data.path or data.database)
+    where = data.place
     time = [] if roles.time is None else [roles.time]
     if roles.label in column_names([*roles.key, *roles.exclude, *roles.group, *time]):
         raise UsageError(f'"{roles.label}" is the label, so it cannot be a key, a group or a time, or be excluded.')

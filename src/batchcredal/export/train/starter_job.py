@@ -2,8 +2,10 @@
 
 import logging
 import os
+import re
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tomli_w
@@ -13,6 +15,7 @@ from batchcredal.db.instance import start_duckdb
 from batchcredal.errors import UsageError, listed
 from batchcredal.export.train.folder import CALIBRATION_FILE, JOB_FILE, MODEL_FOLDER, TEST_FILE
 from batchcredal.export.train.labelled_rows import LabelledRows
+from batchcredal.job.addresses import Address
 from batchcredal.job.loading import load_job
 from batchcredal.job.locations import Location, Source
 from batchcredal.job.settings import Job, Runtime
@@ -59,6 +62,8 @@ _RUNTIME_FOR_A_LARGE_MODEL = """
 trees = "onnxruntime"
 """
 
+_PASSWORD = re.compile(r"://[^/@]*:[^/@]*@|[?&]\w*(password|secret|key|token)=", re.IGNORECASE)  # in a URI
+
 _TOO_SURE = "the model was trained on most of those rows, so its answers for them look better than they are"
 
 
@@ -71,17 +76,17 @@ def check_can_be_scored(location: Location, rows: LabelledRows) -> None:
     with start_duckdb(Runtime.model_validate({})) as db:
         partition = max(reader.partitions(db), default=None) if reader.picks_partition else None
         if reader.picks_partition and partition is None:
-            log.warning("No partition of %s has arrived yet, so its columns were not checked.", location.path)
+            log.warning("No partition of %s has arrived yet, so its columns were not checked.", location.place)
             return
         try:
             with (
-                reader.open(db, partition, ColumnUses(features=rows.features, key=source.key)) as table,
+                reader.open(db, partition, ColumnUses(features=rows.features, key=source.key, most_rows=1)) as table,
                 closing(columns.bind(table).selection.chunks(1)) as chunks,
             ):
                 if first := next(chunks, None):
                     Binder(rows.features, np.float32).columns(first.features.schema, table.name)
         except InputMissingError as error:
-            raise UsageError(f"There is no file at {error.path}. Check the path of --score.") from error
+            raise UsageError(f"{error.absence} Check the {error.setting} of --score.") from error
     if _is_same_table(location, Path(), rows.location):
         log.warning("--score names the training table: %s.", _TOO_SURE)
 
@@ -105,23 +110,37 @@ def write_job(directory: Path, rows: LabelledRows, score: Location | None) -> No
 def _starter_job(directory: Path, rows: LabelledRows, score: Location | None) -> str:
     if score is None:
         source = _TEST_SOURCE.format(
-            source=tomli_w.dumps({"source": {"path": TEST_FILE, "key": rows.key}}),
-            labels=tomli_w.dumps({"labels": {"path": TEST_FILE, "label": rows.label}}),
+            source=_toml({"source": {"path": TEST_FILE, "key": rows.key}}),
+            labels=_toml({"labels": {"path": TEST_FILE, "label": rows.label}}),
         )
     else:
-        settings: dict[str, object] = score.model_dump(exclude_none=True)
-        place = "path" if score.path else "database"
-        if not Path(given := str(settings[place])).is_absolute() and not given.startswith(S3_SCHEME):
-            settings[place] = Path(os.path.relpath(given, directory.resolve())).as_posix()
-        source = tomli_w.dumps({"source": settings | ({} if rows.is_key_made else {"key": rows.key})})
+        source = _source_section(score, [] if rows.is_key_made else rows.key, directory)
     model_bytes = sum(graph.stat().st_size for graph in (directory / MODEL_FOLDER).glob("*.onnx"))
-    text = _STARTER_JOB.format(
+    return _STARTER_JOB.format(
         runtime=_RUNTIME_FOR_A_LARGE_MODEL if model_bytes > _LARGE_MODEL_BYTES else "",
-        header=tomli_w.dumps({"name": directory.resolve().name or "job", "model": MODEL_FOLDER}),
+        header=_toml({"name": directory.resolve().name or "job", "model": MODEL_FOLDER}),
         source=source,
-        calibration=tomli_w.dumps({"path": CALIBRATION_FILE, "label": rows.label}),
+        calibration=_toml({"path": CALIBRATION_FILE, "label": rows.label}),
     )
-    return escaped(text)
+
+
+def _source_section(location: Location, key: list[str], directory: Path) -> str:
+    """Return `[source]` for a location of the command line, as a job file in `directory` must give it."""
+    settings = location.model_dump(exclude_none=True) | ({"key": key} if key else {})
+    if isinstance(location.database, Address):
+        if _PASSWORD.search(location.database.secret()):
+            log.warning("The job file holds no password. Before it runs, set WAREHOUSE to the URI of --score.")
+            del settings["database"]
+            return '[source]\ndatabase = "${WAREHOUSE}"\n' + _toml(settings)
+        settings["database"] = location.database.secret()  # This is the URI with its user, and is no secret.
+    elif location.iceberg is None and not (Path(location.place).is_absolute() or location.place.startswith(S3_SCHEME)):
+        relative = Path(os.path.relpath(location.place, directory.resolve())).as_posix()
+        settings["path" if location.path else "database"] = relative
+    return _toml({"source": settings})
+
+
+def _toml(settings: dict[str, Any]) -> str:
+    return escaped(tomli_w.dumps(settings))
 
 
 def _check_kept_model(job: Job, folder: Path, label: str) -> None:
@@ -141,7 +160,7 @@ def _check_kept_model(job: Job, folder: Path, label: str) -> None:
 def _check_kept_source(job: Job, folder: Path, rows: LabelledRows, score: Location | None) -> None:
     """Warn if a kept job scores the training table, or cannot score what a new job would."""
     if score is not None and not _is_same_table(job.source, folder, score):
-        log.warning("It does not score %s. To do so, change its [source].", score.path or score.database)
+        log.warning("It does not score %s. To do so, change its [source].", score.place)
     if _is_same_table(job.source, folder, rows.location):
         log.warning('It scores the training table: %s. Point [source] at new rows, or at "%s".', _TOO_SURE, TEST_FILE)
     elif _names(job.source.path, folder, TEST_FILE) and not all(map(column_names(rows.key).get, job.source.key)):
@@ -155,6 +174,14 @@ def _names(path: str | None, folder: Path, written: str) -> bool:
 
 def _is_same_table(location: Location, folder: Path, given: Location) -> bool:
     """Return whether a location that is relative to `folder` is one that the command line gave."""
-    own = path_of(str(location.path or location.database), folder)
-    other = path_of(str(given.path or given.database))
-    return own.resolve() == other.resolve() and (location.table or "").casefold() == (given.table or "").casefold()
+    if (
+        location.iceberg
+        or given.iceberg
+        or isinstance(location.database, Address)
+        or isinstance(given.database, Address)
+    ):
+        is_same_place = location.place == given.place
+    else:
+        is_same_place = path_of(location.place, folder).resolve() == path_of(given.place).resolve()
+    is_same_name = (location.table or "").casefold() == (given.table or "").casefold()
+    return is_same_place and is_same_name and location.query == given.query

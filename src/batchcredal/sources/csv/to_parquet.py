@@ -7,7 +7,6 @@ file correctly or says where it is wrong.
 
 import logging
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from itertools import islice
 from pathlib import Path
@@ -15,11 +14,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
-import pyarrow.parquet as pq
 
 from batchcredal.columns import in_groups, is_filled
 from batchcredal.errors import DataError, TryLaterError
 from batchcredal.hashing import short_hash
+from batchcredal.sources.copies import write_copy
 from batchcredal.sources.csv.file import CsvFile, Row, setting
 from batchcredal.storage.atomic import written_aside
 from batchcredal.storage.paths import afresh, arrow_source, version_of
@@ -27,8 +26,7 @@ from batchcredal.storage.urls import raise_if_s3_failed
 
 log = logging.getLogger(__name__)
 
-_ROW_GROUP_BYTES = 2**24  # how much text is collected in memory before it is written
-_STRICT_BLOCK_CHARACTERS = 2**19  # fewer, because Python's strings take many bytes for each character
+_STRICT_BLOCK_CHARACTERS = 2**19  # few, because Python's strings take many bytes for each character
 
 
 class _NeedsStrictReadingError(Exception):
@@ -104,15 +102,7 @@ def _write(file: CsvFile, blocks: Iterator[pa.RecordBatch], copy: Path) -> None:
         columns = [_unpadded(rows[place]) if file.layout.is_padded else rows[place] for place in named]
         return pa.record_batch(columns, schema=schema)
 
-    with (
-        pq.ParquetWriter(copy, schema, compression="none", use_dictionary=False, write_statistics=False) as writer,
-        ThreadPoolExecutor(1) as background,  # it writes one row group while the next is parsed
-    ):
-        writing = background.submit(lambda: None)
-        for group in in_groups(map(cleaned, blocks), pa.RecordBatch.get_total_buffer_size, _ROW_GROUP_BYTES):
-            writing.result()
-            writing = background.submit(writer.write_table, pa.Table.from_batches(group))
-        writing.result()
+    write_copy(map(cleaned, blocks), schema, copy)
     if file.layout.place:
         log.info("The header of %s is line %s. The lines above it are not rows.", file.path, file.header.line)
     if blank_rows:
