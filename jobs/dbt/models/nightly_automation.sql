@@ -12,4 +12,7 @@ SELECT
     alerts.run_id IS NOT NULL AS has_alert
 FROM {{ source('batchcredal', 'automation_outcomes') }} AS outcomes
 LEFT JOIN {{ source('batchcredal', 'alerts') }} AS alerts
-    ON alerts.run_id = outcomes.run_id AND alerts.kind = 'automation' AND alerts.class = outcomes.class
+    ON alerts.partition_id = outcomes.partition_id
+    AND alerts.run_id = outcomes.run_id
+    AND alerts.kind = 'automation'
+    AND alerts.class = outcomes.class

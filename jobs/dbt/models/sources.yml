@@ -1,7 +1,8 @@
 sources:
   - name: batchcredal
-    database: results
-    schema: main
+    # PostgreSQL has only the tables that the job delivers. dbt minds an absent one only where a model reads it.
+    database: "{{ 'results' if target.type == 'duckdb' else target.database }}"
+    schema: "{{ env_var('BATCHCREDAL_SCHEMA', 'main' if target.type == 'duckdb' else 'churn') }}"
     tables:
       - name: partitions
         config:

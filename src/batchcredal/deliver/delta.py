@@ -56,9 +56,10 @@ _SUBSTITUTES = {
     **dict.fromkeys(["time", "time_ns", "time with time zone"], "VARCHAR"),
     "varchar": "VARCHAR",  # This turns JSON into plain text.
 }
-# deltalake holds a file's row groups in memory until it has sent them, so these two bound its memory.
+# deltalake queues many batches, and holds a row group until it is full. So these sizes bound its memory.
+_BATCH_ROWS = 1024
+_GROUP_BYTES = 2**23
 _FILE_BYTES = 2**26
-_GROUP_BYTES = 2**24
 
 
 class DeltaTarget:
@@ -200,9 +201,8 @@ class DeltaTarget:
         elif self._opened[own.table].transaction_version(_APPLICATION) == transaction:
             return
         self._widen(own, schema)
+        rows = pa.RecordBatchReader.from_batches(schema, streamed(own.file, _BATCH_ROWS))
         # A table that has no rows to lose or gain is still written. That stops any slower delivery with older rows.
-        batches = streamed(own.file, own.group_rows)
-        rows = pa.RecordBatchReader.from_batches(schema, batches)
         self._overwrite(own.table, rows, transaction, predicate=own.condition, schema_mode="merge")
 
     def _widen(self, own: Replacement, schema: pa.Schema) -> None:
@@ -229,7 +229,7 @@ class DeltaTarget:
         fields = (
             field.with_metadata(held_schema.field(field.name).metadata or {}) for field in pq.read_schema(widened)
         )
-        rewritten = pa.RecordBatchReader.from_batches(pa.schema(fields), streamed(widened, own.group_rows))
+        rewritten = pa.RecordBatchReader.from_batches(pa.schema(fields), streamed(widened, _BATCH_ROWS))
         self._overwrite(own.table, rewritten, schema_mode="overwrite")
 
     def _overwrite(self, table: str, rows: Any, transaction: int | None = None, **options: Any) -> None:

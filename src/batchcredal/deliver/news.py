@@ -54,6 +54,9 @@ def _without_values(alert: Alert) -> str:
             f'In the column "{alert.column_name}", some values make up {seen} of the rows, against '
             f"{alert.expected:.1%} in calibration."
         )
-    return (
-        alert.message if alert.group_name is None else alert.message.replace(f"with {alert.group_name}", "in one group")
-    )
+    if alert.group_name is not None:
+        of_class = "" if alert.class_name is None else f' of the class "{alert.class_name}"'
+        return (
+            f"In one group, {seen} of the labelled rows{of_class} are covered, against {alert.expected:.1%} promised."
+        )
+    return alert.message
