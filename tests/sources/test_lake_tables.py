@@ -99,6 +99,15 @@ def test_icebergs_hidden_partitions_give_the_days_of_a_time(tmp_path, iceberg, d
     assert sorted(reader.partitions(db)) == ["2027-01-01", "2027-01-02"]
     assert sorted(rows_of(reader, db, "2027-01-01")["id"]) == [1, 2]
 
+    # Once several partitions have been asked about, their files are found in another way, which must agree.
+    days = [f"2027-01-0{day}" for day in (1, 2, 3, 4)]
+    stamps = [reader.stamp(db, day) for day in [*days, *days]]
+    assert stamps[:4] == stamps[4:]
+    iceberg.write("t", pa.table({"id": [4], "seen": times[1:2]}))
+    with start_duckdb(Runtime.model_validate({})) as later:
+        is_same = [reader.stamp(later, day) == stamp for day, stamp in zip(days[::-1], stamps[::-1], strict=False)]
+    assert is_same == [True, True, True, False]
+
 
 def test_iceberg_files_are_opened_one_at_a_time_and_follow_the_tables_schema(tmp_path, iceberg, db, monkeypatch):
     for number in range(4):

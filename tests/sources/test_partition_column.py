@@ -77,12 +77,14 @@ def test_a_job_without_the_newer_settings_keeps_its_recipe(project):
         ("postgres", "adbc_driver_postgresql", {"path": None, "database": "postgresql:///db?host={}", "table": "t"}),
     ],
 )
-def test_a_job_is_told_which_extra_it_lacks_and_that_spark_cannot_read_it(project, monkeypatch, extra, module, source):
+def test_a_job_is_told_which_extra_it_lacks_and_what_spark_needs(project, monkeypatch, extra, module, source):
     (project.folder / "features/_delta_log").mkdir(parents=True)
     source = {name: value and value.format(project.folder) for name, value in source.items()}
     monkeypatch.setitem(sys.modules, module, None)
-    settings = {"source": source, "calibration": None, "credal": {"discard": 0.4}, "output": {"directory": "scores"}}
+    settings = {"source": source, "calibration": None, "credal": {"discard": 0.4}}
     result = command("run", project.job(**settings))
     assert (result.exit_code, f"pip install 'batchcredal[{extra}]'" in result.stderr) == (2, True)
-    result = command("run", project.job(**settings, runtime={"spark_master": "local[1]"}))
-    assert (result.exit_code, "On Spark, [source] must be Parquet files" in result.stderr) == (2, True)
+    result = command(
+        "run", project.job(**settings, runtime={"spark_master": "local[1]"}, output={"directory": "s3://warehouse/x"})
+    )
+    assert (result.exit_code, "On Spark, [output] must be on a shared disk" in result.stderr) == (2, True)

@@ -12,6 +12,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
+import lakes
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -75,6 +76,19 @@ def assert_same_results(project, other):
     facts = "SELECT rows_read, rows_rejected, input_fingerprint, discard FROM runs WHERE is_current"
     assert project.sql(facts) == other.sql(facts)
     assert not project.leftovers()
+
+
+def test_tables_that_the_driver_copies_give_the_local_engines_results(project, twin, warehouse):
+    database = lakes.Postgres(warehouse)
+    database.write("outcomes", project.source["customer_id", "outcome"])
+    labels = LABELS | database.query("SELECT customer_id::numeric, outcome FROM outcomes")
+    job = {"source": lakes.Delta(project.folder).write("features", project.source), "labels": labels}
+    (local := twin()).run(**job)
+    project.run(**job, runtime=ON_SPARK)
+    assert_same_results(project, local)
+    assert project.sql("SELECT versions->>'spark', rows_labelled FROM runs, evaluations") == [
+        (pyspark.__version__, 300)
+    ]
 
 
 @pytest.mark.parametrize("store", ["directory", "s3"])

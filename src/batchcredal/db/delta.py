@@ -81,7 +81,10 @@ def translating(task: str) -> Iterator[None]:
 
     try:
         yield
-    except (DeltaError, OSError, pa.ArrowException) as error:  # In mid-stream, its errors arrive as Arrow's.
+    except Exception as error:
+        # In mid-stream, its errors arrive as Arrow's. Those of its query engine are of the class Exception itself.
+        if type(error) is not Exception and not isinstance(error, DeltaError | OSError | pa.ArrowException):
+            raise
         raise _failure(error, task) from None
 
 

@@ -8,6 +8,7 @@ from batchcredal.executors.spark.session import check_can_start, is_submitted, n
 from batchcredal.sources.open import reader_for
 from batchcredal.steps.executor import Executor
 from batchcredal.steps.job_file import JobFile
+from batchcredal.storage.urls import is_url
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,14 @@ def _obstacle(file: JobFile) -> str | None:
     """Return the requirement of Spark that the job does not meet, or None if it meets them all."""
     if not file.job.output.directory:
         return "[output] must be a directory"
+    # A directory that is not on S3 is on a disk that every machine shares, and a run's scratch folder is inside it.
+    is_scratch_shared = not is_url(file.job.output.directory)
     for section, location in {"source": file.job.source, "labels": file.job.labels}.items():
-        if location and not reader_for(location, file.folder).can_split:
+        reader = None if location is None else reader_for(location, file.folder)
+        if reader and not reader.can_split(is_scratch_shared=is_scratch_shared):
+            if reader.can_split(is_scratch_shared=True):
+                return (
+                    f"[output] must be on a shared disk and not on S3, for the executors to read a copy of [{section}]"
+                )
             return not_parquet(section)
     return None

@@ -31,8 +31,10 @@ class DuckDbFileReader:
     folder: Path
     partition_format: str | None
 
-    can_split = False
     can_stay_open = False  # Only one database file is attached at a time, and the store may be in this same file.
+
+    def can_split(self, *, is_scratch_shared: bool) -> bool:
+        return False
 
     @property
     def picks_partition(self) -> bool:

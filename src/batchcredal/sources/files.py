@@ -35,8 +35,7 @@ class FileReader:
     can_stay_open = True
     can_list_partitions = True
 
-    @property
-    def can_split(self) -> bool:
+    def can_split(self, *, is_scratch_shared: bool) -> bool:
         return not is_named_as_csv(self.location)
 
     @property

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,7 +27,7 @@ Value = str | int | date  # A datetime is a date too.
 TimeUnit = Literal["second", "minute", "hour", "day"]
 
 _UNITS: dict[str, TimeUnit] = {"%[fS]": "second", "%M": "minute", "%[HI]": "hour"}
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 _LOOSE_INTEGER = re.compile(r"\s*\+?0*([0-9]+)(\.0*)?\s*")  # such as 007 or 7.0
 
 
@@ -96,9 +97,10 @@ class PartitionColumn:
             raise UsageError(f'{self._where} holds times, and the partition "{partition}" is none. {remedy}')
         if is_text(self.kind):
             return OneOf(self.name, (partition,))
-        if not (_INTEGER.fullmatch(partition) and abs(int(partition)) < 2**63):
+        if not _INTEGER.fullmatch(partition):
             raise UsageError(f'{self._where} holds integers, and the partition "{partition}" is none. Name one.')
-        return OneOf(self.name, (int(partition),))
+        limits = np.iinfo(str(self.kind))
+        return OneOf(self.name, (int(partition),) if limits.min <= int(partition) <= limits.max else ())
 
     def labels_of(self, partition: str, values: Callable[[], Collection[Value | None]]) -> Rows | None:
         """Return rows that include every label of a partition, or None if only the whole table is sure to.
@@ -138,8 +140,7 @@ class PartitionColumn:
     def _name_of(self, value: Value | None) -> str | None:
         if not isinstance(value, date):
             return str(value) if value not in (None, "") and str(value).isprintable() else None
-        moment = value if isinstance(value, datetime) else datetime.combine(value, time())
-        name = moment.replace(tzinfo=UTC).strftime(self.partition_format or "%Y-%m-%d")
+        name = as_time(value).replace(tzinfo=UTC).strftime(self.partition_format or "%Y-%m-%d")
         return name if possible_span(name, self.partition_format) else None
 
     def _between(self, span: Span) -> Between:
@@ -156,6 +157,11 @@ class PartitionColumn:
     @property
     def _where(self) -> str:
         return f'Column "{self.name}" of {self.table_name}'
+
+
+def as_time(moment: date) -> datetime:
+    """Return a date's midnight, or a time that is in UTC without its zone."""
+    return moment.replace(tzinfo=None) if isinstance(moment, datetime) else datetime.combine(moment, time())
 
 
 def distinct_values(arrays: Iterable[pa.Array | pa.ChunkedArray], unit: TimeUnit) -> set[Value | None]:

@@ -27,9 +27,11 @@ class InputMissingError(TryLaterError):
 class SourceReader(Protocol):
     """Reads the table of one `[source]`, `[calibration]` or `[labels]` section. Creating a reader opens nothing."""
 
-    @property
-    def can_split(self) -> bool:
-        """Whether other machines can each read a piece of the table, as far as is known without opening it."""
+    def can_split(self, *, is_scratch_shared: bool) -> bool:
+        """Whether other machines can each read a piece of the table, as far as is known without opening it.
+
+        `is_scratch_shared` says whether they can read the files that this machine writes to `DuckDb.scratch`.
+        """
 
     @property
     def can_stay_open(self) -> bool:

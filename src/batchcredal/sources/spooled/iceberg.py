@@ -2,7 +2,9 @@
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyiceberg import expressions, transforms
@@ -11,12 +13,32 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask
 
 from batchcredal.job.locations import Location
-from batchcredal.sources.partition_column import Between, PartitionColumn, Rows
+from batchcredal.sources.partition_column import Between, PartitionColumn, Rows, Value, as_time
 from batchcredal.sources.spooled.iceberg_catalog import load_table, read_failure
 from batchcredal.sources.spooled.iceberg_pieces import pieces_of
 from batchcredal.sources.spooled.snapshot import Request, Stream
 
-_HOUR_MICROSECONDS = 3600 * 10**6
+_EPOCH = datetime(1970, 1, 1)  # Iceberg counts days and hours from here.
+_LENGTHS: dict[type, timedelta] = {
+    transforms.DayTransform: timedelta(days=1),
+    transforms.HourTransform: timedelta(hours=1),
+}
+# Planning one partition reads every manifest that may have it. After this many, it is quicker to plan them all at once.
+_FEW_PLANS = 3
+
+
+class _Logged(NamedTuple):
+    """What the manifests say of a file's column: that it has one value, or times in one period. Times are in UTC."""
+
+    value: Value | None
+    length: timedelta = timedelta.resolution
+
+    def may_be_in(self, rows: Rows) -> bool:
+        if not isinstance(rows, Between):
+            return self.value in rows.values
+        if not isinstance(self.value, date):
+            return False
+        return as_time(rows.start) - self.length < as_time(self.value) < as_time(rows.end)
 
 
 class IcebergSnapshot:
@@ -30,27 +52,49 @@ class IcebergSnapshot:
         with self._translating():
             self.schema = schema_to_pyarrow(self._table.schema(), include_field_ids=False)
         self._plans: dict[Rows | None, list[FileScanTask]] = {}
+        self._groups: dict[str, dict[_Logged | None, list[FileScanTask]]] = {}
 
     def state_of(self, rows: Rows | None) -> Sequence[object]:
         """Describe the files that may hold the rows, each with the files that delete from it."""
         files = [
             (task.file.file_path, task.file.file_size_in_bytes, sorted(file.file_path for file in task.delete_files))
-            for task in self._plan(rows)
+            for task in self._tasks_of(rows)
         ]
         metadata = self._table.metadata
-        return [str(metadata.table_uuid), metadata.schema().model_dump_json(), str(metadata.name_mapping()), files]
+        return [
+            str(metadata.table_uuid),
+            metadata.schema().model_dump_json(),
+            str(metadata.name_mapping()),
+            sorted(files),
+        ]
 
     def values(self, column: PartitionColumn) -> Generator[pa.Array]:
         """Take each file's value from the manifests, and read the column of the files for which they cannot tell."""
-        for task in self._plan(None):
-            has_rows = task.file.record_count > sum(file.record_count for file in task.delete_files)
-            if has_rows and (value := self._logged_value(task, column)) is not None:
-                yield value
+        unit = timedelta(**{f"{column.unit}s": 1})
+        for logged, tasks in self._grouped_by(column.name).items():
+            if logged is not None and logged.length <= unit and any(map(_surely_has_rows, tasks)):
+                yield pa.array([logged.value])
             else:
-                yield from (batch[0] for batch in self._scan([task], [column.name], None))
+                yield from (batch[0] for batch in self._scan(tasks, [column.name], None))
 
     def read(self, request: Request) -> Stream:
         return Stream(self._scan(self._plan(request.rows), request.columns, request.rows))
+
+    def _tasks_of(self, rows: Rows | None) -> list[FileScanTask]:
+        """Return the files that may hold the rows, in a way that stays quick when every partition is asked about."""
+        if rows is None or len(self._plans) < _FEW_PLANS or None in (groups := self._grouped_by(rows.column)):
+            return self._plan(rows)
+        return [task for logged, tasks in groups.items() if logged and logged.may_be_in(rows) for task in tasks]
+
+    def _grouped_by(self, column: str) -> dict[_Logged | None, list[FileScanTask]]:
+        """Return all the table's files, by what their partitions say of a column. Under None they say too little."""
+        if column not in self._groups:
+            column_id = next(field.field_id for field in self._table.schema().fields if field.name == column)
+            groups: dict[_Logged | None, list[FileScanTask]] = {}
+            for task in self._plan(None):
+                groups.setdefault(self._logged(task, column_id, self.schema.field(column).type), []).append(task)
+            self._groups[column] = groups
+        return self._groups[column]
 
     def _plan(self, rows: Rows | None) -> list[FileScanTask]:
         if rows not in self._plans:
@@ -76,19 +120,14 @@ class IcebergSnapshot:
                     ):
                         yield batch.cast(schema)  # Files differ in whether their text has Arrow's large type.
 
-    def _logged_value(self, task: FileScanTask, column: PartitionColumn) -> pa.Array | None:
-        """Return an array of the one value that a file has in a column, or None if its partition does not say."""
-        column_id = next(field.field_id for field in self._table.schema().fields if field.name == column.name)
+    def _logged(self, task: FileScanTask, column_id: int, kind: pa.DataType) -> _Logged | None:
         for position, field in enumerate(self._table.specs()[task.file.spec_id].fields):
-            if field.source_id != column_id:
-                continue
-            value = task.file.partition[position]  # Dates and times are counted from 1970, as in Arrow.
-            if isinstance(field.transform, transforms.IdentityTransform):
-                return pa.array([value], column.kind)
-            if isinstance(field.transform, transforms.DayTransform) and column.unit == "day":
-                return pa.array([value], pa.date32())
-            if isinstance(field.transform, transforms.HourTransform) and column.unit in ("hour", "day"):
-                return pa.array([value and value * _HOUR_MICROSECONDS], pa.timestamp("us"))
+            if field.source_id == column_id:
+                value = task.file.partition[position]
+                if isinstance(field.transform, transforms.IdentityTransform):
+                    return _Logged(pa.scalar(value, kind).as_py())
+                if length := _LENGTHS.get(type(field.transform)):
+                    return _Logged(None if value is None else _EPOCH + value * length, length)
         return None
 
     @contextmanager
@@ -97,6 +136,10 @@ class IcebergSnapshot:
             yield
         except Exception as error:  # pyiceberg's errors have no common class.
             raise read_failure(error, self.name) from None
+
+
+def _surely_has_rows(task: FileScanTask) -> bool:
+    return task.file.record_count > sum(file.record_count for file in task.delete_files)
 
 
 def _row_filter(rows: Rows | None) -> expressions.BooleanExpression:

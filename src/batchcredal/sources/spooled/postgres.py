@@ -30,6 +30,7 @@ _BEGINNING = (
     # Neither the text of an interval nor the meaning of a quote may depend on the settings of the role.
     "SET LOCAL IntervalStyle = postgres",
     "SET LOCAL standard_conforming_strings = on",
+    "SET LOCAL client_encoding = UTF8",  # This is Arrow's, and a connection profile may not have asked for it.
 )
 _NO_PARALLEL_SCAN = "SET LOCAL max_parallel_workers_per_gather = 0"  # Workers interleave their rows by chance.
 

@@ -42,8 +42,10 @@ class SpoolingReader:
     open_snapshot: OpenSnapshot
     partition_format: str | None
 
-    can_split = False  # The copy is on this machine alone.
     can_stay_open = True
+
+    def can_split(self, *, is_scratch_shared: bool) -> bool:
+        return is_scratch_shared
 
     @property
     def picks_partition(self) -> bool:
