@@ -48,6 +48,16 @@ def test_every_missing_or_malformed_variable_is_named_and_nothing_is_written(pro
     assert load_job(project.job(output={"directory": "${OUT_ROOT}/scores"}))[0].output.path == "out/scores"
 
 
+@pytest.mark.slow
+def test_the_job_that_train_writes_takes_no_column_for_a_variable(project):
+    table = project.folder / "odd.parquet"
+    project.holdout.rename({"outcome": "${HOME}", "customer_id": "$${id"}).write_parquet(table)
+    options = ["--label", "${HOME}", "--key", "$${id", "--min-samples-leaf", "5", "-o", project.folder / "odd"]
+    assert command("train", table, *options).exit_code == 0
+    job, _ = load_job(project.folder / "odd/job.toml")
+    assert (job.calibration.label, job.source.key) == ("${HOME}", ["$${id"])
+
+
 @pytest.mark.parametrize("value", ["Côte d'Ivoire", "' OR ''='", 'a"b', "back\\", "\\'"])
 def test_a_value_between_the_quotes_of_a_query_stays_text(value, monkeypatch):
     monkeypatch.setenv("V", value)

@@ -43,9 +43,9 @@ VALUES = {
 
 def run_with(project, targets, columns, partition=None, **changes):
     """Scores two rows, of which the first has these SQL values in its kept columns, and the second has NULLs."""
-    values = ", ".join(f'if(customer_id = 801, {value}, NULL) AS "{name}"' for name, value in columns.items())
-    values = values.replace("if(customer_id = 801, [1.5, 2]::FLOAT[2], NULL)", "[1.5, 2]::FLOAT[2]")
-    project.execute(f"CREATE OR REPLACE TABLE t AS SELECT *, {values} FROM 'customers.parquet' LIMIT 2", "in.duckdb")
+    values = ", ".join(f'{value} AS "{name}"' for name, value in columns.items())
+    rows = f"FROM 'customers.parquet' LEFT JOIN (SELECT 801 AS customer_id, {values}) USING (customer_id)"
+    project.execute(f"CREATE OR REPLACE TABLE t AS {rows} WHERE customer_id <= 802", "in.duckdb")
     source = {"path": None, "database": "in.duckdb", "table": "t", "keep": list(columns)}
     deliver = [target.settings | {"tables": ["predictions"]} for target in targets]
     return project.run(partition, source=source, deliver=deliver, calibration=None, credal={"discard": 0.1}, **changes)
@@ -65,8 +65,9 @@ def test_every_type_arrives_with_its_value_whatever_the_time_zones(project, sche
     for name, (_, from_postgres, from_delta) in VALUES.items():
         assert in_postgres[801][name] == from_postgres, name
         assert in_delta[801][name] == (from_postgres if from_delta is SAME else from_delta), name
-        assert in_postgres[802][name] is in_delta[802][name] is None or name == "fixed"
-    assert lake.table("predictions").protocol().min_reader_version == 1
+        assert in_postgres[802][name] is in_delta[802][name] is None, name
+    protocol = lake.table("predictions").protocol()
+    assert (protocol.min_reader_version, protocol.min_writer_version) == (1, 2)
 
 
 def _in_tokyo(connection):

@@ -1,5 +1,6 @@
 """What every kind of target can rely on."""
 
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -7,10 +8,11 @@ from typing import get_args
 
 import polars as pl
 import pytest
+import s3_proxy
 import s3_server
 import tomli_w
 from projects import LABELS, NIGHTS, answer, command
-from targets import DeltaFolder
+from targets import USUAL_TABLES, DeltaFolder, PostgresSchema
 
 import batchcredal
 from batchcredal.deliver import catching_up
@@ -18,6 +20,7 @@ from batchcredal.job.destinations import DeliveredTable
 
 pytestmark = pytest.mark.slow
 
+DOCS = Path(__file__).parents[2] / "docs"
 EVERY_TABLE = list(get_args(DeliveredTable))
 FEW = ["calibration", "predictions", "partitions", "runs"]
 QUIET = {"drift": False, "volume": False, "coverage": False, "automation": False}
@@ -27,21 +30,20 @@ def few(*targets):
     return [target.settings | {"tables": FEW} for target in targets]
 
 
-@pytest.mark.both_stores
-def test_targets_follow_runs_labels_new_columns_and_new_classes(project, schema, lake):
-    targets = [schema, lake]
+@pytest.mark.parametrize(("store", "target"), [("database", "schema"), ("directory", "lake")], indirect=["target"])
+def test_a_target_follows_runs_labels_new_columns_and_new_classes(project, target):
     source = project.source.drop("outcome").with_columns(pl.col("age").replace(0.0, float("inf")), day=pl.lit("a"))
     project.write_source(source[:60])
     job = {
-        "deliver": [target.settings | {"tables": EVERY_TABLE} for target in targets],
+        "deliver": [target.settings | {"tables": EVERY_TABLE}],
         "labels": LABELS | {"path": "late.parquet", "timeless": True},
         "checks": {"max_rejected": 0.5},
         "automation": {"max_error": 0.4, "audit": 0.5},
     }
     project.run("2027-01-01", **job)
-    versions = [target.version() for target in targets]
+    version = target.version()
     assert project.run("2027-01-01", **job).skipped
-    assert [target.version() for target in targets] == versions
+    assert target.version() == version
 
     project.replace_model(project.holdout["outcome"].replace("stays", "it's \\new"))
     project.holdout.with_columns(pl.col("outcome").replace("stays", "it's \\new")).write_parquet(
@@ -50,13 +52,10 @@ def test_targets_follow_runs_labels_new_columns_and_new_classes(project, schema,
     project.run("it's 2 \\ 100%", **job, source={"keep": ["region"]})
     shutil.copy(project.folder / "outcomes.parquet", project.folder / "late.parquet")
     assert len(batchcredal.evaluate_job(project.folder / "job.toml")) == 2
-    for target in targets:
-        target.assert_mirrors(project, EVERY_TABLE)
-        assert target.meaning("predictions", "region") == "Carried from the source."
-        assert all(target.rows(table) for table in ("rejects", "alerts", "audit_sample", "confusions"))
-    assert schema.sql("SELECT count(*) > 0 FROM predictions WHERE 'it''s \\new' = ANY (conformal_set)") == [(True,)]
-    protocol = lake.table("runs").protocol()
-    assert (protocol.min_reader_version, protocol.min_writer_version) == (1, 2)
+    target.assert_mirrors(project, EVERY_TABLE)
+    assert target.meaning("predictions", "region") == "Carried from the source."
+    assert all(target.rows(table) for table in ("rejects", "alerts", "audit_sample", "confusions"))
+    assert any("it's \\new" in row["conformal_set"] for row in target.rows("predictions"))
 
 
 def test_a_target_that_is_down_exits_75_holds_up_no_other_and_the_retry_only_delivers(project, postgres, schema, lake):
@@ -160,12 +159,11 @@ def test_a_delivery_that_was_overtaken_does_not_bring_back_older_rows(project, t
     assert target.counts() == {("", 2): 300}
 
 
-@pytest.mark.parametrize("store", ["database", "directory"])
-def test_a_store_of_format_2_is_delivered_whole(project, schema, lake, store):
+@pytest.mark.parametrize(("store", "target"), [("database", "lake"), ("directory", "schema")], indirect=["target"])
+def test_a_store_of_format_2_is_delivered_whole(project, target, store):
     shutil.rmtree(project.folder / "model")
     with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures/format-2.zip") as archive:
         archive.extractall(project.folder)
-    target = schema if store == "database" else lake
     job = project.folder / f"{store}.toml"
     job.write_text(f"{job.read_text()}\n[[deliver]]\n{tomli_w.dumps(target.settings)}")
     assert command("evaluate", job).exit_code in (0, 4)
@@ -173,11 +171,44 @@ def test_a_store_of_format_2_is_delivered_whole(project, schema, lake, store):
     assert len(target.counts()) == 2
 
 
-def test_delta_tables_on_s3_are_checked_without_a_write_and_then_delivered(project, s3):
+def test_delta_tables_on_s3_are_checked_without_a_write_and_a_refused_commit_is_made_later(project, s3, monkeypatch):
     lake = DeltaFolder(f"{project.url}/lake")
-    job = project.job(deliver=few(lake))
-    assert answer("check", job)["targets"] == [lake.folder]
-    assert not s3_server.keys(project.url)
-    for _ in range(2):
-        batchcredal.run_job(job, force=True)
-    lake.assert_mirrors(project, FEW)
+    job = project.job(deliver=[lake.settings | {"tables": ["predictions", "runs"]}])
+    with s3_proxy.in_front_of(s3_server.client().meta.endpoint_url) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        assert answer("check", job)["targets"] == [lake.folder]
+        assert not s3_server.keys(project.url)
+        batchcredal.run_job(job)
+
+        def deny_commits_to_runs(request):
+            is_denied = re.match("PUT .*/runs/_delta_log/", str(request))
+            return s3_proxy.error(403, "AccessDenied") if is_denied else proxy.forward(request)
+
+        proxy.answer = deny_commits_to_runs
+        for refused in (command("check", job), command("run", job, "--force")):
+            assert (refused.exit_code, "S3 refused" in refused.stderr) == (2, True)
+        assert (lake.counts(), lake.counts("runs")) == ({("", 2): 300}, {("", 1): 1})
+        written = lake.table("predictions").version()
+        proxy.answer = proxy.forward
+        assert batchcredal.run_job(job).skipped
+        assert lake.table("predictions").version() == written
+        lake.assert_mirrors(project, ["predictions", "runs"])
+
+
+def test_the_job_files_and_the_grants_in_the_docs_work(project, postgres, schema, monkeypatch):
+    pages = {name: (DOCS / f"{name}.md").read_text() for name in ("delivery", "postgresql", "delta")}
+    schema.sql("CREATE ROLE scorer LOGIN; CREATE ROLE analyst LOGIN")
+    schema.sql(re.search(r"```sql\n(CREATE SCHEMA.*?)```", pages["postgresql"], re.DOTALL)[1])
+    monkeypatch.setenv("WAREHOUSE", schema.uri.replace("postgres@", "scorer@"))
+    monkeypatch.setenv("LAKE", str(project.folder))
+    for page in pages.values():
+        (job,) = [text for text in re.findall(r"```toml\n(.*?)```", page, re.DOTALL) if "[[deliver]]" in text]
+        (project.folder / "job.toml").write_text(job)
+        assert command("run", project.folder / "job.toml").exit_code == 0
+    PostgresSchema(schema.uri.replace("postgres@", "analyst@")).assert_mirrors(project)
+    DeltaFolder(project.folder / "churn").assert_mirrors(project)
+    listed = re.search(r"\| by default \|(.*)\n\|[^|]*\|(.*?), which", pages["delivery"]).groups()
+    assert [set(re.findall(r"`(\w+)`", names)) for names in listed] == [
+        set(USUAL_TABLES),
+        set(EVERY_TABLE) - set(USUAL_TABLES),
+    ]

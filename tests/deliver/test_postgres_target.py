@@ -1,6 +1,10 @@
 """Permissions, secrets and locks in PostgreSQL, and the example queries and the dbt model on its tables."""
 
+import os
 import re
+import signal
+import threading
+import time
 from decimal import Decimal
 from pathlib import Path
 
@@ -10,6 +14,7 @@ import pytest
 from projects import LABELS, command
 from targets import PostgresSchema
 
+import batchcredal
 from batchcredal.deliver.postgres import PostgresTarget
 
 ROOT = Path(__file__).parents[2]
@@ -85,6 +90,31 @@ def test_a_second_writer_waits_for_the_first_so_that_no_row_is_doubled(project, 
     monkeypatch.setattr(PostgresTarget, "_give", meet_another_and_give)
     project.run(deliver=[schema.settings | FEW])
     assert (second[0].exit_code, schema.counts()) == (75, {("", 1): 300})
+
+
+def test_a_signal_does_not_wait_for_the_server(project, schema):
+    job = project.job(deliver=[schema.settings | FEW], runtime={"lock_wait": 600})
+    assert command("run", job).exit_code == 0
+
+    def signal_once_it_waits(holder):
+        while not schema.sql("SELECT 1 FROM pg_locks WHERE NOT granted"):
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGTERM)
+        if not stopped.wait(30):
+            holder.close()
+
+    stopped = threading.Event()
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with psycopg.connect(schema.uri) as holder:
+        holder.execute("LOCK churn.runs IN SHARE MODE")
+        threading.Thread(target=signal_once_it_waits, args=[holder], daemon=True).start()
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                batchcredal.run_job(job, force=True)
+        finally:
+            stopped.set()
+            signal.signal(signal.SIGTERM, earlier)
+        assert (holder.closed, schema.counts()) == (False, {("", 1): 300})
 
 
 def test_the_example_queries_and_the_dbt_model_answer_as_they_do_in_duckdb(project, warehouse):

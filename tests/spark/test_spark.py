@@ -23,6 +23,7 @@ import s3_server
 from docstring_examples import assert_examples_run
 from polars.testing import assert_frame_equal
 from projects import LABELS, RESULT_TABLES, answer, command
+from targets import PostgresSchema
 
 import batchcredal
 from batchcredal.executors.spark.session import spark_session
@@ -123,6 +124,20 @@ def test_every_table_equals_the_local_engines_and_no_row_passes_through_the_driv
     assert answer("sql", file, "SELECT count(*) AS n FROM predictions") == [{"n": len(local.predictions())}]
     assert answer("status", file)["newest"]["rows_rejected"] == len(local.sql("FROM rejects")) > 0
     assert command("report", file, "-o", project.folder / "report.html").exit_code == 0
+
+
+def test_a_run_is_delivered_by_the_driver_and_no_task_is_sent_a_password(project, spark, warehouse, monkeypatch):
+    in_groups(project.source, project.folder / "customers.parquet")
+    schema = PostgresSchema(warehouse.replace("postgres@", "postgres:hunter2@"))
+    sent = []
+    dumps = pyspark.serializers.CloudPickleSerializer.dumps
+    monkeypatch.setattr(
+        pyspark.serializers.CloudPickleSerializer, "dumps", lambda *given: sent.append(dumps(*given)) or sent[-1]
+    )
+    project.run(runtime=ON_SPARK, deliver=[schema.settings | {"tables": ["predictions", "runs"]}])
+    schema.assert_mirrors(project, ["predictions", "runs"])
+    assert any(b"postgresql://" in pickled for pickled in sent)
+    assert not any(b"hunter2" in pickled for pickled in sent)
 
 
 def test_groups_scores_and_adapting_equal_the_local_engines(project, twin, spark):

@@ -6,9 +6,10 @@ A setting of the type `DatabaseText` gives the `Address`. No error from here quo
 import os
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -16,7 +17,7 @@ from batchcredal.errors import BatchcredalError, TryLaterError, UsageError
 from batchcredal.job.addresses import PROFILE_SCHEME, Address
 
 if TYPE_CHECKING:
-    from adbc_driver_manager.dbapi import Connection
+    from adbc_driver_manager.dbapi import Connection, Cursor
 
 # libpq's options, for a URI that lacks them. By default it waits for ever to connect, and for hours on a dead link.
 _DEFAULT_OPTIONS = {
@@ -80,6 +81,26 @@ def translating(task: str, remedy: str = "") -> Iterator[None]:
         if not (is_streamed or hasattr(error, "sqlstate")):
             raise
         raise _statement_failure(error, task, remedy) from None
+
+
+def execute(cursor: "Cursor", statement: str) -> list[tuple[Any, ...]]:
+    """Run a statement that may take long, and return its few rows, if it has any. A signal cancels it.
+
+    Another thread waits for the server, since this one could not heed a signal meanwhile.
+    """
+
+    def run() -> list[tuple[Any, ...]]:
+        cursor.execute(statement)
+        return cursor.fetchall() if cursor.description else []
+
+    with ThreadPoolExecutor(1) as background:
+        running = background.submit(run)
+        try:
+            return running.result()
+        finally:
+            if not running.done():
+                with suppress(cursor.connection.Error):
+                    cursor.connection.adbc_cancel()
 
 
 def _opened(address: Address) -> "Connection":

@@ -29,10 +29,11 @@ def alert_messages(job: str, notice: Notice) -> Iterator[list[str]]:
 
 def failure_text(command: str, error: BaseException) -> str:
     """Say that a command failed, and in which way. `command` is its name, with the partitions that it was given."""
+    is_stopped = stop_requested.is_set() or isinstance(error, KeyboardInterrupt | SystemExit | BrokenPipeError)
     error = explained(error) if isinstance(error, OSError) else error
     what = next((text for kind, text in _FAILURES.items() if isinstance(error, kind)), None)
-    if stop_requested.is_set() or isinstance(error, KeyboardInterrupt | SystemExit):
-        what = "It was stopped by a signal (exit 130)."
+    if is_stopped:
+        what = "It was stopped by a signal or a closed pipe (exit 130)."
     elif isinstance(error, UndeliveredError):
         what = f"The results are published, but not delivered to {' or '.join(error.targets)}. {what}"
     what = what or f"It met a bug in batchcredal, a {type(error).__name__} (exit 1)."

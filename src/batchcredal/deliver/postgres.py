@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from batchcredal.db.postgres import translating
+from batchcredal.db.postgres import execute, translating
 from batchcredal.db.sql_text import literal, quoted
 from batchcredal.deliver import postgres_types
 from batchcredal.deliver.postgres_schema import PostgresSchema
@@ -81,22 +81,23 @@ class PostgresTarget:
 
         An error must leave the block. PostgreSQL answers a COMMIT after a failed statement with a silent rollback.
         """
-        execute = self._cursor.execute
         with translating(f"{task} {self.name}", "`batchcredal check` tries the permissions."):
             try:
                 # At a stricter level, a transaction that had waited for the lock would not see what it had waited for.
-                execute(f"BEGIN ISOLATION LEVEL READ COMMITTED{' READ ONLY' if task == 'read' else ''}")
-                execute("SET LOCAL client_encoding = 'UTF8'")
-                execute("SET LOCAL standard_conforming_strings = on")  # so that a backslash in a literal is text
-                execute(f"SET LOCAL lock_timeout = {max(1, round(min(self._lock_wait * 1000, _LONGEST_TIMEOUT)))}")
+                self._execute(f"BEGIN ISOLATION LEVEL READ COMMITTED{' READ ONLY' if task == 'read' else ''}")
+                self._execute("SET LOCAL client_encoding = 'UTF8'")
+                self._execute("SET LOCAL standard_conforming_strings = on")  # so that a backslash in a literal is text
+                self._execute(
+                    f"SET LOCAL lock_timeout = {max(1, round(min(self._lock_wait * 1000, _LONGEST_TIMEOUT)))}"
+                )
                 if task == "write":
                     key = int(short_hash("batchcredal", self._schema.name), 16) // 2  # The key is a signed bigint.
-                    execute(f"SELECT pg_advisory_xact_lock({key})::text").fetchall()
+                    self._execute(f"SELECT pg_advisory_xact_lock({key})::text")
                 yield
-                execute("COMMIT")
+                self._execute("COMMIT")
             except BaseException:
                 with suppress(self._cursor.connection.Error):
-                    execute("ROLLBACK")
+                    self._execute("ROLLBACK")
                 raise
 
     def _read(self, table: str) -> pa.Table:
@@ -146,8 +147,8 @@ class PostgresTarget:
         names = ", ".join(quoted(column.name) for column in columns)
         values = ", ".join(f"{quoted(column.name)}::{column.type}" for column in columns)
         into = self._schema.qualified(table)
-        self._cursor.execute(f"INSERT INTO {into} ({names}) SELECT {values} FROM pg_temp.{_STAGING_TABLE}")
-        self._cursor.execute(f"DROP TABLE pg_temp.{_STAGING_TABLE}")
+        self._execute(f"INSERT INTO {into} ({names}) SELECT {values} FROM pg_temp.{_STAGING_TABLE}")
+        self._execute(f"DROP TABLE pg_temp.{_STAGING_TABLE}")
         return written
 
     def _give(self, receipts: Sequence[Receipt]) -> None:
@@ -156,4 +157,7 @@ class PostgresTarget:
         self._insert_with_casts(RECEIPTS_TABLE, receipts_as_table(receipts), _RECEIPT_COLUMNS)
 
     def _delete(self, table: str, condition: str) -> None:
-        self._cursor.execute(f"DELETE FROM {self._schema.qualified(table)} WHERE {condition}")
+        self._execute(f"DELETE FROM {self._schema.qualified(table)} WHERE {condition}")
+
+    def _execute(self, statement: str) -> None:
+        execute(self._cursor, statement)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from batchcredal.db.postgres import execute
 from batchcredal.db.sql_text import literal, quoted, script
 from batchcredal.deliver.postgres_types import cast
 from batchcredal.deliver.target import Column, cannot_widen, check_is_ours
@@ -23,7 +24,6 @@ _MARKED = re.compile(re.escape(_MARK).replace(r"\{\}", "(.*)") + r"\Z", re.DOTAL
 
 @dataclass(frozen=True)
 class FoundTable:
-    job: str | None  # the job whose mark it bears
     types: dict[str, str]
     may_write: bool
     may_alter: bool
@@ -46,11 +46,10 @@ class PostgresSchema:
         """Return those of these tables that exist, and refuse any that this job did not create."""
         query = script("postgres/tables.sql", schema=literal(self.name), names=", ".join(map(literal, names)))
         found = {}
-        for name, comment, columns, types, may_write, may_alter in self._rows(query):
+        for name, comment, columns, types, may_write, may_alter in self._execute(query):
             marked = _MARKED.search(comment or "")
-            job = marked[1] if marked else None
-            check_is_ours(self._place(name), job, self._job)
-            found[name] = FoundTable(job, dict(zip(columns, types, strict=True)), may_write, may_alter)
+            check_is_ours(self._place(name), marked[1] if marked else None, self._job)
+            found[name] = FoundTable(dict(zip(columns, types, strict=True)), may_write, may_alter)
         return found
 
     def check_permissions(self, names: Sequence[str], carried: Sequence[str]) -> None:
@@ -58,7 +57,7 @@ class PostgresSchema:
         check_column_names(carried)
         found = self.own_tables(names)
         query = script("postgres/permissions.sql", schema=literal(self.name))
-        ((is_read_only, may_stage, may_create_schema, may_use, may_create),) = self._rows(query)
+        ((is_read_only, may_stage, may_create_schema, may_use, may_create),) = self._execute(query)
         if is_read_only:
             raise UsageError(f"Cannot write {self._where}: it is read-only. Name the primary server, or another role.")
         lacking = [] if may_stage else ["TEMPORARY on the database"]
@@ -77,15 +76,14 @@ class PostgresSchema:
 
     def create(self, table: str, meaning: str, columns: Sequence[Column], indexed: str) -> None:
         """Create a table with an index on the column `indexed`, and first the schema if there is none."""
-        execute = self._cursor.execute
         check_column_names([column.name for column in columns])
         # IF NOT EXISTS would need the right to create a schema even where it exists.
-        if not self._rows(f"SELECT 1 FROM pg_namespace WHERE nspname = {literal(self.name)}"):
-            execute(f"CREATE SCHEMA {quoted(self.name)}")
+        if not self._execute(f"SELECT 1 FROM pg_namespace WHERE nspname = {literal(self.name)}"):
+            self._execute(f"CREATE SCHEMA {quoted(self.name)}")
         definitions = ", ".join(f"{quoted(column.name)} {column.type}" for column in columns)
-        execute(f"CREATE TABLE {self.qualified(table)} ({definitions})")
-        execute(f"CREATE INDEX ON {self.qualified(table)} ({indexed})")
-        execute(f"COMMENT ON TABLE {self.qualified(table)} IS {literal(meaning + _MARK.format(self._job))}")
+        self._execute(f"CREATE TABLE {self.qualified(table)} ({definitions})")
+        self._execute(f"CREATE INDEX ON {self.qualified(table)} ({indexed})")
+        self._execute(f"COMMENT ON TABLE {self.qualified(table)} IS {literal(meaning + _MARK.format(self._job))}")
         for column in columns:
             self._comment(table, column)
 
@@ -94,7 +92,7 @@ class PostgresSchema:
         for column in columns:
             if column.name not in types:
                 check_column_names([column.name])
-                self._cursor.execute(f"ALTER TABLE {self.qualified(table)} ADD {quoted(column.name)} {column.type}")
+                self._execute(f"ALTER TABLE {self.qualified(table)} ADD {quoted(column.name)} {column.type}")
                 self._comment(table, column)
             elif types[column.name] != column.type:
                 self._retype(table, column, types[column.name])
@@ -105,23 +103,23 @@ class PostgresSchema:
         converted = cast(name, held, column.type)
         changed = f"SELECT 1 FROM {self.qualified(table)} WHERE {cast(converted, column.type, held)} <> {name} LIMIT 1"
         try:
-            is_exact = not self._rows(changed)
+            is_exact = not self._execute(changed)
         except self._cursor.connection.DataError:
             is_exact = False
         if not is_exact:
             raise cannot_widen(self._place(table), column.name, held, column.type)
-        self._cursor.execute(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {column.type} USING {converted}")
+        self._execute(f"ALTER TABLE {self.qualified(table)} ALTER {name} TYPE {column.type} USING {converted}")
 
     def _comment(self, table: str, column: Column) -> None:
         if column.meaning:
             name = quoted(self.name, table, column.name)
-            self._cursor.execute(f"COMMENT ON COLUMN {name} IS {literal(column.meaning)}")
+            self._execute(f"COMMENT ON COLUMN {name} IS {literal(column.meaning)}")
 
     def _place(self, table: str) -> str:
         return f'Table "{table}" in {self._where}'
 
-    def _rows(self, query: str) -> list[tuple[Any, ...]]:
-        return self._cursor.execute(query).fetchall()
+    def _execute(self, statement: str) -> list[tuple[Any, ...]]:
+        return execute(self._cursor, statement)
 
 
 def check_column_names(names: Sequence[str]) -> None:

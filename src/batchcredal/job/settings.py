@@ -216,6 +216,9 @@ class Job(Section):
         check_url(self.model or "")
         if (self.model is None) == (self.members is None):
             raise ValueError('needs either "model", a model directory, or a [members] section.')
+        places = [(target.database, target.schema_name or self.name, target.delta) for target in self.deliver]
+        if len(set(places)) < len(places):
+            raise ValueError("has the same target in two [[deliver]] sections. List all its tables in one.")
         if self.calibration is None and self.credal.discard == "auto":
             raise ValueError("needs a [calibration] section, or else a number for discard under [credal].")
         if self.calibration is None and "automation" in self.model_fields_set:

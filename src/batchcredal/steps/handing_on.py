@@ -45,7 +45,7 @@ def notifying(path: str | os.PathLike[str], command: str, partitions: Sequence[s
             elif address := load_webhook(path):
                 webhook.post(address, [f"The job in {path}: {failure}"])
         except (BatchcredalError, OSError) as error:  # A webhook never fails a run, or hides why it failed.
-            log.warning("The webhook has not been told everything. The next command tries again. %s", error)
+            log.warning("The webhook has not been told everything. %s", error)
 
 
 @contextmanager
@@ -106,16 +106,17 @@ def _notify(file: JobFile, failure: str | None) -> None:
     if not isinstance(address, Address):
         return
     heading = f'The job "{file.job.name}":'
-    with open_job(file) as context:
+    if failure is not None:
         try:
-            if failure is not None:
-                webhook.post(address, [f"{heading} {failure}"])
+            webhook.post(address, [f"{heading} {failure}"])  # This needs no store, which may be what has failed.
         except TryLaterError:
             work_area(file.job, file.folder)  # It refuses a place that is not the job's own.
-            context.store.webhook_outbox.post_failure(str(failure))
+            with open_job(file) as context:
+                context.store.webhook_outbox.post_failure(failure)
             raise
-        if stop_requested.is_set():
-            return
+    if stop_requested.is_set():
+        return
+    with open_job(file) as context:
         for note in context.store.webhook_outbox.failures():
             webhook.post(address, [f"{heading} {note.text}"])
             note.mark_reported()

@@ -13,7 +13,9 @@ def check_is_writable(path: AnyPath, section: str) -> None:
     if not isinstance(path, Path):
         # S3 checks the permission first and the condition after it, and no object has this ETag. So this is refused
         # either way, and the kind of refusal tells.
-        path.bucket.put((path / unique_name()).key, b"", over=f'"{"0" * 32}"')
+        key = (path / unique_name()).key
+        if path.bucket.put(key, b"", over=f'"{"0" * 32}"') is not None:
+            path.bucket.delete([key])  # Some servers ignore the condition for a key that has no object.
         return
     nearest = next(candidate for candidate in (path, *path.parents) if candidate.exists())
     if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
