@@ -7,7 +7,7 @@ from uuid import UUID
 import duckdb
 import polars as pl
 import pytest
-from projects import command
+from projects import LABELS, command
 
 import batchcredal
 
@@ -37,6 +37,7 @@ VALUES = {
     "fixed": ("[1.5, 2]::FLOAT[2]", [1.5, 2], SAME),
     "ragged": ("[[1], [2, 3]]", [[1], [2, 3]], SAME),
     "record": ("{'a': 'x', 'b': [1::UTINYINT]}", {"a": "x", "b": [1]}, SAME),
+    "lookup": ("MAP {'a': 1}", {"a": 1}, [("a", 1)]),
     "document": ("""'{"a":1}'::JSON""", {"a": 1}, '{"a":1}'),
 }
 
@@ -96,6 +97,14 @@ def test_a_column_widens_with_the_store_and_no_value_is_ever_reinterpreted(proje
         assert kept(target, "late") == [None, [date(2027, 1, 31)], None]
         assert kept(target, "code") == ["7", "8", "007"]
         assert target.meaning("predictions", "n") == "Carried from the source."
+
+
+def test_a_column_without_a_null_on_the_first_night_may_have_one_later(project, lake):
+    """A night without labels has no coverage, for example."""
+    deliver = [lake.settings | {"tables": ["coverage"]}]
+    project.run("a", labels=LABELS | {"timeless": True}, deliver=deliver)
+    project.run("b", deliver=deliver)
+    lake.assert_mirrors(project, ["coverage"])
 
 
 def test_a_partition_with_a_value_that_a_target_cannot_hold_holds_up_no_other(project, schema, lake):

@@ -147,11 +147,14 @@ def _connection_failure(address: Address, message: str) -> BatchcredalError:
     )
 
 
-def _statement_failure(error: Exception, task: str, remedy: str) -> BatchcredalError:
-    # The primary message leaves out the query, and the details, which may quote a row.
+def reason_of(error: Exception) -> str:
+    """Return why a statement failed, without the statement itself or the details, which may quote a whole row."""
     primary = dict(getattr(error, "details", [])).get(b"PG_DIAG_MESSAGE_PRIMARY", b"").decode(errors="replace")
-    reason = primary or re.sub(r"^.*?(ERROR|FATAL): +", "", str(error).strip().split("\n")[0])
+    return (primary or re.sub(r"^.*?(ERROR|FATAL): +", "", str(error).strip().split("\n")[0])).rstrip(".")
+
+
+def _statement_failure(error: Exception, task: str, remedy: str) -> BatchcredalError:
     state = getattr(error, "sqlstate", None)
     if state.startswith(_PASSING_STATES) if state else _PASSING_WORDS.search(str(error)):
-        return TryLaterError(f"Cannot {task}: {reason.rstrip('.')}. Check the server, and run again.")
-    return UsageError(f"Cannot {task}: {reason.rstrip('.')}. {remedy}".strip())
+        return TryLaterError(f"Cannot {task}: {reason_of(error)}. Check the server, and run again.")
+    return UsageError(f"Cannot {task}: {reason_of(error)}. {remedy}".strip())

@@ -5,7 +5,8 @@ does no harm to repeat one after a kill. None is ever made on top of a version t
 store, which keeps a slow delivery from undoing a later one.
 """
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -80,7 +81,8 @@ class DeltaTarget:
         self._table_ids: dict[str, str] = {}  # of the tables that the receipts were given for
 
     def conversion(self, value: str, kind: "DuckDBPyType") -> Conversion:
-        wanted = replaced_in(kind, _SUBSTITUTES)
+        # A fixed-size array becomes a list. The pattern passes over the quoted names of a struct's fields.
+        wanted = re.sub(r'("[^"]*")|\[\d+\]', lambda found: found[1] or "[]", replaced_in(kind, _SUBSTITUTES))
         return Conversion(f"{value}::{wanted}", wanted)
 
     def check(self, carried: Sequence[str]) -> None:
@@ -192,16 +194,14 @@ class DeltaTarget:
             raise TargetChangedError from None
 
     def _replace(self, own: Replacement, transaction: int) -> None:
-        schema = pq.read_schema(own.file)
-        meanings = {column.name: {"comment": column.meaning} for column in own.columns}
-        schema = pa.schema(field.with_metadata(meanings[field.name]) for field in schema)
+        rows = _with_metadata(own.file, {column.name: {"comment": column.meaning} for column in own.columns})
+        schema = rows.schema
         if own.table not in self._opened:
             self._create(own.table, own.meaning, schema)
         # Delta records a transaction, but leaves it to us not to repeat one.
         elif self._opened[own.table].transaction_version(_APPLICATION) == transaction:
             return
         self._widen(own, schema)
-        rows = pa.RecordBatchReader.from_batches(schema, streamed(own.file, _BATCH_ROWS))
         # A table that has no rows to lose or gain is still written. That stops any slower delivery with older rows.
         self._overwrite(own.table, rows, transaction, predicate=own.condition, schema_mode="merge")
 
@@ -226,10 +226,7 @@ class DeltaTarget:
                     raise cannot_widen(str(self._folder / own.table), name, held_type, wanted_type)
             widened = own.file.with_suffix(".widened")
             with_types(rows, changes).write_parquet(str(widened), row_group_size=own.group_rows)
-        fields = (
-            field.with_metadata(held_schema.field(field.name).metadata or {}) for field in pq.read_schema(widened)
-        )
-        rewritten = pa.RecordBatchReader.from_batches(pa.schema(fields), streamed(widened, _BATCH_ROWS))
+        rewritten = _with_metadata(widened, {field.name: field.metadata or {} for field in held_schema})
         self._overwrite(own.table, rewritten, schema_mode="overwrite")
 
     def _overwrite(self, table: str, rows: Any, transaction: int | None = None, **options: Any) -> None:
@@ -244,6 +241,24 @@ class DeltaTarget:
             commit_properties=_commit_properties(transaction),
             **options,
         )
+
+
+def _with_metadata(file: Path, metadata: Mapping[str, Any]) -> pa.RecordBatchReader:
+    """Stream a Parquet file, with this metadata for each column, and with NULL allowed everywhere."""
+    rows = streamed(file, _BATCH_ROWS)
+    return rows.cast(pa.schema(_nullable(field).with_metadata(metadata[field.name]) for field in rows.schema))
+
+
+def _nullable(field: pa.Field) -> pa.Field:
+    """Allow NULL at every depth. DuckDB forbids it in a column that has none tonight, and Delta would for good."""
+    kind = field.type
+    if pa.types.is_map(kind):
+        kind = pa.map_(kind.key_type, _nullable(kind.item_field))
+    elif pa.types.is_list(kind):
+        kind = pa.list_(_nullable(kind.value_field))
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(_nullable, kind.fields))
+    return pa.field(field.name, kind)
 
 
 def _commit_properties(transaction: int | None = None) -> Any:

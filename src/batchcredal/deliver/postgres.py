@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from batchcredal.db.postgres import execute, translating
+from batchcredal.db.postgres import execute, reason_of, translating
 from batchcredal.db.sql_text import literal, quoted
 from batchcredal.deliver import postgres_types
 from batchcredal.deliver.postgres_schema import PostgresSchema
@@ -72,7 +72,11 @@ class PostgresTarget:
             if self._read_receipts() != self._held:
                 raise TargetChangedError
             for replacement in parcel.replacements:
-                self._replace(replacement)
+                try:
+                    self._replace(replacement)
+                except self._cursor.connection.DataError as error:
+                    refused = f'PostgreSQL refused a value for "{replacement.table}": {reason_of(error)}.'
+                    raise DataError(f"{refused} Mend it in the source.") from None
             self._give(parcel.receipts)
 
     @contextmanager
@@ -130,14 +134,10 @@ class PostgresTarget:
         if any(types.get(column.name) != column.type for column in own.columns):
             raise TargetChangedError
         rows = streamed(own.file, _BATCH_ROWS)
-        try:
-            if all(postgres_types.is_sent_in_binary(column.type) for column in own.columns):
-                written = self._cursor.adbc_ingest(own.table, rows, "append", db_schema_name=self._schema.name)
-            else:
-                written = self._insert_with_casts(own.table, rows, own.columns)
-        except self._cursor.connection.DataError as error:
-            reason = str(error).partition("ERROR:")[2].strip().split("\n")[0]
-            raise DataError(f'PostgreSQL refused a value of "{own.table}": {reason}. Mend it in the source.') from None
+        if all(postgres_types.is_sent_in_binary(column.type) for column in own.columns):
+            written = self._cursor.adbc_ingest(own.table, rows, "append", db_schema_name=self._schema.name)
+        else:
+            written = self._insert_with_casts(own.table, rows, own.columns)
         if written != own.row_count:
             raise TryLaterError(f'"{own.table}" in {self.name} took {written:,} of {own.row_count:,} rows. Run again.')
 
