@@ -1,10 +1,12 @@
 """`partition_column` on a DuckDB table, and what a job with one of the newer kinds of table is told or left with."""
 
+import socket
 import sys
 from datetime import date
 
 import pyarrow as pa
 import pytest
+import s3_server
 from projects import LABELS, command
 
 from batchcredal.hashing import short_hash
@@ -84,7 +86,10 @@ def test_a_job_is_told_which_extra_it_lacks_and_what_spark_needs(project, monkey
     settings = {"source": source, "calibration": None, "credal": {"discard": 0.4}}
     result = command("run", project.job(**settings))
     assert (result.exit_code, f"pip install 'batchcredal[{extra}]'" in result.stderr) == (2, True)
-    result = command(
-        "run", project.job(**settings, runtime={"spark_master": "local[1]"}, output={"directory": "s3://warehouse/x"})
-    )
+    with socket.socket() as closed:  # The job is refused before S3 is asked, but any request must stay on loopback.
+        closed.bind(("127.0.0.1", 0))
+        for name, value in s3_server.environment(f"http://127.0.0.1:{closed.getsockname()[1]}").items():
+            monkeypatch.setenv(name, value)
+        on_spark = {"runtime": {"spark_master": "local[1]"}, "output": {"directory": "s3://warehouse/scores"}}
+        result = command("run", project.job(**settings, **on_spark))
     assert (result.exit_code, "On Spark, [output] must be on a shared disk" in result.stderr) == (2, True)

@@ -161,6 +161,7 @@ def _spool(snapshot: Snapshot, request: Request, folder: Path) -> tuple[Path, Ma
             write_copy([], pa.schema(map(snapshot.schema.field, request.columns)), file)
         else:
             write_copy(_limited(chain([first], batches), request.most_rows), first.schema, file)
+    pa.default_memory_pool().release_unused()  # Arrow would keep hundreds of megabytes that scoring needs next.
     return file, stream.types
 
 
