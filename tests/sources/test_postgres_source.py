@@ -43,14 +43,14 @@ def with_column(server, sql):
 def test_every_type_is_carried_with_the_value_that_it_has_in_the_database(project, server):
     server.execute("CREATE TYPE mood AS ENUM ('calm'); CREATE DOMAIN price AS numeric(9, 2)")
     cases = {
-        "'12.34'::money": ("DECIMAL(22,2)", Decimal("12.34")),
+        "'12.34'::money": ("DECIMAL(12,2)", Decimal("12.34")),
         "(-0.5)::price": ("DECIMAL(9,2)", Decimal("-0.50")),
-        "9007199254740993::numeric": ("DECIMAL(20,0)", Decimal(2**53 + 1)),
+        "9007199254740993::numeric": ("DECIMAL(16,0)", Decimal(2**53 + 1)),
         "-123456789012345678901234.0010": ("DECIMAL(28,4)", Decimal("-123456789012345678901234.0010")),
         "1e-30": ("DECIMAL(38,30)", Decimal("1e-30")),
-        "12.5::numeric(60, 2)": ("DECIMAL(22,2)", Decimal("12.5")),
-        "1234::numeric(2, -2)": ("DECIMAL(20,0)", Decimal(1200)),
-        "NULL::numeric": ("DECIMAL(20,0)", None),
+        "12.5::numeric(60, 2)": ("DECIMAL(12,2)", Decimal("12.5")),
+        "1234::numeric(2, -2)": ("DECIMAL(10,0)", Decimal(1200)),
+        "NULL::numeric": ("DECIMAL(10,0)", None),
         "'calm'::mood": ("VARCHAR", "calm"),
         "ARRAY['calm'::mood]": ("VARCHAR[]", ["calm"]),
         "ARRAY[1, NULL]": ("INTEGER[]", [1, None]),
@@ -70,6 +70,13 @@ def test_every_type_is_carried_with_the_value_that_it_has_in_the_database(projec
     with project.connect() as connection:
         stored = connection.sql(f"SELECT {', '.join(names)} FROM predictions")
         assert dict(zip(cases, zip(map(str, stored.types), stored.fetchall()[0], strict=True), strict=True)) == cases
+
+
+def test_a_computed_numeric_may_have_more_decimals_on_another_night(project, server):
+    for divisor in ("3", "300000000"):
+        project.run(divisor, source=with_column(server, "10 / $partition::numeric"), **UNCALIBRATED)
+    expected = server.execute("VALUES (10 / 300000000::numeric), (10 / 3::numeric)")
+    assert project.sql("SELECT DISTINCT extra FROM predictions ORDER BY 1") == expected
 
 
 def test_values_that_would_change_are_refused_but_only_in_columns_that_the_job_uses(project, server):

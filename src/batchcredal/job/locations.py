@@ -56,6 +56,11 @@ class Location(Section):
         return str(self.path or self.database or self.iceberg)
 
     @property
+    def is_at_a_path(self) -> bool:
+        """Whether `place` is a path, and not a name on a server or in a catalog."""
+        return self.iceberg is None and not isinstance(self.database, Address)
+
+    @property
     def listing(self) -> "Location | None":
         """The query that lists this table's partitions, if it has one."""
         return None
@@ -66,7 +71,7 @@ class Location(Section):
         if given not in (["path"], ["iceberg"], ["database", "table"], ["database", "query"]):
             seen = f"It has {listed(given)}" if given else "It has none of them"
             raise ValueError(f'needs "path" or "iceberg" alone, or "database" with one of "table" and "query". {seen}.')
-        if not isinstance(self.database, Address):
+        if self.is_at_a_path:
             check_url(self.place, takes_s3=self.path is not None)
         return self
 

@@ -133,7 +133,7 @@ def _source_section(location: Location, key: list[str], directory: Path) -> str:
             del settings["database"]
             return '[source]\ndatabase = "${WAREHOUSE}"\n' + _toml(settings)
         settings["database"] = location.database.secret()  # This is the URI with its user, and is no secret.
-    elif location.iceberg is None and not (Path(location.place).is_absolute() or location.place.startswith(S3_SCHEME)):
+    elif location.is_at_a_path and not (Path(location.place).is_absolute() or location.place.startswith(S3_SCHEME)):
         relative = Path(os.path.relpath(location.place, directory.resolve())).as_posix()
         settings["path" if location.path else "database"] = relative
     return _toml({"source": settings})
@@ -174,14 +174,9 @@ def _names(path: str | None, folder: Path, written: str) -> bool:
 
 def _is_same_table(location: Location, folder: Path, given: Location) -> bool:
     """Return whether a location that is relative to `folder` is one that the command line gave."""
-    if (
-        location.iceberg
-        or given.iceberg
-        or isinstance(location.database, Address)
-        or isinstance(given.database, Address)
-    ):
-        is_same_place = location.place == given.place
-    else:
+    if location.is_at_a_path and given.is_at_a_path:
         is_same_place = path_of(location.place, folder).resolve() == path_of(given.place).resolve()
+    else:
+        is_same_place = location.place == given.place
     is_same_name = (location.table or "").casefold() == (given.table or "").casefold()
     return is_same_place and is_same_name and location.query == given.query

@@ -115,9 +115,8 @@ class IcebergSnapshot:
             field_ids = {field.field_id for field in table.schema().fields if field.name in used}
             for task in tasks:
                 for piece, files in pieces_of(task, table.io, field_ids):
-                    for batch in ArrowScan(table.metadata, files, projection, _row_filter(rows)).to_record_batches(
-                        [piece]
-                    ):
+                    scan = ArrowScan(table.metadata, files, projection, _row_filter(rows))
+                    for batch in scan.to_record_batches([piece]):
                         yield batch.cast(schema)  # Files differ in whether their text has Arrow's large type.
 
     def _logged(self, task: FileScanTask, column_id: int, kind: pa.DataType) -> _Logged | None:

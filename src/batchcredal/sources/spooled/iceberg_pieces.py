@@ -23,7 +23,9 @@ from batchcredal.columns import in_groups
 PIECE_BYTES = 2**24
 _BATCH_ROWS = 2**13
 _READ_BYTES = 2**20  # how much of each column is fetched at once
-_MOST_COMPRESSION = 4  # A file is read whole if it would fit in a piece even after growing this many times.
+# A file's size in memory is guessed in two ways, since text compresses a little and repeated numbers a great deal.
+_USUAL_COMPRESSION = 4
+_USUAL_VALUE_BYTES = 8
 
 
 def pieces_of(task: FileScanTask, io: FileIO, field_ids: Collection[int]) -> Iterator[tuple[FileScanTask, FileIO]]:
@@ -32,7 +34,8 @@ def pieces_of(task: FileScanTask, io: FileIO, field_ids: Collection[int]) -> Ite
     `field_ids` are those of the table's columns that are selected or filtered on.
     """
     data = task.file
-    if data.file_format != FileFormat.PARQUET or data.file_size_in_bytes * _MOST_COMPRESSION <= PIECE_BYTES:
+    size = max(data.file_size_in_bytes * _USUAL_COMPRESSION, data.record_count * len(field_ids) * _USUAL_VALUE_BYTES)
+    if data.file_format != FileFormat.PARQUET or size <= PIECE_BYTES:
         yield task, io
         return
     for batches in in_groups(_live_rows(task, io, field_ids), pa.RecordBatch.get_total_buffer_size, PIECE_BYTES):

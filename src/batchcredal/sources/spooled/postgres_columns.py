@@ -16,8 +16,9 @@ from batchcredal.errors import DataError
 _TIMES = ("date", "timestamp", "timestamptz")
 _AS_THEY_ARE = ("bool", "int2", "int4", "int8", "float4", "float8", "text", "varchar", "bytea", "uuid", "time", *_TIMES)
 _DECIMALS = ("numeric", "money")
-# A NUMERIC without a declared size gets room for any 64-bit integer, so that its type seldom changes between nights.
-_USUAL_WHOLE_DIGITS = 20
+# A NUMERIC without a declared size gets this many digits before the point, so that its type seldom changes between
+# nights. With more, a stored column could not widen to the 20 or more decimals that a division may give on another.
+_USUAL_WHOLE_DIGITS = 10
 _TYPMOD_HEADER = 4  # PostgreSQL adds this to the precision and scale, which it packs into 16 bits each
 
 
