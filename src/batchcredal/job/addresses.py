@@ -22,8 +22,8 @@ _BAD_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})|%00|[\x00-\x1f]")
 # The options that say which database is meant. No other is ever shown.
 _PLACE_OPTIONS = ("host", "hostaddr", "port", "dbname", "service")
 _DATABASE_FORMS = (
-    "Give a DuckDB file, profile://NAME, or postgresql://USER:PASSWORD@HOST:PORT/DATABASE. Within a name, a password "
-    'or an option, percent-encode each of "@/?=&%", such as %40 for "@".'
+    "Give a DuckDB file on this machine, profile://NAME, or postgresql://USER:PASSWORD@HOST:PORT/DATABASE. Within a "
+    'name, a password or an option, percent-encode each of "@/?=&%", such as %40 for "@".'
 )
 
 
