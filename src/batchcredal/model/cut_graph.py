@@ -1,25 +1,47 @@
 """Runs the trees inside a member's graph, such as a booster's, with the compiled walk.
 
-The graph is cut at its tree nodes. onnxruntime runs the parts before and after them.
+The graph is cut around its sums of trees. onnxruntime runs the parts before and after them.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx.utils import Extractor
 
 from batchcredal.decide.grid import Floats
 from batchcredal.model.graph import Graph, Matrix, Session
-from batchcredal.model.operators import TREE_OPERATOR
-from batchcredal.model.tree_tables import TreeTables, read_trees
-from batchcredal.model.walk import walk
+from batchcredal.model.tree_sums import TreeSum, tree_sums
+from batchcredal.model.tree_tables import TreeTables, leaf_weights, read_trees
+from batchcredal.model.walk import add_leaves
 
-# Every tree's value for a block of rows is in memory at once. So a block has about this many values (rows times trees),
-# unless that would leave it fewer than the least number of rows.
-_BLOCK_VALUES = 2**22
-_LEAST_ROWS = 1024
+# The trees' columns and sums for a block of rows are about this many values, so that they stay in the processor's
+# cache. But a split is quick only if many rows reach it, so a block has at least the second number of rows.
+_BLOCK_VALUES = 2**18
+_LEAST_ROWS = 2048
+
+
+class _CompiledSum:
+    """A `TreeSum` in the form that the walk takes. `width` is the number of columns that its trees read."""
+
+    def __init__(self, found: TreeSum, width: int) -> None:
+        start, steps = found.unrolled()
+        values = np.concatenate([step.values for step in steps])
+        ends = np.cumsum([len(step.values) for step in steps])
+        leaves = np.split(np.arange(len(values), dtype=np.uint32), ends[:-1])
+        self.columns = found.tree.input[0]
+        self._trees: TreeTables = read_trees([step.tree for step in steps], leaves, width)
+        self._row_shape = values.shape[1:]
+        self._values = np.ascontiguousarray(values.reshape(len(values), -1).T)
+        self._start = 0 if start is None else start.reshape(-1, 1)
+        self.width = len(self._values)
+
+    def run(self, by_feature: Matrix) -> NDArray[Any]:
+        totals = np.full((self.width, by_feature.shape[1]), self._start, dtype=self._values.dtype)
+        add_leaves(self._trees, by_feature, self._values, totals)
+        return np.ascontiguousarray(totals.T).reshape(-1, *self._row_shape)
 
 
 @dataclass(frozen=True)
@@ -29,18 +51,21 @@ class CutGraph:
     whole: Graph
     before: Session
     after: Session
-    # For each tensor that trees read, by its name: those trees, and the names of their output tensors.
-    trees: dict[str, tuple[TreeTables, list[str]]]
+    sums: dict[str, _CompiledSum]  # by the name of the tensor
+    block_rows: int
 
     def run(self, output: str, values: Matrix) -> Floats:
-        step = max(_LEAST_ROWS, _BLOCK_VALUES // sum(len(names) for _, names in self.trees.values()))
-        blocks = (values[start : start + step] for start in range(0, len(values), step))
+        blocks = np.array_split(values, -(-len(values) // self.block_rows))
         return np.concatenate([self._run_block(output, block) for block in blocks])
 
     def _run_block(self, output: str, values: Matrix) -> Floats:
         given = self.whole.given(values)
-        for columns, (tables, names) in zip(self.before.run(list(self.trees), given), self.trees.values(), strict=True):
-            given |= zip(names, walk(tables, columns).T[:, :, None], strict=True)
+        names = self.before.outputs
+        by_feature = {
+            name: np.ascontiguousarray(columns.T)
+            for name, columns in zip(names, self.before.run(names, given), strict=True)
+        }
+        given |= {name: own.run(by_feature[own.columns]) for name, own in self.sums.items()}
         return np.asarray(self.after.run([output], given)[0])
 
 
@@ -50,31 +75,24 @@ def cut_at_trees(whole: Graph, content: bytes) -> CutGraph | None:
     A user's own ONNX file may have such trees. A graph with subgraphs is not cut either.
     """
     model = onnx.load_model_from_string(content)
-    by_columns = defaultdict(list)
     graph = model.graph
-    for node in graph.node:
-        if node.op_type == TREE_OPERATOR:
-            by_columns[node.input[0]].append(node)
-    if not by_columns or any(item.HasField("g") for node in graph.node for item in node.attribute):
+    if any(item.HasField("g") for node in graph.node for item in node.attribute):
         return None
-    features = whole.input_name
-    values = {name: [node.output[0] for node in own] for name, own in by_columns.items()}
     try:
-        for name, nodes in by_columns.items():
-            kind = {item.name: item for item in nodes[0].attribute}["nodes_splits"].t.data_type
-            graph.value_info.extend(
-                onnx.helper.make_tensor_value_info(cut, kind, None) for cut in [name, *values[name]]
+        if not (sums := tree_sums(graph)):
+            return None
+        read = {found.tree.input[0]: leaf_weights(found.tree).dtype for found in sums.values()}
+        for name, kind in (read | {name: found.values.dtype for name, found in sums.items()}).items():
+            graph.value_info.append(
+                onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(kind), None)
             )
         extractor = Extractor(model)
-        before = Session(extractor.extract_model([features], list(by_columns)).SerializeToString())
-        examples = before.run(list(by_columns), whole.given(np.zeros((1, whole.input_shape[1]))))
-        trees = {
-            name: (read_trees(nodes, example.shape[1]), values[name])
-            for (name, nodes), example in zip(by_columns.items(), examples, strict=True)
-        }
-        inputs = [features, *(name for names in values.values() for name in names)]
-        return CutGraph(
-            whole, before, Session(extractor.extract_model(inputs, whole.outputs).SerializeToString()), trees
-        )
+        before = Session(extractor.extract_model([whole.input_name], list(read)).SerializeToString())
+        after = Session(extractor.extract_model([whole.input_name, *sums], whole.outputs).SerializeToString())
+        examples = before.run(list(read), whole.given(np.zeros((1, whole.input_shape[1]))))
+        widths = {name: example.shape[1] for name, example in zip(read, examples, strict=True)}
+        compiled = {name: _CompiledSum(found, widths[found.tree.input[0]]) for name, found in sums.items()}
     except (KeyError, IndexError, ValueError):
         return None
+    row_values = sum(widths.values()) + sum(own.width for own in compiled.values())
+    return CutGraph(whole, before, after, compiled, max(_LEAST_ROWS, _BLOCK_VALUES // row_values))

@@ -9,6 +9,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 TREE_OPERATOR = "TreeEnsemble"
+# That operator's codes for two kinds of split: "value <= threshold", and "value is in a set".
+BRANCH_LEQ = 0
+BRANCH_MEMBER = 6
 
 # The numbers of the fields in onnx.proto, each named for its message and its field.
 _MODEL_GRAPH = 7
