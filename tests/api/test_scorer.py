@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from projects import CLASSES
+from projects import CLASSES, FEATURES
 
 import batchcredal
 
@@ -57,3 +57,27 @@ def test_an_array_is_not_a_table(project):
 def test_a_column_that_the_model_does_not_use_cannot_get_in_the_way(project):
     frame = project.source[:2].to_pandas().assign(notes=[1, "x"])
     assert batchcredal.Scorer.from_model(project.folder / "model", discard=0).score(frame).num_rows == 2
+
+
+def test_a_fitted_estimator_gives_its_exports_answers_and_shows_the_jobs_thresholds(project):
+    holdout = project.holdout[[*FEATURES, "outcome"]]
+    scorer = batchcredal.Scorer.from_model(project.forest, holdout, "outcome")
+    project.run()
+    assert_frame_equal(pl.DataFrame(scorer.score(project.source)), project.predictions()[:, 3:], check_exact=True)
+    stored = project.table("SELECT class, threshold, rows FROM calibration ORDER BY position")
+    assert_frame_equal(pl.DataFrame(scorer.thresholds)[stored.columns], stored, check_dtypes=False)
+    with pytest.raises(batchcredal.UsageError, match="Give calibration and label, or else sample"):
+        batchcredal.Scorer.from_model(project.forest, discard=0)
+
+
+@pytest.mark.slow
+def test_a_scorer_measures_itself_as_the_job_does_and_not_on_its_calibration_rows(project):
+    rows = pl.concat([project.source, project.holdout[:7]])
+    rows = rows.with_columns(outcome=pl.when(pl.col("customer_id") % 9 > 0).then("outcome"))
+    project.write_source(rows)
+    labels = {"path": "customers.parquet", "label": "outcome"}
+    project.run(labels=labels, conformal={"groups": ["region"]}, credal={"costs": {CLASSES[0]: {CLASSES[1]: 3}}})
+    measured = pl.DataFrame(batchcredal.Scorer.from_job(project.folder / "job.toml").evaluate(rows, "outcome"))
+    stored = project.table("FROM coverage")[measured.columns]
+    assert_frame_equal(measured, stored, check_dtypes=False, check_row_order=False)
+    assert project.sql("SELECT rows_in_calibration FROM evaluations") == [(7,)]

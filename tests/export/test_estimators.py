@@ -9,14 +9,14 @@ from lightgbm import LGBMClassifier
 from projects import FEATURES, customers
 from sklearn import ensemble, preprocessing
 from sklearn.base import clone
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA
+from sklearn.decomposition import PCA, KernelPCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.dummy import DummyClassifier
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
@@ -284,38 +284,42 @@ def test_an_estimator_fitted_on_an_array_can_take_one_list_column(tmp_path):
     assert_members_are(export_and_run(tmp_path, forest, pl.DataFrame({"embedding": rows})), members_of(forest, rows))
 
 
+def behind(function):
+    return make_pipeline(preprocessing.FunctionTransformer(function), GaussianNB())
+
+
 VOTERS = [("a", LogisticRegression()), ("b", GaussianNB())]
 
 
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
-        (ensemble.VotingClassifier(VOTERS, voting="soft", weights=[1, 2]), "must count equally"),
         (ensemble.VotingClassifier(VOTERS), "soft voting"),
-        (CalibratedClassifierCV(DecisionTreeClassifier(max_depth=2), cv=2), "its trees would go wrong"),
-        (RidgeClassifier(), "gives no probabilities"),
-        (Pipeline([("shrink", PCA(2)), ("fit", LogisticRegression())]), 'the step "shrink", a PCA'),
-        (
-            make_pipeline(make_column_transformer((preprocessing.FunctionTransformer(np.abs), ["age"])), GaussianNB()),
-            "columntransformer/functiontransformer",
-        ),
+        (RidgeClassifier(), "RidgeClassifier that gives no probabilities"),
+        (LinearRegression(), "LinearRegression, which has no classes"),
+        (DummyClassifier(), "DummyClassifier, which skl2onnx cannot convert"),
+        (Pipeline([("shrink", KernelPCA(2)), ("fit", LogisticRegression())]), 'the step "shrink", a KernelPCA'),
+        (behind(lambda rows: rows - rows.mean()), "functiontransformer.*more than arithmetic on each value"),
+        (behind(lambda rows: np.floor(np.log1p(abs(rows)))), "floor of an inexact value"),
+        (behind(np.arctan), "numpy's arctan is not supported"),
+        (make_pipeline(PCA(2), preprocessing.OrdinalEncoder(), GaussianNB()), "encodes values that an earlier step"),
         (
             make_pipeline(
                 make_column_transformer((one_hot(sparse_output=False), ["age"]), ("passthrough", ["age"])), GaussianNB()
             ),
             "both as a category and as a number",
         ),
-        (LGBMClassifier(n_estimators=3, zero_as_missing=True, verbose=-1), "zero_as_missing"),
-        (LGBMClassifier(n_estimators=3, linear_tree=True, verbose=-1), "Nothing was saved"),
-        (ensemble.HistGradientBoostingClassifier(max_iter=2, categorical_features=["age"]), "categorical splits"),
+        (LGBMClassifier(n_estimators=3, linear_tree=True, verbose=-1), "linear_tree"),
+        (XGBClassifier(n_estimators=2, booster="gblinear"), "gblinear"),
+        (XGBClassifier(n_estimators=2, multi_strategy="multi_output_tree"), "multi_output_tree"),
+        (ensemble.StackingClassifier(VOTERS, stack_method="predict", cv=2), "stack_method"),
     ],
 )
-def test_what_cannot_be_converted_faithfully_is_refused(tmp_path, estimator, message):
+def test_what_cannot_be_converted_is_refused_in_one_sentence_that_gives_the_way_round(tmp_path, estimator, message):
     table = customers(300).fill_null(0).with_columns(pl.col("age").abs().round())
-    with pytest.raises(batchcredal.ModelError, match=message):
-        batchcredal.export_model(
-            estimator.fit(table[FEATURES[:4]].to_pandas(), table["outcome"]), table, tmp_path / "model"
-        )
+    estimator.fit(table[FEATURES[:4]].to_pandas(), table["outcome"].rank("dense") - 1)
+    with pytest.raises(batchcredal.ModelError, match=rf"^Cannot export [^.]*{message}[^.]*under \[members\][^.]*\.$"):
+        batchcredal.export_model(estimator, table, tmp_path / "model")
     assert not (tmp_path / "model").exists()
 
 

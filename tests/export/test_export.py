@@ -141,10 +141,11 @@ def test_named_features_are_found_in_any_kind_of_sample(tmp_path, convert):
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
-        ("a forest", "Cannot export a str"),
+        ("a forest", 'no model at "a forest"'),
+        ({}, "Cannot export a dict"),
         ([], "list of members is empty"),
         (RandomForestClassifier(), "is not fitted"),
-        (RandomForestClassifier(2).fit([[0], [1]], [[0, 1], [1, 0]]), "predicts 2 outputs"),
+        (RandomForestClassifier(2).fit([[0], [1]], [[0, 1], [1, 0]]), "predicts several outputs"),
         (RandomForestClassifier(2).fit([[0, 0], [1, 1]], [0, 1]), "2 unnamed features"),
     ],
 )
@@ -165,7 +166,7 @@ def test_the_command_gives_the_model_that_the_function_gave(project):
 def test_a_file_that_is_no_pickle_is_refused(project):
     sample = project.folder / "holdout.parquet"
     result = command("export", sample, "--sample", sample, "-o", project.folder / "again")
-    assert (result.exit_code, "joblib.dump" in result.stderr) == (2, True)
+    assert (result.exit_code, "not a model: give a joblib" in result.stderr) == (2, True)
 
 
 def test_an_export_never_replaces_somebody_elses_file(template, tmp_path):

@@ -147,3 +147,17 @@ def test_probabilities_saved_with_three_decimals_are_taken_and_made_to_sum_to_1(
         tmp_path, pl.DataFrame({"p": rounded}), model=None, members={"columns": ["p"], "classes": list("abcde")}
     )
     assert_members_are(project, (rounded / rounded.sum(axis=1, keepdims=True))[:, None], tolerance=1e-7)
+
+
+@pytest.mark.parametrize("columns", [["a", "b"], [["a"], ["b"]]])
+@pytest.mark.parametrize("file", ["customers.parquet", "customers.csv"])
+def test_one_column_is_the_probability_of_the_second_of_two_classes(tmp_path, columns, file):
+    table = pl.DataFrame({"a": [0.25, 1.0, 1.5, None], "b": [0.5, 0.0, 0.5, 0.5]})
+    table.with_row_index("customer_id").write_csv(tmp_path / "customers.csv", separator=";", decimal_comma=True)
+    members = {"columns": columns, "classes": ["stays", "leaves"]}
+    project = run_on(tmp_path, table, model=None, members=members, source={"path": file}, checks={"max_rejected": 0.5})
+    assert_members_are(project, [[[0.75, 0.25], [0.5, 0.5]], [[0, 1], [1, 0]]])
+    assert project.sql("SELECT reason FROM rejects ORDER BY customer_id") == [
+        ("not a distribution",),
+        ("missing value",),
+    ]

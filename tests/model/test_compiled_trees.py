@@ -23,8 +23,8 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import batchcredal
-from batchcredal.export.graphs.builder import GraphBuilder
 from batchcredal.export.graphs.trees import Tree, tree_node
+from batchcredal.export.nodes.builder import GraphBuilder
 from batchcredal.model import trees
 from batchcredal.model.directory import load_model
 from batchcredal.model.tree_tables import read_forest
@@ -70,7 +70,7 @@ def test_the_leaves_equal_onnxruntimes_with_nulls_and_values_on_thresholds(templ
     rows = np.random.default_rng(0).choice(values, (70_000, len(features)))  # more than one block
     compiled, plain = (load_model(tmp_path, engine).ensemble for engine in ("compiled", "onnxruntime"))
     for count in (1, len(rows)):
-        np.testing.assert_array_equal(compiled.answers(rows[:count]), plain.answers(rows[:count]))
+        np.testing.assert_array_equal(compiled.run(rows[:count]).answers, plain.run(rows[:count]).answers)
     assert (compiled.trees.in_use, plain.trees.in_use) == ("compiled", "onnxruntime")
 
 
@@ -85,7 +85,7 @@ def test_trees_of_a_users_own_onnx_file_are_walked_only_if_their_splits_are_know
     rows = pl.DataFrame({"x": [0.0, 1.0, 2.0]})
     batchcredal.export_onnx([tmp_path / "own.onnx"], rows, tmp_path / "model", classes=["no", "yes"])
     ensemble = load_model(tmp_path / "model", "compiled").ensemble
-    assert ensemble.answers(rows.to_numpy())[:, 0, 1].tolist() == [0.25, 1 if mode else 0.25, 1]
+    assert ensemble.run(rows.to_numpy()).answers[:, 0, 1].tolist() == [0.25, 1 if mode else 0.25, 1]
     assert ensemble.trees.in_use == engine
 
 
@@ -97,7 +97,7 @@ def test_more_distinct_leaves_than_16_bits_hold(tmp_path):
     forest.fit(rows, rng.integers(3, size=len(rows)), sample_weight=rng.random(len(rows)))
     batchcredal.export_model(forest, pl.DataFrame(rows[:50]), tmp_path)
     compiled, plain = (
-        load_model(tmp_path, engine).ensemble.answers(rows[:999]) for engine in ("compiled", "onnxruntime")
+        load_model(tmp_path, engine).ensemble.run(rows[:999]).answers for engine in ("compiled", "onnxruntime")
     )
     assert compiled.max() >= 2**16 and np.array_equal(compiled, plain)
 

@@ -8,7 +8,7 @@ import polars as pl
 from onnx import helper
 
 import batchcredal
-from batchcredal.export.graphs.builder import GraphBuilder
+from batchcredal.export.nodes.builder import GraphBuilder
 from batchcredal.model.directory import load_model
 from batchcredal.model.operators import count_operators
 

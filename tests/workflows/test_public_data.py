@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 import skl2onnx
 from jobs_of_models import assert_members_are, run_on
+from production_models import CASES, CATEGORIES, MODELS, NUMBERS, probabilities_of
 from projects import Project, assert_matches_reference
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
@@ -97,3 +98,22 @@ def test_usps_runs_as_one_array_column_through_five_networks(tmp_path):
     batchcredal.export_onnx(files, images, tmp_path / "model", features=["pixels"])
     project = run_on(tmp_path, images, calibration={"path": "customers.parquet", "label": "outcome"})
     assert_members_are(project, np.stack([network.predict_proba(pixels[5000:]) for network in networks], axis=1))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("name", "class_count"), CASES)
+def test_production_models_match_their_originals_on_adult_through_a_job(tmp_path, name, class_count):
+    table = shuffled("adult")[:14_000]
+    labels = (table["outcome"] == ">50K").cast(pl.Int64).to_numpy()
+    labels = labels if class_count == 2 else np.where(table["relationship"] == "Not-in-family", 2, labels)
+    make, typed = MODELS[name]
+    frame = typed(table[[*NUMBERS, *CATEGORIES]].to_pandas())
+    estimator = make().fit(frame[:4000], labels[:4000])
+    batchcredal.export_model(estimator, frame[:1000], tmp_path / "model")
+    rows = pl.from_pandas(frame).with_columns(outcome=labels)
+    rows[4000:6000].write_parquet(tmp_path / "holdout.parquet")
+    calibration = {"path": "holdout.parquet", "label": "outcome"}
+    for engine in ("onnxruntime", "compiled"):
+        project = run_on(tmp_path, rows[6000:], calibration=calibration, runtime={"trees": engine}, force=True)
+        stored = project.predictions()["probabilities"].to_list()
+        np.testing.assert_allclose(stored, probabilities_of(estimator, frame[6000:]), rtol=0, atol=1e-5)

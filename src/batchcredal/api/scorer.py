@@ -1,19 +1,26 @@
 """`Scorer`: the job's answers for a table in memory, with no database."""
 
+import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchcredal.api.models import model_of
 from batchcredal.columns import as_arrow, check_are_not_results, find_columns
+from batchcredal.db.instance import start_duckdb
 from batchcredal.errors import UsageError, did_you_mean, listed
 from batchcredal.job.loading import SectionT, validated
 from batchcredal.job.settings import Automation, Checks, Conformal, Credal, Runtime
-from batchcredal.model.directory import Model, load_model
+from batchcredal.model.directory import Model
 from batchcredal.model.features import REJECT_SCHEMA
 from batchcredal.model.manifest import ClassValue
+from batchcredal.monitoring.in_memory import coverage_of
+from batchcredal.monitoring.outcome_counts import OutcomeCounter
+from batchcredal.scorer.calibration_overlap import CalibrationSignatures, feature_signatures
 from batchcredal.scorer.calibrator import Calibrator
 from batchcredal.scorer.inference import infer
 from batchcredal.scorer.output_columns import VERTEX_SCHEMA, prediction_schema
@@ -24,13 +31,17 @@ from batchcredal.sources.table import Chunk
 from batchcredal.steps.calibration import calibrate_on
 from batchcredal.steps.context import open_job
 from batchcredal.steps.threads import chunk_rows, map_in_order
-from batchcredal.storage.paths import path_of
+from batchcredal.vocabulary import GROUP_COLUMN
 
 if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
 
+    from batchcredal.export.exporting import Classifier
+
     Table: TypeAlias = pa.Table | pl.DataFrame | pd.DataFrame
+
+log = logging.getLogger(__name__)
 
 _TABLE = "the table"
 
@@ -47,8 +58,14 @@ class Scorer:
     ['prediction', 'credal_set', 'conformal_set']
     """
 
-    def __init__(self, scorer: ChunkScorer, runtime: Runtime, checks: Checks) -> None:
+    def __init__(
+        self, scorer: ChunkScorer, runtime: Runtime, checks: Checks, calibration_rows: Iterable[Chunk] = ()
+    ) -> None:
         self._scorer = scorer
+        own = [
+            feature_signatures(scorer.model.binder.bind(chunk.features, _TABLE).matrix) for chunk in calibration_rows
+        ]
+        self._calibration_rows = CalibrationSignatures(np.concatenate([np.empty(0, np.uint64), *own]), None, [])
         self._runtime = runtime
         self._checks = checks
 
@@ -83,27 +100,34 @@ class Scorer:
         0.5
         """
         with open_job(path, partition) as context:
-            return cls(context.scorer(), context.job.runtime, context.job.checks)
+            scorer = context.scorer()
+            rows = context.calibration_rows
+            return cls(scorer, context.job.runtime, context.job.checks, rows.chunks() if rows else ())
 
     @classmethod
     def from_model(
         cls,
-        directory: str | os.PathLike[str],
+        model: "str | os.PathLike[str] | Classifier | Sequence[Classifier]",
         calibration: "Table | None" = None,
         label: str | None = None,
+        *,
+        sample: "Table | None" = None,
         **settings: object,
     ) -> "Scorer":
-        """Make a scorer from a model directory, with no job file.
+        """Make a scorer from a model directory or a fitted estimator, with no job file.
 
         Parameters
         ----------
-        directory : str or path
-            A model directory, as `export_model` or `batchcredal train` writes one.
+        model : str, path, classifier, or list of classifiers
+            A model directory, as `export_model` or `batchcredal train` writes one. Or a fitted estimator, which is
+            converted and checked as `export_model` would, but not saved.
         calibration : pyarrow.Table, polars.DataFrame or pandas.DataFrame, optional
             Labelled rows that the model was not trained on. Without them, there are no conformal sets, nothing is
             automated, and `discard` must be a number.
         label : str, optional
             The column of `calibration` that holds the true class.
+        sample : pyarrow.Table, polars.DataFrame or pandas.DataFrame, optional
+            For an estimator, the rows on which it is checked. By default they are `calibration`, without the label.
         **settings
             Any settings of a job's `[credal]`, `[conformal]`, `[automation]` and `[checks]`.
 
@@ -124,6 +148,13 @@ class Scorer:
         >>> held_out = pq.read_table("churn/calibration.parquet")
         >>> batchcredal.Scorer.from_model("churn/model", held_out, "digit", coverage=0.95).classes
         [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> from sklearn.ensemble import RandomForestClassifier
+        >>> rows = load_breast_cancer(as_frame=True).frame
+        >>> forest = RandomForestClassifier(20).fit(rows[::2].drop(columns="target"), rows[::2]["target"])
+        >>> batchcredal.Scorer.from_model(forest, rows[1::2], "target").thresholds["class"].to_pylist()
+        [0, 1]
         """
         known = [*Credal.model_fields, *Conformal.model_fields, *Automation.model_fields, *Checks.model_fields]
         for name in settings:
@@ -139,20 +170,19 @@ class Scorer:
             raise UsageError("adapt follows the labels in a job's store. Use Scorer.from_job.")
         if conformal.groups and calibration is None:
             raise UsageError("groups need calibration rows. Give calibration and label.")
-        model = load_model(path_of(directory))
+        loaded = model_of(model, sample, calibration, label)
         runtime = Runtime.model_validate({})
         if calibration is None or label is None:
-            return cls(ChunkScorer(model, credal, conformal, None), runtime, checks)
+            return cls(ChunkScorer(loaded, credal, conformal, None), runtime, checks)
         where = "the calibration table"
-        rows = _needed_columns(calibration, model, [label, *conformal.groups])
-        chunks = _chunks(
-            rows, find_columns([label, *conformal.groups], rows.column_names, where, "calibration"), model, runtime
-        )
-        calibrator = Calibrator(model, credal, conformal, automation, where, label, checks.max_rejected)
+        rows = _needed_columns(calibration, loaded, [label, *conformal.groups])
+        carried = find_columns([label, *conformal.groups], rows.column_names, where, "calibration")
+        chunks = list(_chunks(rows, carried, loaded, runtime))
+        calibrator = Calibrator(loaded, credal, conformal, automation, where, label, checks.max_rejected)
         scorer = calibrate_on(calibrator, chunks, runtime.threads)
         assert scorer.calibration is not None
         warn_of_shortfalls(scorer.calibration, credal, conformal)
-        return cls(scorer, runtime, checks)
+        return cls(scorer, runtime, checks, chunks)
 
     @property
     def classes(self) -> list[ClassValue]:
@@ -163,6 +193,14 @@ class Scorer:
     def discard(self) -> float:
         """The share of members left out of the credal sets, as it was given or as it was tuned."""
         return self._scorer.discard
+
+    @property
+    def thresholds(self) -> pa.Table | None:
+        """Each class's conformal threshold and the rows behind it, as in the table `calibration`.
+
+        It is None without calibration rows.
+        """
+        return None if self._scorer.calibration is None else self._scorer.calibration.thresholds
 
     @property
     def automation(self) -> pa.Table | None:
@@ -210,6 +248,61 @@ class Scorer:
         check_are_not_results(kept, schema.names)
         results = self._map(rows, schema, lambda scored, _: [scored.row_for_row()])
         return pa.table([*rows.select(kept).columns, *results.columns], names=[*kept, *schema.names])
+
+    def evaluate(self, table: "Table", label: str) -> pa.Table:
+        """Measure the answers for a labelled table, as a job measures a run.
+
+        Rows that the scorer was calibrated on count as unlabelled, since they would flatter it.
+
+        Parameters
+        ----------
+        table : pyarrow.Table, polars.DataFrame or pandas.DataFrame
+            Rows with the model's features, that it was not trained on.
+        label : str
+            The column that holds the true class, or null where that is not known.
+
+        Returns
+        -------
+        pyarrow.Table
+            The rows of the table `coverage`: for each method, overall, by class, by set size and by answer.
+
+        Raises
+        ------
+        DataError
+            If a column is missing or has the wrong type, or if more rows cannot be scored than `max_rejected` allows.
+
+        Examples
+        --------
+        >>> import batchcredal, polars as pl
+        >>> scorer = batchcredal.Scorer.from_job("churn/job.toml")
+        >>> images = pl.read_parquet("churn/images.parquet").join(pl.read_parquet("churn/outcomes.parquet"), "image_id")
+        >>> overall = pl.DataFrame(scorer.evaluate(images, "digit")).filter(
+        ...     pl.col("class").is_null(), pl.col("slice_column").is_null()
+        ... )
+        >>> overall["method"].to_list()
+        ['conformal', 'credal', 'point']
+        """
+        scorer = self._scorer
+        rows = _needed_columns(table, scorer.model, [label, *scorer.conformal.groups])
+        (label,) = find_columns([label], rows.column_names, _TABLE, "label")
+        results = self.score(rows)
+        seen = [np.empty(0, np.intp)]
+        for chunk in _chunks(rows, [], scorer.model, self._runtime):
+            bound = scorer.model.binder.bind(chunk.features, _TABLE)
+            found = self._calibration_rows.find(feature_signatures(bound.matrix), chunk.carried)
+            seen.append(chunk.first_row + bound.accepted[found])
+        if seen_count := sum(map(len, seen)):
+            log.warning("%s rows are calibration rows, and count as unlabelled.", f"{seen_count:,}")
+        is_calibrated = scorer.calibration is not None
+        segments = [GROUP_COLUMN] * bool(scorer.conformal.groups)
+        counter = OutcomeCounter(scorer.model.classes, scorer.method.credits, is_calibrated, is_calibrated, segments)
+        with start_duckdb(self._runtime) as db:
+            coverage, unknown = coverage_of(db, counter, results, rows[label], np.concatenate(seen))
+        if unknown:
+            log.warning(
+                "Some rows count as misses, since their labels name no class of the model: %s.", listed(unknown)
+            )
+        return coverage
 
     def vertices(self, table: "Table") -> pa.Table:
         """Give the distributions that span each row's credal set.

@@ -11,9 +11,7 @@ from batchcredal.cli.output import print_json
 
 
 @click.command()
-@click.argument(
-    "files", metavar="MODEL...", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
+@click.argument("files", metavar="MODEL...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--sample", required=True, metavar="DATA", help="Typical rows, on which the export is verified.")
 @exclude_option
 @table_option
@@ -23,15 +21,17 @@ from batchcredal.cli.output import print_json
 @click.option(
     "--container",
     type=click.Choice(["pandas", "polars", "arrow"]),
-    help="For joblib: the kind of table that the model was fitted on. Needed only where it changes the answers.",
+    help="The kind of table that the model was fitted on. Needed only where it changes the answers.",
 )
 @click.option(
     "--sparse/--dense",
     default=None,
-    help="For joblib: whether the model was fitted on a sparse matrix, whose zeros XGBoost takes for missing values.",
+    help="Whether the model was fitted on a sparse matrix, whose zeros XGBoost takes for missing values.",
 )
 @click.option(
-    "--classes", metavar="LIST", help="For ONNX: the classes in the order of the output, as 0,1,2 or cat,dog."
+    "--classes",
+    metavar="LIST",
+    help="The classes in the order of the output, as cat,dog, where the file does not name them.",
 )
 @click.option("--feature", "columns", multiple=True, metavar="COL", help="For ONNX: a column of the input. Repeatable.")
 @click.option("--logits", is_flag=True, help="For ONNX: the output is logits.")
@@ -53,32 +53,32 @@ def export(
     as_json: bool,
     **csv_settings: object,
 ) -> None:
-    """Make a model directory from joblib or ONNX files, and prove that both agree.
+    """Make a model directory from saved models, and prove that both agree.
 
-    Loading a joblib file runs the code in it, as any pickle does: export only files that you trust.
+    A MODEL is a joblib, ONNX, LightGBM, XGBoost or CatBoost file, or an MLflow model's folder. Loading a pickle runs
+    the code in it: export only files that you trust.
 
     \b
     batchcredal export forest.joblib --sample customers.parquet -o models/churn
     """
     are_onnx = [file.suffix.lower() == ".onnx" for file in files]
-    if not all(are_onnx) and (any(are_onnx) or classes or columns or logits or graph_output):
-        raise click.UsageError("Give joblib files alone, or .onnx files with the options for ONNX.")
+    if not all(are_onnx) and (any(are_onnx) or columns or logits or graph_output):
+        raise click.UsageError("Give .onnx files alone. --feature, --logits and --graph-output are only for those.")
     if all(are_onnx) and (container or sparse is not None):
-        raise click.UsageError("--container, --sparse and --dense are for joblib files. Leave them out for ONNX.")
-    from batchcredal.export.exporting import export_model_with_file_sample, export_onnx, load_estimator
+        raise click.UsageError("--container, --sparse and --dense are not for ONNX files. Leave them out.")
+    from batchcredal.export.exporting import export_model_with_file_sample, export_onnx
     from batchcredal.export.readers.containers import SAMPLE_ROWS
     from batchcredal.sources.load import location_of, read_table
 
     rows = read_table(location_of(sample, table, csv_settings, query=query), exclude, most_rows=SAMPLE_ROWS)
+    known = None if classes is None else _classes(classes)
     if all(are_onnx):
-        known = None if classes is None else _classes(classes)
         manifest = export_onnx(
             files, rows, directory, classes=known, features=columns, logits=logits, output=graph_output
         )
     else:
-        estimators = [load_estimator(file) for file in files]
-        estimator = estimators if len(files) > 1 else estimators[0]
-        manifest = export_model_with_file_sample(estimator, rows, directory, container, sparse)
+        saved = files if len(files) > 1 else files[0]
+        manifest = export_model_with_file_sample(saved, rows, directory, container, sparse, known)
     features = [feature.name for feature in manifest.features]
     if as_json:
         summary = manifest.model_dump(include={"model_id", "members", "classes"})

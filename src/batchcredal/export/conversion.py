@@ -28,9 +28,11 @@ class Conversion:
     # Like `original`, for rows of the sample as the user gave them. It takes their indices among the accepted rows.
     original_on_sample: Callable[[Indices], Iterator[Floats]]
     compared: Indices  # the indices that `original_on_sample` may be given
-    # Takes the sample's matrix, and returns two matrices of made-up rows. The first is stored in the manifest. The
+    # Takes the sample's matrix, and returns two matrices of made-up rows. Some of the first go in the manifest. The
     # second is only for the parity check, and holds the rows on which a conversion is most likely to be wrong.
     probes: Callable[[Floats], tuple[Floats, Floats]]
+    # Turns rows of the sample's matrix, or probes, into the graphs' input. They differ if a feature is a text.
+    as_input: Callable[[Floats], Floats] = lambda rows: rows
     advice: str = ""  # a likely cause and its remedy, should the parity check fail
 
 

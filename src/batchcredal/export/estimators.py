@@ -9,13 +9,13 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 
 from batchcredal.decide.grid import Floats, Indices, Mask
-from batchcredal.errors import ModelError, UsageError, listed
+from batchcredal.errors import BatchcredalError, ModelError, UsageError, listed
 from batchcredal.export import probes
 from batchcredal.export.choosing import Ask
 from batchcredal.export.conversion import Conversion, check_some_row_is_accepted
-from batchcredal.export.frames import fitted_names, input_names
-from batchcredal.export.graphs.classifiers import classifier_graph, classifiers_in, holds, is_integer_array, trees_of
-from batchcredal.export.graphs.foreign import Reading
+from batchcredal.export.graphs.boosters.lightgbm import is_integer_array
+from batchcredal.export.graphs.category_codes import MADE_UP_TEXTS
+from batchcredal.export.graphs.classifiers import Boosters, check_suits_trees, classifier_graph, needs_scaling
 from batchcredal.export.graphs.forest import forest_graph
 from batchcredal.export.graphs.preprocessing import Preprocessing
 from batchcredal.export.graphs.trees import Tree
@@ -23,8 +23,18 @@ from batchcredal.export.originals import REFUSALS, Originals, Source
 from batchcredal.export.parity import blocks
 from batchcredal.export.readers.containers import Container
 from batchcredal.export.readers.feeds import Feed
+from batchcredal.export.readers.input_names import fitted_names, input_names, takes_one_text
 from batchcredal.export.readers.libraries import is_from
-from batchcredal.export.readers.unpacking import Member, bare, members_of
+from batchcredal.export.readers.unpacking import (
+    Fold,
+    Member,
+    check_gives_probabilities,
+    members_of,
+    note_any_threshold,
+    unpacked,
+    unwrapped,
+)
+from batchcredal.export.refusals import cannot_export, summary_of
 from batchcredal.export.sparse_fitting import shows_sparse_fitting
 from batchcredal.model.classes import Classes
 from batchcredal.model.manifest import check_size
@@ -33,6 +43,10 @@ _STORED_ZEROS = (
     "XGBoost tells a zero that a sparse matrix stores from an absent entry, which a table cannot do. If the sample "
     "stores zeros, call eliminate_zeros() on the matrix, and fit again."
 )
+
+# With a large vocabulary, only the sample's first rows are compared: as many as have this many values, or the second.
+_MOST_COMPARED_VALUES = 2**26
+_LEAST_COMPARED_ROWS = 500
 
 
 class EstimatorConverter:
@@ -53,12 +67,16 @@ class EstimatorConverter:
         given = list(estimator) if self._is_list else [estimator]
         if not given:
             raise ModelError("The list of members is empty. Give at least one fitted classifier.")
+        for one in given:
+            check_gives_probabilities(unwrapped(one))
+            note_any_threshold(one)
         sources = [Source(one, input_names(one, sample.table)) for one in given]
         self._names = list(dict.fromkeys(name for source in sources for name in source.names))
         self._read(sources, sample, None)
         self._classes = _all_classes(self._wholes)
         check_size(len(self._members), len(self._classes))
         structure = self._preprocessing
+        sources = list(map(self._with_native_categories, sources, self._unpacked))
         self._originals = choose(lambda container: Originals(sources, self._names, structure, container))
         check_some_row_is_accepted(self._originals.sample)
         container = self._originals.container
@@ -71,38 +89,40 @@ class EstimatorConverter:
             self._originals = Originals(sources, self._names, structure, container)
         try:
             self._read(sources, container, self._originals.example())
-            self._examples = [member.feed.example for member in self._members]
+            self._examples = [reader.feed.example for reader in self._readers]
         except REFUSALS as error:
-            raise ModelError(f"The estimator fails on rows that it should take: {error}") from error
-        column_indices = {column: index for index, column in enumerate(self._preprocessing.columns)}
-        self._readings = [
-            Reading(
-                len(column_indices),
-                [column_indices[column] for column in member.columns],
-                len(self._classes),
-                self._positions(member),
-            )
-            for member in self._members
-        ]
+            if isinstance(error, BatchcredalError):
+                raise
+            raise _fails("estimator", error) from error
+        self._is_scaled = {
+            id(one.estimator) for one, own in zip(self._wholes, self._unpacked, strict=True) if needs_scaling(own)
+        }
+        self._is_scaled |= {id(member.estimator) for member in self._members if needs_scaling(member)}
 
     def convert(self) -> Conversion:
-        pairs = list(zip(self._members, self._readings, strict=True))
+        indices = self._preprocessing.indices
+        boosters = Boosters()
         are_trees = all(isinstance(member.estimator, DecisionTreeClassifier) for member in self._members)
-        trees = [trees_of(member.estimator, reading.columns) for member, reading in pairs]
+        trees = [boosters.trees(member, indices) for member in self._members]
         if are_trees:
+            check_suits_trees(column.accuracy for column in self._preprocessing.columns)
             placed = [
                 replace(tree, value=self._placed(tree.value, member))
                 for (tree,), member in zip(trees, self._members, strict=True)
             ]
-            graphs = [forest_graph(placed, len(self._preprocessing.columns))]
+            graphs = [forest_graph(placed, len(indices))]
         else:
-            graphs = [classifier_graph(member.estimator, reading, member.feed.example) for member, reading in pairs]
+            graphs = [
+                classifier_graph(member, indices, self._positions(member), len(self._classes), boosters)
+                for member in self._members
+            ]
         originals = self._originals
+        width = sum(feature.size for feature in originals.manifest_features)
         return Conversion(
             source="list" if self._is_list else type(self._wholes[0].estimator).__name__,
-            features=originals.features,
+            features=originals.manifest_features,
             classes=self._classes,
-            member_names=[f"a {type(member.estimator).__name__}" for member in self._members],
+            member_names=[f"a {_name_of(member.estimator)}" for member in self._members],
             preprocessing=self._preprocessing.graph(np.float32 if are_trees else np.float64, originals.for_null)
             if self._preprocessing.is_needed
             else None,
@@ -110,32 +130,39 @@ class EstimatorConverter:
             original=self._on_made_up,
             sample=originals.sample,
             original_on_sample=self._on_sample,
-            compared=originals.comparable,
+            compared=originals.comparable[: max(_LEAST_COMPARED_ROWS, _MOST_COMPARED_VALUES // width)],
             probes=lambda sample: self._probes(sample, [tree for own in trees for tree in own]),
-            advice=_STORED_ZEROS if any(map(_is_sparse_xgboost, self._members)) else "",
+            as_input=originals.as_input,
+            advice=_STORED_ZEROS if any(map(_is_sparse_xgboost, self._readers)) else "",
         )
 
     def _read(self, sources: Sequence[Source], container: Container, example: Any) -> None:
         """Find the members, and the columns that they need. Without an `example`, only the structure is found."""
         self._wholes = [source.as_member(self._names, container, example) for source in sources]
-        self._members = [bare(one) for one in self._wholes] if self._is_list else members_of(self._wholes[0])
-        columns = list(dict.fromkeys(column for member in self._members for column in member.columns))
-        if not any(column.steps for column in columns):
-            columns.sort(key=lambda column: column.source)
-        self._preprocessing = Preprocessing(columns, self._names)
+        self._unpacked = list(map(unpacked, self._wholes))
+        self._members = self._unpacked if self._is_list else members_of(self._unpacked[0])
+        self._readers = [reader for member in self._members for reader in member.readers()]
+        self._preprocessing = Preprocessing.of(self._readers, self._names)
+
+    def _with_native_categories(self, source: Source, member: Member) -> Source:
+        """Note which columns a booster inside the source takes as pandas categories."""
+        native = Preprocessing.of(list(member.readers()), self._names).native_encodings
+        strictest_last = sorted(native, key=lambda found: found[1].refuses_unknown)
+        categories = {self._names[index]: encoding for index, encoding in strictest_last}
+        # Given a categorical column in any other container, LightGBM ends the whole process.
+        return replace(source, categories=categories, needs_pandas=bool(native) and member.holds("lightgbm"))
 
     def _with_sparseness(self, source: Source, is_sparse: bool | None) -> Source:
         """Mark the source as fitted on a sparse matrix or not, if the user or its XGBoost splits say which."""
-        if fitted_names(source.estimator):
+        if fitted_names(source.estimator) or takes_one_text(source.estimator):
             return source
-        one = source.as_member(self._names, self._originals.container)
-        boosted = [m for m in ([bare(one)] if self._is_list else members_of(one)) if holds("xgboost", m.estimator)]
+        one = unpacked(source.as_member(self._names, self._originals.container))
         if is_sparse is not None:
             # A list may also hold members that take no sparse matrix, and so were not fitted on one.
-            takes_sparse = bool(boosted) or get_tags(source.estimator).input_tags.sparse
+            takes_sparse = one.holds("xgboost") or get_tags(source.estimator).input_tags.sparse
             return replace(source, is_sparse=is_sparse and takes_sparse)
         rows = next(blocks(self._originals.comparable, len(self._preprocessing.columns)), None)
-        if boosted and rows is not None and shows_sparse_fitting(boosted, self._originals.given(rows)):
+        if one.holds("xgboost") and rows is not None and shows_sparse_fitting(one, self._originals.given(rows)):
             return replace(source, is_sparse=True)
         return source
 
@@ -143,10 +170,10 @@ class EstimatorConverter:
         """Return the position of each of the member's classes among all the model's classes."""
         return [int(self._classes.position(value) or 0) for value in member.classes]
 
-    def _placed(self, probabilities: Floats, member: Member) -> Floats:
+    def _placed(self, probabilities: Any, member: Member) -> Floats:
         """Widen a member's probabilities to all the model's classes, with 0 for those that it never saw."""
         if member.classes == self._classes.values:
-            return probabilities
+            return np.asarray(probabilities)
         placed = np.zeros((len(probabilities), len(self._classes)))
         placed[:, self._positions(member)] = probabilities
         return placed
@@ -176,9 +203,9 @@ class EstimatorConverter:
             try:
                 probabilities = member.probabilities(frame, done)
             except REFUSALS as error:
-                raise ModelError(
-                    f"The {type(member.estimator).__name__} fails on rows that it should take: {error}"
-                ) from error
+                raise _fails(_name_of(member.estimator), error) from error
+            if id(member.estimator) in self._is_scaled:
+                probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
             yield self._placed(probabilities[:row_count], member)
 
     def _rigid_slots(self) -> Mask:
@@ -189,9 +216,8 @@ class EstimatorConverter:
         types = self._originals.frames.types
         if self._originals.frames.has_null_booleans:
             return np.ones(len(types), dtype=bool)
-        for member, example in zip(self._members, self._examples, strict=True):
-            inside = classifiers_in(member.estimator, example) if holds("lightgbm", member.estimator) else []
-            if any(is_from("lightgbm", inner) and is_integer_array(rows) for inner, rows in inside):
+        for reader, example in zip(self._readers, self._examples, strict=True):
+            if is_from("lightgbm", reader.estimator) and is_integer_array(example):
                 return np.ones(len(types), dtype=bool)
         # Integers of up to two bytes are computed in float32 where they stand beside float32 columns.
         return np.array([self._preprocessing.rounds and kind.itemsize <= 2 for kind in types])
@@ -203,14 +229,20 @@ class EstimatorConverter:
         rng = np.random.default_rng(0)
         width = sample.shape[1]
         rigid = self._rigid_slots()
-        stored, trying = (
-            probes.with_missing(features, probes.scattered(features, sample, count, rng), rng)
-            for count in (probes.stored_count(width), probes.scattered_count(width))
-        )
+        preprocessing = self._preprocessing
+
+        def scattered(count: int) -> Floats:
+            in_formulas = np.isin(preprocessing.sources, list(preprocessing.in_formulas))
+            return probes.without_new_negatives(probes.scattered(features, sample, count, rng), sample, in_formulas)
+
+        stored = scattered(probes.scattered_count(len(preprocessing.places)))
+        stored[:, np.isin(preprocessing.sources, list(preprocessing.vocabularies))] %= MADE_UP_TEXTS
+        stored = probes.with_missing(features, stored, rng)
+        trying = probes.with_missing(features, scattered(len(stored)), rng)
         if trees:
-            at_splits = probes.at_splits(trees, len(self._preprocessing.columns), rng)
-            traced = self._preprocessing.traced_back(at_splits, probes.scattered(features, sample, len(at_splits), rng))
-            trying = np.concatenate([trying, traced])
+            # The last column is for the splits on what a booster derives for itself, which no probe can aim at.
+            at_splits = probes.at_splits(trees, len(preprocessing.columns) + 1, rng)[:, :-1]
+            trying = np.concatenate([trying, preprocessing.traced_back(at_splits, scattered(len(at_splits)))])
         # A job may later bring fractions and NULLs in a column of integers, so these are tried too where they can be.
         widened = frames.conformed(trying, rigid)
         in_own_types = frames.conformed(widened[~frames.fit(widened).all(axis=1)], np.ones(width, dtype=bool))
@@ -220,8 +252,19 @@ class EstimatorConverter:
         return frames.conformed(stored, rigid), trying[is_valid]
 
 
-def _is_sparse_xgboost(member: Member) -> bool:
-    return member.feed.is_sparse and holds("xgboost", member.estimator)
+def _is_sparse_xgboost(reader: Member) -> bool:
+    return is_from("xgboost", reader.estimator) and reader.feed.is_sparse
+
+
+def _name_of(estimator: Any) -> str:
+    return f"calibrated {_name_of(estimator.estimator)}" if isinstance(estimator, Fold) else type(estimator).__name__
+
+
+def _fails(name: str, error: Exception) -> ModelError:
+    return cannot_export(
+        f"the {name}, which fails on rows that it should take ({summary_of(error)})",
+        "give the sample in the container and types that it was fitted on",
+    )
 
 
 def _all_classes(wholes: Sequence[Member]) -> Classes:

@@ -4,11 +4,11 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -16,20 +16,23 @@ import pyarrow as pa
 from scipy.sparse import sparray, spmatrix
 
 from batchcredal.columns import as_arrow
-from batchcredal.errors import ModelError
+from batchcredal.errors import BatchcredalError, UsageError, listed
 from batchcredal.export.choosing import Ask, for_own_container, for_pandas, for_unknown_container
-from batchcredal.export.conversion import Conversion, check_some_row_is_accepted
+from batchcredal.export.conversion import Conversion
 from batchcredal.export.estimators import EstimatorConverter
-from batchcredal.export.frames import fitted_names
 from batchcredal.export.onnx_files import convert_onnx
 from batchcredal.export.originals import Originals
-from batchcredal.export.parity import check_parity
+from batchcredal.export.readers.columns import plain_values
 from batchcredal.export.readers.containers import ArrowContainer, Container, StandIn, container_of, is_one_array
-from batchcredal.export.readers.unpacking import plain_values
-from batchcredal.model.directory import ONE_MEMBER, check_destination, save_model
-from batchcredal.model.ensemble import OnnxEnsemble, digests
-from batchcredal.model.manifest import FORMAT_VERSION, ClassValue, Manifest, Probe, checksum
-from batchcredal.storage.paths import AnyPath, path_of
+from batchcredal.export.readers.input_names import fitted_names
+from batchcredal.export.readers.raw_boosters import as_classifier
+from batchcredal.export.refusals import cannot_export, summary_of
+from batchcredal.export.saved_models import load_saved
+from batchcredal.export.verifying import verified
+from batchcredal.model.classes import Classes
+from batchcredal.model.directory import ONE_MEMBER, ModelFiles, check_destination, save_model
+from batchcredal.model.manifest import ClassValue, Manifest
+from batchcredal.storage.paths import path_of
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +47,13 @@ class Classifier(Protocol):
 
 
 def export_model(
-    estimator: Classifier | Sequence[Classifier],
+    estimator: Classifier | PathArgument | Sequence[Classifier | PathArgument],
     sample: Table | np.ndarray | sparray | spmatrix,
     directory: PathArgument,
     *,
     features: Sequence[str] | None = None,
     sparse: bool | None = None,
+    classes: Sequence[ClassValue] | None = None,
 ) -> Manifest:
     """Convert a fitted estimator to ONNX, check it against the original, and write it to a model directory.
 
@@ -58,9 +62,10 @@ def export_model(
 
     Parameters
     ----------
-    estimator : classifier, or list of classifiers
-        A fitted ensemble, pipeline or single classifier from scikit-learn, XGBoost or LightGBM. Each item of a list
-        or tuple becomes one member.
+    estimator : classifier or path, or a list of them
+        A fitted ensemble, pipeline, classifier or raw booster from scikit-learn, XGBoost, LightGBM or CatBoost, or the
+        file or MLflow folder in which one is saved. Each item of a list or tuple becomes one member. Loading a pickle
+        runs the code in it.
     sample : polars, pandas or Arrow table, numpy array, or scipy sparse matrix
         Typical rows, in the container and column types that the estimator was fitted on.
     directory : str or path
@@ -71,6 +76,8 @@ def export_model(
     sparse : bool, optional
         Whether the estimator was fitted on a sparse matrix, whose zeros XGBoost takes for missing values. By default
         this is assumed if the sample is a sparse matrix, or if an XGBoost model's splits show it.
+    classes : sequence, optional
+        Names for the classes of a model that knows them only as 0, 1 and so on, in that order.
 
     Returns
     -------
@@ -100,12 +107,30 @@ def export_model(
     ['age', 'visits']
     """
     check_destination(path_of(directory))
-    container = container_of(sample, _needed_columns(estimator), [features] if isinstance(features, str) else features)
-    return _export(estimator, container, partial(for_own_container, container=container), sparse, directory)
+    names = [features] if isinstance(features, str) else features
+    return _save(convert_model(estimator, sample, names, sparse, classes), directory)
+
+
+def convert_model(
+    estimator: Any,
+    sample: Any,
+    features: Sequence[str] | None = None,
+    sparse: bool | None = None,
+    classes: Sequence[ClassValue] | None = None,
+) -> ModelFiles:
+    """Convert and check an estimator as `export_model` does, but keep the files in memory."""
+    estimator = _loaded(estimator)
+    container = container_of(sample, needed_columns(estimator), features)
+    return _convert(estimator, container, partial(for_own_container, container=container), sparse, classes)
 
 
 def export_model_with_file_sample(
-    estimator: Any, sample: pa.Table, directory: PathArgument, container: str | None, sparse: bool | None
+    estimator: Any,
+    sample: pa.Table,
+    directory: PathArgument,
+    container: str | None,
+    sparse: bool | None,
+    classes: Sequence[ClassValue] | None,
 ) -> Manifest:
     """Export an estimator as `export_model` does, with a sample that was read from a file.
 
@@ -113,11 +138,11 @@ def export_model_with_file_sample(
     """
     check_destination(path_of(directory))
     if container == "arrow" or is_one_array(sample):
-        return export_model(estimator, sample, directory, sparse=sparse)
+        return export_model(estimator, sample, directory, sparse=sparse, classes=classes)
     if container == "polars":
-        return export_model(estimator, pl.DataFrame(sample), directory, sparse=sparse)
+        return export_model(estimator, pl.DataFrame(sample), directory, sparse=sparse, classes=classes)
     choose = partial(for_pandas if container == "pandas" else for_unknown_container, table=sample)
-    return _export(estimator, StandIn(sample, keeps_integers=True), choose, sparse, directory)
+    return _save(_convert(_loaded(estimator), StandIn(sample, keeps_integers=True), choose, sparse, classes), directory)
 
 
 def export_onnx(
@@ -189,64 +214,56 @@ def export_onnx(
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     table = ArrowContainer(as_arrow(sample, features or [])).table
     values = None if classes is None else plain_values(classes)
-    return _verify_and_save(convert_onnx(paths, table, values, features, logits, output), path_of(directory))
+    return _save(verified(convert_onnx(paths, table, values, features, logits, output)), directory)
 
 
-def load_estimator(path: Path) -> Any:
-    try:
-        return joblib.load(path)
-    except Exception as error:  # unpickling can raise anything
-        raise ModelError(
-            f"Cannot load {path} ({type(error).__name__}: {error}). Give a file written by joblib.dump, "
-            "and install the releases of the libraries that fitted it."
-        ) from error
-
-
-def _needed_columns(estimator: Any) -> list[str]:
+def needed_columns(estimator: Any) -> list[str]:
     """Return the columns that the estimators were fitted on, or [] if any of them was fitted on an array."""
-    names = [fitted_names(one) for one in (estimator if isinstance(estimator, list | tuple) else [estimator])]
+    given = estimator if isinstance(estimator, list | tuple) else [estimator]
+    names = [fitted_names(as_classifier(one)) for one in given]
     return [name for own in names for name in own] if all(names) else []
 
 
-def _export(
-    estimator: Any, sample: Container, choose: Callable[[Ask], Originals], sparse: bool | None, directory: PathArgument
-) -> Manifest:
+def _loaded(estimator: Any) -> Any:
+    """Return the classifier, or the list of them, that an argument stands for."""
+    if isinstance(estimator, str | os.PathLike):
+        estimator = load_saved(Path(estimator))
+    elif isinstance(estimator, list | tuple):
+        estimator = [load_saved(Path(one)) if isinstance(one, str | os.PathLike) else one for one in estimator]
+    return list(map(as_classifier, estimator)) if isinstance(estimator, list | tuple) else as_classifier(estimator)
+
+
+def _convert(
+    estimator: Any,
+    sample: Container,
+    choose: Callable[[Ask], Originals],
+    sparse: bool | None,
+    classes: Sequence[ClassValue] | None,
+) -> ModelFiles:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the libraries warn of the odd rows that we try on purpose
-        return _verify_and_save(EstimatorConverter(estimator, sample, choose, sparse).convert(), path_of(directory))
+        try:
+            conversion = EstimatorConverter(estimator, sample, choose, sparse).convert()
+            return verified(conversion if classes is None else _with_named_classes(conversion, plain_values(classes)))
+        except (BatchcredalError, MemoryError, OSError):
+            raise
+        except Exception as error:  # An estimator is another's code, and may raise anything.
+            seen = f"{type(error).__name__}: {summary_of(error)}"
+            raise cannot_export(f"the {type(estimator).__name__}, which could not be read ({seen})") from error
 
 
-def _verify_and_save(conversion: Conversion, directory: AnyPath) -> Manifest:
-    check_some_row_is_accepted(conversion.sample)
-    ensemble = OnnxEnsemble(conversion.preprocessing, conversion.graphs)
-    stored, trying = conversion.probes(np.asarray(conversion.sample.matrix, dtype=np.float64))
-    check_parity(conversion, ensemble, np.concatenate([stored, trying]))
+def _with_named_classes(conversion: Conversion, names: list[ClassValue]) -> Conversion:
+    own = conversion.classes.values
+    if own == list(range(len(names))):
+        return replace(conversion, classes=Classes(names))
+    if list(map(str, own)) == list(map(str, names)):
+        return conversion
+    remedy = f"Give {len(own)} names." if own == list(range(len(own))) else "It names them itself, so leave these out."
+    raise UsageError(f"The classes {listed(names)} do not fit the model, whose classes are {listed(own)}. {remedy}")
 
-    count = len(conversion.graphs)
-    names = ["model.onnx"] if count == 1 else [f"members-{number}.onnx" for number in range(1, count + 1)]
-    files = dict(zip(names, conversion.graphs, strict=True))
-    if conversion.preprocessing:
-        files["preprocessing.onnx"] = conversion.preprocessing
-    if not np.isfinite(answers := digests(ensemble, stored)).all():
-        raise ModelError("The model gives NaN for rows much like the sample's. Check that the sample is typical.")
-    manifest = Manifest(
-        format_version=FORMAT_VERSION,
-        model_id="",
-        estimator=conversion.source,
-        members=len(conversion.member_names),
-        features=conversion.features,
-        class_type=conversion.classes.type,
-        classes=conversion.classes.values,
-        preprocessing="preprocessing.onnx" if conversion.preprocessing else None,
-        graphs=names,
-        checksums={name: checksum(content) for name, content in files.items()},
-        probes=[
-            Probe(features=[None if np.isnan(value) else value for value in row], digests=own)
-            for row, own in zip(stored.tolist(), answers.round(6).tolist(), strict=True)
-        ],
-    )
-    manifest = manifest.model_copy(update={"model_id": manifest.content_id()})
-    save_model(directory, manifest, files)
-    if manifest.members == 1:
+
+def _save(model: ModelFiles, directory: PathArgument) -> Manifest:
+    save_model(path_of(directory), model.manifest, model.graphs)
+    if model.manifest.members == 1:
         log.warning(ONE_MEMBER)
-    return manifest
+    return model.manifest

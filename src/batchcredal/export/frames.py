@@ -1,49 +1,19 @@
-"""Find the columns that an estimator was fitted on, and build rows in the form that it takes."""
+"""Builds rows in the form that an estimator takes."""
 
-import re
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from sklearn.pipeline import Pipeline
 
 from batchcredal.columns import is_numeric, is_text
 from batchcredal.decide.grid import Floats, Mask
-from batchcredal.errors import UsageError, listed
 from batchcredal.export.graphs.preprocessing import Preprocessing
-from batchcredal.export.readers.containers import Container, MadeUp, is_one_array
-from batchcredal.export.readers.unpacking import unwrapped
+from batchcredal.export.readers.containers import Container, MadeUp
 
 # The rows in which the commonest value of a column is looked for.
 _FILLER_ROWS = 1000
-
-
-def fitted_names(estimator: Any) -> list[str]:
-    """Return the names of the columns that the estimator was fitted on, or [] if it was fitted on an array."""
-    names = [str(name) for name in getattr(_first_step(unwrapped(estimator)), "feature_names_in_", [])]
-    # LightGBM makes up the names Column_0, Column_1 and so on when it is fitted on an array.
-    return [] if all(re.fullmatch(r"Column_\d+", name) for name in names) else names
-
-
-def input_names(estimator: Any, sample: pa.Table) -> list[str]:
-    """Return the names of the estimator's input columns, taken from the sample if it was fitted without names."""
-    first = _first_step(unwrapped(estimator))
-    columns = sample.column_names
-    if names := fitted_names(estimator):
-        # LightGBM stores names without their spaces.
-        respelled = {column.replace(" ", "_"): column for column in columns if hasattr(first, "booster_")}
-        return [name if name in columns else respelled.get(name, name) for name in names]
-    if is_one_array(sample):
-        return [str(number) for number in range(first.n_features_in_)]
-    if len(columns) != first.n_features_in_:
-        raise UsageError(
-            f"The estimator was fitted on {first.n_features_in_} unnamed features, so the sample must name them, but "
-            f"it has {len(columns)} columns: {listed(columns)}. Give exactly the features, in the order of fitting, "
-            "or one list column. On the command line, --exclude leaves a column out."
-        )
-    return list(columns)
 
 
 class Frames:
@@ -82,6 +52,12 @@ class Frames:
             for slot, source in enumerate(self._sources)
             if source in self._meanings
         }
+        # A row that the model takes: the first of each category, and 0 for a number, unless that goes into a formula.
+        self.plain_row = np.zeros(len(self._sources))
+        for slot, source in enumerate(self._sources):
+            if source in preprocessing.in_formulas and not self._is_code[slot]:
+                usual = _commonest(columns[slot], but=0)
+                self.plain_row[slot] = 1 if isinstance(usual, str) else usual or 1
         # A column that is dropped in the end may still go through a step, so it needs a value that is valid.
         unused = sorted(set(range(len(names))) - set(self._sources))
         self._fillers = {source: _commonest(container.column(names[source])) for source in unused}
@@ -110,8 +86,10 @@ class Frames:
 
     @property
     def without_fitted_null(self) -> list[str]:
-        """The categorical columns in which the estimator shows no sign of having been fitted with a NULL."""
-        return [self._names[source] for source, fitted in self._preprocessing.fitted_nulls.items() if not fitted]
+        """The categorical columns in which an encoder shows no sign of having been fitted with a NULL."""
+        native = dict(self._preprocessing.native_encodings)
+        fitted = self._preprocessing.fitted_nulls
+        return [self._names[source] for source in fitted if not fitted[source] and source not in native]
 
     @property
     def unfilled(self) -> list[str]:
@@ -193,13 +171,6 @@ class Frames:
         return next((null for null in fitted if any(null is other for other in possible)), possible[0])
 
 
-def _first_step(estimator: Any) -> Any:
-    """Return the first real step of a pipeline, which knows the pipeline's input, or else the estimator itself."""
-    if not isinstance(estimator, Pipeline):
-        return getattr(estimator, "best_estimator_", estimator)
-    return _first_step(next(step for _, step in estimator.steps if step is not None and step != "passthrough"))
-
-
 def _limits(kind: np.dtype[Any]) -> tuple[float, float]:
     """Return the least and the greatest value of a numpy type, as floats."""
     if kind.kind == "f":
@@ -218,6 +189,6 @@ def _holds_plain_numbers(kind: pa.DataType) -> bool:
     return pa.types.is_nested(kind) or (is_numeric(kind) and not (pa.types.is_decimal(kind) or pa.types.is_null(kind)))
 
 
-def _commonest(column: pa.ChunkedArray) -> Any:
+def _commonest(column: pa.ChunkedArray, but: Any = None) -> Any:
     values = [] if pa.types.is_nested(column.type) else column.slice(0, _FILLER_ROWS).to_pylist()
-    return statistics.mode([value for value in values if value is not None and value == value] or [0])
+    return statistics.mode([value for value in values if value not in (None, but) and value == value] or [0])

@@ -15,8 +15,8 @@ from batchcredal.decide.grid import Floats, are_distributions
 from batchcredal.errors import ModelError, UsageError, listed
 from batchcredal.export import probes
 from batchcredal.export.conversion import Conversion
-from batchcredal.export.graphs.builder import check_fits_a_file, serialized
 from batchcredal.export.graphs.foreign import Reading, wrapped
+from batchcredal.export.nodes.builder import check_fits_a_file, serialized
 from batchcredal.model.classes import Classes
 from batchcredal.model.features import Binder
 from batchcredal.model.graph import Graph

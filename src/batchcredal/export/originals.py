@@ -1,28 +1,32 @@
 """Call the original estimators, with rows in one kind of container, to learn what they accept and predict."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from batchcredal.decide.grid import Floats, Indices, Mask
-from batchcredal.errors import ModelError
-from batchcredal.export.frames import Frames, fitted_names
+from batchcredal.export.frames import Frames
 from batchcredal.export.graphs.preprocessing import Preprocessing
+from batchcredal.export.readers.columns import Column, Encoding, Output
 from batchcredal.export.readers.containers import Container, is_one_array
 from batchcredal.export.readers.feeds import Feed, as_dense, as_matrix, is_sparse_frame
-from batchcredal.export.readers.steps import Column, Output
-from batchcredal.export.readers.unpacking import Member, bare, whole
+from batchcredal.export.readers.input_names import fitted_names, takes_one_text
+from batchcredal.export.readers.unpacking import Forest, Member, unpacked, whole
+from batchcredal.export.refusals import cannot_export
 from batchcredal.model.features import Binder, BoundRows
 from batchcredal.model.manifest import Feature
+from batchcredal.model.word_counts import word_counts
 
 # What the libraries raise for rows that they do not take.
-REFUSALS = (TypeError, ValueError, NotImplementedError)
+# A vectoriser raises AttributeError for a text that is None, and XGBoost KeyError for a type that it does not know.
+REFUSALS = (TypeError, ValueError, NotImplementedError, AttributeError, KeyError)
 # This many of the sample's rows are tried, to see whether the estimators accept a container.
 _TRIAL_ROWS = 500
 
@@ -34,13 +38,23 @@ class Source:
     estimator: Any
     names: list[str]  # the names of its input columns
     is_sparse: bool | None = None  # whether it takes its rows as a sparse matrix; None leaves them as they are
+    # The columns that a booster takes only as a pandas category, with how it numbers their values.
+    categories: Mapping[str, Encoding] = field(default_factory=dict)
+    needs_pandas: bool = False
 
     def as_member(self, all_names: Sequence[str], container: Container, example: Any = None) -> Member:
         """Return the whole estimator as a `Member` whose feed selects its columns from rows in the container."""
         is_named = bool(fitted_names(self.estimator))
+        is_one_text = takes_one_text(self.estimator)
 
         def own_input(rows: Any) -> Any:
-            rows = container.select(rows, self.names, is_named)
+            if isinstance(rows, pd.DataFrame):
+                rows = rows.assign(**{name: _as_category(rows[name], known) for name, known in self.categories.items()})
+            elif self.needs_pandas:
+                raise TypeError("it was fitted on a pandas frame with categories")
+            rows = container.select(rows, self.names, is_named or bool(self.categories))
+            if is_one_text:
+                return np.ravel(rows)
             if self.is_sparse is None or self.is_sparse == sparse.issparse(rows):
                 return rows
             matrix = as_dense(rows)
@@ -51,13 +65,26 @@ class Source:
             )
 
         sources = {name: source for source, name in enumerate(all_names)}
-        return whole(self.estimator, [Column(sources[name]) for name in self.names], Feed(own_input, None, example))
+        columns = [Column(sources[name], sampled=cache(partial(container.sampled, name))) for name in self.names]
+        return whole(self.estimator, columns, Feed(own_input, None, example))
+
+
+def _as_category(values: "pd.Series[Any]", encoding: Encoding) -> "pd.Categorical":
+    """Give values the fitted categories, followed by any others that they hold.
+
+    For a booster that takes no others, those become missing. They are ones that only another member knows.
+    """
+    known: Any = encoding.native
+    objects = values.astype(object)
+    others = objects[objects.notna() & ~objects.isin(known)].unique().tolist()
+    categories = known.append(pd.Index(others)) if others and not encoding.refuses_unknown else known
+    return pd.Categorical.from_codes(categories.astype(object).get_indexer(pd.Index(objects)), categories)
 
 
 class Originals:
     """The original estimators, as they behave when their rows come in the given kind of container.
 
-    Several methods use a plain row, which has 0 in every slot: the number 0, or the first category.
+    Several methods use the plain row of `Frames`. A row has one slot for each feature, so a text is given by a code.
     """
 
     def __init__(
@@ -72,7 +99,7 @@ class Originals:
 
     @cached_property
     def features(self) -> list[Feature]:
-        """The manifest's features. Whether each takes NULL or an unknown category is found by trying one."""
+        """The features, with a text as a category. Whether each takes NULL or an unknown category is found by trial."""
         sources = self._structure.sources
         code_values = self._structure.code_values
         missing = {slot: self._null_of(source) for slot, source in enumerate(sources)}
@@ -84,12 +111,13 @@ class Originals:
         ]
         if self._is_one_array:
             if code_values or len(sources) < len(self._names):
-                raise ModelError("A model that encodes or drops features cannot take them from a list. Give columns.")
+                raise cannot_export("a model that encodes or drops features with a list as its sample", "give columns")
             name = self.container.table.column_names[0]
             return [
                 Feature(name=name, type="array", nullable=self.takes(missing), size=len(sources), float32=is_float32[0])
             ]
-        unknown = {slot: code + 1 for slot, code in missing.items() if not np.isnan(code)}
+        closed = self._structure.refusing_unknown
+        unknown = {slot: code + 1 for slot, code in missing.items() if not (np.isnan(code) or sources[slot] in closed)}
         nullable, takes_unknown = (
             set(changes)
             if self.takes(changes)
@@ -104,9 +132,37 @@ class Originals:
                 categories=code_values.get(source, [])[:-2],
                 takes_unknown=slot in takes_unknown,
                 float32=is_float32[slot],
+                is_hashed=source in self._structure.hashed,
             )
             for slot, source in enumerate(sources)
         ]
+
+    @cached_property
+    def manifest_features(self) -> list[Feature]:
+        features = list(self.features)
+        for source, vocabularies in self._structure.vocabularies.items():
+            slot = self._structure.sources.index(source)
+            size = sum(len(vocabulary.terms) for vocabulary in vocabularies)
+            features[slot] = Feature(
+                name=self._names[source],
+                type="text",
+                nullable=features[slot].nullable,
+                size=size,
+                vocabularies=vocabularies,
+            )
+        return features
+
+    def as_input(self, rows: Floats) -> Floats:
+        """Return rows as the graphs take them, with the counts of its terms in place of each text's code."""
+        if not self._structure.vocabularies:
+            return rows
+        parts = list(rows.T[:, None])
+        for source, vocabularies in self._structure.vocabularies.items():
+            slot = self._structure.sources.index(source)
+            values = self._structure.code_values[source]
+            texts = pa.array([values[int(code)] for code in rows[:, slot]], pa.string(), from_pandas=True)
+            parts[slot] = word_counts(vocabularies, texts)
+        return np.concatenate(parts).T
 
     @cached_property
     def sample(self) -> BoundRows:
@@ -162,8 +218,8 @@ class Originals:
         try:
             if is_sparse_frame(frame):
                 # A forest forgets to refuse NaN in such a frame, though its trees cannot take it in a sparse matrix.
-                for one in map(bare, self._wholes):
-                    if isinstance(one.estimator, RandomForestClassifier | ExtraTreesClassifier):
+                for one in map(unpacked, self._wholes):
+                    if isinstance(one.estimator, Forest):
                         one.estimator.predict_proba(as_matrix(one.feed(frame, {})))
             return all(np.isfinite(one.probabilities(frame, {})).all() for one in self._wholes)
         except REFUSALS:
@@ -204,7 +260,7 @@ class Originals:
 
         If there are changes, an unchanged row follows, since libraries mistake the type of a column that is all NULL.
         """
-        rows = np.zeros((2 if changes else 1, len(self._structure.sources)))
+        rows = np.tile(self.frames.plain_row, (2 if changes else 1, 1))
         rows[0, list(changes)] = list(changes.values())
         return rows
 

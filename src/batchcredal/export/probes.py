@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchcredal.decide.grid import Floats, Indices
+from batchcredal.decide.grid import Floats, Indices, Mask
 from batchcredal.export.graphs.trees import Tree
 from batchcredal.model.manifest import Feature
 
@@ -56,6 +56,11 @@ def with_missing(features: Sequence[Feature], rows: Floats, rng: np.random.Gener
     sizes = [feature.size for feature in features]
     marks = np.repeat([len(f.categories) if f.type == "category" else np.nan for f in features], sizes)
     return np.where(chosen & np.repeat([feature.nullable for feature in features], sizes), marks, rows)
+
+
+def without_new_negatives(rows: Floats, sample: Floats, slots: Mask) -> Floats:
+    """Mirror the negative values in those `slots` where the sample has none, since a logarithm may follow."""
+    return np.where(slots & ~(sample < 0).any(axis=0), np.abs(rows), rows)
 
 
 def at_splits(trees: Sequence[Tree], width: int, rng: np.random.Generator) -> Floats:

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from batchcredal.decide.grid import Floats
 from batchcredal.errors import UsageError
-from batchcredal.export.graphs.classifiers import classifiers_in, trees_of
+from batchcredal.export.graphs.boosters.xgboost import read_xgboost
 from batchcredal.export.graphs.trees import Tree
 from batchcredal.export.readers.feeds import Feed, as_dense, as_matrix
 from batchcredal.export.readers.libraries import is_from
@@ -27,21 +28,22 @@ log = logging.getLogger(__name__)
 _CONVINCING_COLUMNS = 4
 
 
-def shows_sparse_fitting(members: Sequence[Member], sample: Any) -> bool:
-    """Whether an XGBoost model in these members was fitted on a sparse matrix, though the sample reaches it dense."""
+def shows_sparse_fitting(member: Member, sample: Any) -> bool:
+    """Whether an XGBoost model in this member was fitted on a sparse matrix, though the sample reaches it dense."""
     done: dict[Feed, Any] = {}
-    for member in members:
-        for inner, rows in classifiers_in(member.estimator, member.feed(sample, done)):
-            if not is_from("xgboost", inner) or sparse.issparse(rows):
-                continue
-            numbers = np.array(as_dense(as_matrix(rows)), dtype=np.float64)
-            numbers[numbers == inner.missing] = np.nan
-            if _splits_as_sparse(trees_of(inner, range(numbers.shape[1])), numbers):
-                log.warning(
-                    "The XGBoost model's splits show that it was fitted on a sparse matrix, so the export takes 0 for "
-                    "a missing value, as the model did. sparse=False or --dense overrules this."
-                )
-                return True
+    for reader in member.readers():
+        if not is_from("xgboost", reader.estimator) or sparse.issparse(rows := reader.feed(sample, done)):
+            continue
+        if isinstance(rows, pd.DataFrame) and any(isinstance(kind, pd.CategoricalDtype) for kind in rows.dtypes):
+            continue
+        numbers = np.array(as_dense(as_matrix(rows)), dtype=np.float64)
+        numbers[numbers == reader.estimator.missing] = np.nan
+        if _splits_as_sparse(read_xgboost(reader.estimator).trees, numbers):
+            log.warning(
+                "The XGBoost model's splits show that it was fitted on a sparse matrix, so the export takes 0 for "
+                "a missing value, as the model did. sparse=False or --dense overrules this."
+            )
+            return True
     return False
 
 

@@ -147,7 +147,7 @@ class MemberColumns(Section):
     """In place of a model: the members' probabilities, already in the source and the calibration rows."""
 
     columns: Annotated[list[Text | list[Text]], Field(min_length=1)]
-    """For each member, a list column, or a list of one column for each class."""
+    """For each member, a list column, or a list of one column for each class. With two, the second's is enough."""
     classes: Annotated[list[bool | int | float | str], Field(min_length=1)]
     """The classes, in the order of the probabilities."""
     per_column: Annotated[int, Field(ge=1)] = 1

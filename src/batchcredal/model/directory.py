@@ -59,7 +59,7 @@ class Model:
 class ModelFiles:
     """A model directory in memory, which can be sent to another process."""
 
-    directory: AnyPath
+    directory: AnyPath | str  # for messages
     manifest: Manifest
     graphs: dict[str, bytes]
 

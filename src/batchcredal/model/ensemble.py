@@ -6,7 +6,7 @@ A member's *answer* for a row is its probabilities or, in a forest, an index int
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,14 +23,26 @@ if TYPE_CHECKING:
 # The names of the inputs and outputs of exported graphs.
 FEATURES_INPUT = "features"  # [rows, features]
 COLUMNS_OUTPUT = "columns"  # of the preprocessing, [rows, columns]
+# Of a preprocessing with steps such as a logarithm: for each row, the index of the text that says why a step has no
+# result for it, or 0.
+FAULT_OUTPUT = "fault"
+FAULT_TEXTS_OUTPUT = "fault_texts"
 PROBABILITIES_OUTPUT = "probabilities"  # float64 [rows, members, classes]
 ANSWERS_OUTPUT = "answers"  # of a forest: integers [rows, members], which index the rows of "distributions"
 DISTRIBUTIONS_OUTPUT = "distributions"  # float64 [distributions, classes]
 
 # How many rows a graph is given at once. A network's layers stay in the processor's cache only for a few rows, whereas
-# boosted trees are quicker with as many as there are.
+# boosted trees are quicker with many. CatBoost's read hundreds of statistics for each row, which limits the number.
 _NETWORK_ROWS = 1024
+_TREE_ROWS = 8192
 _ALL_ROWS = 2**62
+
+
+class Outcome(NamedTuple):
+    """Every member's answer for each row, and the rows whose answers mean nothing, since a step had no result."""
+
+    answers: Ids | Floats
+    faults: dict[int, str]  # why, by the row's index
 
 
 class Ensemble(Protocol):
@@ -40,10 +52,10 @@ class Ensemble(Protocol):
     distributions: Distributions | None  # all that the members can give, if that is a fixed list, as in a forest
     trees: Trees | None
 
-    def answers(self, features: Matrix) -> Ids | Floats:
+    def run(self, features: Matrix) -> Outcome:
         """Return every member's answer for each row.
 
-        With `distributions`, these are indices into it, [rows, members]. Otherwise they are probabilities,
+        With `distributions`, the answers are indices into it, [rows, members]. Otherwise they are probabilities,
         [rows, members, classes].
         """
 
@@ -65,15 +77,21 @@ class OnnxEnsemble:
             load_walk = partial(_walk_forest, graphs[0], self.column_count, len(self.distributions.probabilities))
         else:
             # A user's own file may have the older operators, TreeEnsembleClassifier and TreeEnsembleRegressor.
-            step = _ALL_ROWS if any(name.startswith(TREE_OPERATOR) for name in operators) else _NETWORK_ROWS
+            step = _TREE_ROWS if any(name.startswith(TREE_OPERATOR) for name in operators) else _NETWORK_ROWS
             self._stock = partial(_probabilities, loaded, step)
             load_walk = partial(_walk_members, loaded, graphs)
         tree_count = operators[TREE_OPERATOR]  # an export gives each tree a node of its own
         self.trees = Trees(tree_count, sum(map(len, graphs)), self._stock, load_walk, trees) if tree_count else None
 
-    def answers(self, features: Matrix) -> Ids | Floats:
-        columns = self._preprocessing.run(COLUMNS_OUTPUT, features) if self._preprocessing else features
-        return self.trees.answers(columns) if self.trees else self._stock(columns)
+    def run(self, features: Matrix) -> Outcome:
+        columns, faults = features, {}
+        if self._preprocessing:
+            outputs = self._preprocessing.run_all(features)
+            columns = outputs[COLUMNS_OUTPUT]
+            if FAULT_OUTPUT in outputs:
+                rows = np.flatnonzero(outputs[FAULT_OUTPUT])
+                faults = dict(zip(rows.tolist(), outputs[FAULT_TEXTS_OUTPUT][outputs[FAULT_OUTPUT][rows]], strict=True))
+        return Outcome(self.trees.answers(columns) if self.trees else self._stock(columns), faults)
 
 
 def _probabilities(graphs: Sequence["Graph | CutGraph"], rows_at_once: int, columns: Matrix) -> Floats:
@@ -114,13 +132,13 @@ class GivenProbabilities:
         self.distributions: Distributions | None = None
         self.trees: Trees | None = None
 
-    def answers(self, features: Matrix) -> Floats:
-        return np.asarray(features, dtype=np.float64).reshape(len(features), -1, self._class_count)
+    def run(self, features: Matrix) -> Outcome:
+        return Outcome(np.asarray(features, dtype=np.float64).reshape(len(features), -1, self._class_count), {})
 
 
 def digests(ensemble: Ensemble, features: Matrix) -> Floats:
     """Summarise each member's probabilities for each row as one number, which changes when any of them does."""
-    answers = ensemble.answers(features)
+    answers = ensemble.run(features).answers
     table = ensemble.distributions
     probabilities = np.asarray(answers if table is None else table.probabilities[answers.astype(np.intp)], np.float64)
     return np.asarray(np.vecdot(probabilities, np.cos(np.arange(probabilities.shape[2]))))

@@ -13,12 +13,14 @@ from batchcredal.decide.grid import Floats, Indices, Mask
 from batchcredal.errors import DataError
 from batchcredal.model.graph import Matrix
 from batchcredal.model.manifest import Feature
-from batchcredal.model.matching import Matcher
+from batchcredal.model.matching import HashingMatcher, Matcher
+from batchcredal.model.word_counts import word_counts
 
 REJECT_SCHEMA = pa.schema({"row": pa.int64(), "column_name": pa.string(), "value": pa.string(), "reason": pa.string()})
 
 _LARGEST = np.finfo(np.float32).max  # a row with a number beyond this is rejected
 _SHOWN_CHARACTERS = 200  # how much of a rejected value is recorded
+_WANTED = {"number": "a number", "category": "text or a number", "array": "a list of numbers", "text": "text"}
 
 Faults = dict[str, Mask]  # for each reason to reject a row, the rows to which it applies
 
@@ -39,7 +41,9 @@ class Binder:
         self._features = features
         self._input_type = input_type
         self._matchers = {
-            feature.name: Matcher(feature.categories) for feature in features if feature.type == "category"
+            feature.name: (HashingMatcher if feature.is_hashed else Matcher)(feature.categories)
+            for feature in features
+            if feature.type == "category"
         }
         self._starts = np.cumsum([0, *(feature.size for feature in features)])
 
@@ -49,11 +53,12 @@ class Binder:
         for feature, name in zip(self._features, names, strict=True):
             kind = schema.field(name).type
             element = innermost(kind)[0] if feature.type == "array" else kind
-            is_missing_a_list = feature.type == "array" and not (is_list(kind) or pa.types.is_null(kind))
+            is_missing_a_list = feature.type == "array" and not (
+                is_list(kind) or pa.types.is_null(kind) or feature.takes_second_class
+            )
             if is_missing_a_list or not (is_numeric(element) or is_text(element)):
-                wanted = {"number": "a number", "category": "text or a number", "array": "a list of numbers"}
                 raise DataError(
-                    f'Column "{name}" of {where} has the type {kind}, but the model needs {wanted[feature.type]} '
+                    f'Column "{name}" of {where} has the type {kind}, but the model needs {_WANTED[feature.type]} '
                     "there. Cast it in the source, or in a query."
                 )
         return names
@@ -80,8 +85,14 @@ class Binder:
     def _convert(self, feature: Feature, column: pa.Array) -> tuple[Floats | Indices, Faults]:
         if feature.type == "number":
             return _numbers(column, feature.nullable)
+        if feature.takes_second_class and not is_list(column.type):
+            second, faults = _numbers(column, nullable=False)
+            return np.array([1 - second.astype(np.float64), second]), faults
         if feature.type == "array":
             return _arrays(column, feature)
+        if feature.type == "text":
+            is_missing = column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+            return word_counts(feature.vocabularies, column), {} if feature.nullable else {"missing value": is_missing}
         if feature.float32:
             numbers, faults = _numbers(column, nullable=True)
             column = pa.array(np.where(faults.get("not a number", False), np.inf, numbers).astype(np.float32))

@@ -13,11 +13,14 @@ def model_of_columns(columns: Sequence[str | Sequence[str]], values: Sequence[Cl
     """Build the model that the [members] section of a job describes. `values` are its classes.
 
     Each item of `columns` names a list column that holds `per_column` members, or lists one member's columns, one for
-    each class.
+    each class. With two classes, a member may instead be one column of numbers, for the second.
     """
     classes = Classes(values)
     features = []
+    is_binary = len(classes) == 2 and per_column == 1
     for entry in columns:
+        if is_binary and not isinstance(entry, str) and len(entry) == 1:
+            entry = entry[0]
         if isinstance(entry, str):
             features.append(
                 Feature(
@@ -26,6 +29,7 @@ def model_of_columns(columns: Sequence[str | Sequence[str]], values: Sequence[Cl
                     nullable=False,
                     size=per_column * len(classes),
                     shape=[per_column, len(classes)] if per_column > 1 else [],
+                    takes_second_class=is_binary,
                 )
             )
         elif per_column > 1:

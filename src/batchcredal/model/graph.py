@@ -65,6 +65,9 @@ class Graph:
     def run(self, output: str, values: Matrix) -> Any:
         return self._session.run([output], self.given(values))[0]
 
+    def run_all(self, values: Matrix) -> dict[str, Any]:
+        return dict(zip(self.outputs, self._session.run(self.outputs, self.given(values)), strict=True))
+
 
 def _cannot_run(error: Exception) -> ModelError:
     return ModelError(f"onnxruntime {onnxruntime.__version__} cannot run the model: {error}")

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from batchcredal.errors import ModelError
 from batchcredal.storage.paths import AnyPath
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 GRAPH_NAME = r"(preprocessing|model|members-[0-9]+)\.onnx"
 # The store has 16 bits for a count of members, and 15 for a class's position.
@@ -26,11 +26,30 @@ class _Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
+class Analysis(_Record):
+    """How a text is cut into terms. All but the last field are the settings of scikit-learn's CountVectorizer."""
+
+    analyzer: Literal["word", "char", "char_wb"]
+    lowercase: bool
+    strip_accents: Literal["ascii", "unicode"] | None
+    token_pattern: str | None
+    stop_words: tuple[str, ...] | None
+    ngram_range: tuple[int, int]
+    fill: str | None
+    """The text that stands in for a missing one."""
+
+
+class Vocabulary(_Record):
+    analysis: Analysis
+    terms: list[str]
+
+
 class Feature(_Record):
     name: str
-    type: Literal["number", "category", "array"]
+    type: Literal["number", "category", "array", "text"]
     """A number is given as it is, and NaN where missing. An array gives `size` numbers. A category is given as its
-    position in `categories`, from 0; a missing one as one more than the last, and an unknown one as two more."""
+    position in `categories`, from 0; a missing one as one more than the last, and an unknown one as two more. A text
+    gives the count of each term of each of `vocabularies`."""
     nullable: bool
     """Whether the model takes a missing value here."""
     size: Annotated[int, Field(ge=1)] = 1
@@ -40,6 +59,12 @@ class Feature(_Record):
     """Whether its numbers are rounded to float32 first, as the model knew them."""
     shape: list[int] = []
     """The axes of an array, which a nested list must have."""
+    # The id of a [members] model is a hash of its features' repr, so fields that it never sets stay out of that.
+    is_hashed: bool = Field(False, repr=False)
+    """Whether an unknown category is given as its usual code, plus 1, plus CatBoost's hash of it."""
+    vocabularies: list[Vocabulary] = Field([], repr=False)
+    takes_second_class: bool = Field(False, repr=False)
+    """Whether one number may stand for this array of two probabilities, as the second of them."""
 
 
 class Probe(_Record):
@@ -53,7 +78,7 @@ class Probe(_Record):
 class Manifest(_Record):
     """The description of a batchcredal model directory."""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     model_id: str
     """The start of the SHA-256 of every other field, so that an edit by hand is noticed."""
     estimator: str

@@ -7,6 +7,7 @@ from decimal import Decimal, InvalidOperation
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from clickhouse_cityhash.cityhash import CityHash64
 
 from batchcredal.decide.grid import Indices
 from batchcredal.model.manifest import ClassValue
@@ -51,6 +52,32 @@ class Matcher:
         if position is None:  # blank text is how many tables say NULL
             return len(self) if isinstance(value, str) and not value.strip() else len(self) + 1
         return position
+
+
+class HashingMatcher(Matcher):
+    """Gives each unknown category a code of its own, since CatBoost knows categories only by their hashes.
+
+    The export knows the text of those in its sample alone. The model may well have learned from any other.
+    """
+
+    def __init__(self, values: Sequence[ClassValue]) -> None:
+        super().__init__(values)
+        self._are_numbers = bool(values) and not any(isinstance(value, str) for value in values)
+
+    def _code(self, value: object) -> int:
+        if value is None or value != value:
+            return len(self)
+        if (position := self.position(value)) is not None:
+            return position
+        number = _as_number(value) if self._are_numbers else None
+        return len(self) + 2 + category_hash(value if number is None else number)
+
+
+def category_hash(value: object) -> int:
+    """Return CatBoost's hash of a category: the low 32 bits of the first CityHash of its text."""
+    if isinstance(value, int | float | Decimal) and -(2**63) <= value < 2**64 and value == int(value):
+        value = int(value)  # CatBoost takes only integers and text, so 7.0 can only have been 7.
+    return int(CityHash64(str(value))) % 2**32
 
 
 def _as_number(value: object) -> Decimal | None:

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from batchcredal.decide.grid import Indices
+from batchcredal.model.classes import Classes
 from batchcredal.monitoring.label_weights import WeightedTally
 from batchcredal.monitoring.outcome_counts import SLICE_COLUMNS, Tally
 from batchcredal.scorer.decisions import Decisions
@@ -55,6 +56,12 @@ def coverage_tables(
     within_slices = weighted.by_true_class([*SLICE_COLUMNS, "class"], has_classes & is_main)
     measures = ["labelled", "coverage", "coverage_low", "coverage_high", *weights]
     return coverage, within_slices.select("method", "class", "slice_column", "slice_value", *measures)
+
+
+def published(rows: pl.DataFrame, classes: Classes) -> pa.Table:
+    """Convert a table to Arrow, with the classes themselves in place of their positions."""
+    table = rows.drop("unfilled_coverage").to_arrow(compat_level=pl.CompatLevel.oldest())
+    return table.set_column(1, "class", classes.array.take(table["class"]))
 
 
 def adapt_rows(tally: Tally | None, most: int) -> pa.Table | None:

@@ -115,5 +115,8 @@ def _describe(bins: FeatureBins, slot: int, position: int) -> str:
         commonest = bins.commonest[slot]
         return listed([feature.categories[commonest[position]]]) if position < len(commonest) else "rare categories"
     edges = bins.edges[slot]
-    where = f" in element {bins.sampler.elements[slot] + 1}" if feature.type == "array" else ""
+    element = bins.sampler.elements[slot]
+    where = f" in element {element + 1}" if feature.type == "array" else ""
+    if terms := [term for vocabulary in feature.vocabularies for term in vocabulary.terms]:
+        where = f" in their count of {listed([terms[element]])}"
     return (f"above {edges[position]:g}" if position else f"at least {edges[1]:g}") + where

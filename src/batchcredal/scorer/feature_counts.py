@@ -87,7 +87,7 @@ class FeatureBins:
             values = whole.values[:, slot]
             if feature.type == "category":
                 count = len(feature.categories)
-                rows = np.bincount(values.astype(np.intp), whole.weights, minlength=count)[:count]
+                rows = np.bincount(values.clip(max=count).astype(np.intp), whole.weights, minlength=count)[:count]
                 self.commonest[slot] = np.argsort(-rows, kind="stable")[: VALUE_BINS - 1]
                 self._bin_of_code[slot] = np.array([VALUE_BINS - 1] * count + [NULL_BIN, UNSEEN_BIN])
                 self._bin_of_code[slot][self.commonest[slot]] = np.arange(len(self.commonest[slot]))
@@ -112,6 +112,7 @@ class FeatureBins:
                 bins = np.searchsorted(self.edges[slot], values.astype(np.float32))
                 bins[np.isnan(values)] = NULL_BIN
             else:
-                bins = self._bin_of_code[slot][values.astype(np.intp)]
+                # Hashed categories have codes beyond the one for an unknown category, and count as that.
+                bins = self._bin_of_code[slot].take(values.astype(np.intp), mode="clip")
             counts[slot] = np.bincount(bins, sample.weights, minlength=UNSEEN_BIN + 1)
         return counts

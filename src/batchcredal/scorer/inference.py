@@ -91,14 +91,20 @@ def _uniform(signatures: Signatures) -> Floats:
 def _answer(model: Model, bound: BoundRows) -> Inference:
     if not len(bound.accepted):
         return Inference(model, bound.accepted, np.empty(0), bound.rejects)
-    answers = model.ensemble.answers(bound.matrix)
-    if model.ensemble.distributions is not None or (is_valid := are_distributions(np.asarray(answers, float))).all():
+    answers, undefined = model.ensemble.run(bound.matrix)
+    faults = {"undefined": undefined, "not a distribution": {}}
+    if model.ensemble.distributions is None and not (is_valid := are_distributions(np.asarray(answers, float))).all():
+        members = {row: is_valid[row].argmin() for row in np.flatnonzero(~is_valid.all(axis=1)).tolist()}
+        faults["not a distribution"] = {
+            row: f"member {member + 1}: {answers[row, member].tolist()}"
+            for row, member in members.items()
+            if row not in undefined
+        }
+    if not (faulty := [row for seen in faults.values() for row in seen]):
         return Inference(model, bound.accepted, answers, bound.rejects)
-    is_whole = is_valid.all(axis=1)
-    faulty = [(row, is_valid[row].argmin()) for row in np.flatnonzero(~is_whole)]
-    seen = [f"member {member + 1}: {answers[row, member].tolist()}" for row, member in faulty]
-    rejects = pa.concat_tables([bound.rejects, rejected(bound.accepted[~is_whole], None, seen, "not a distribution")])
-    return Inference(model, bound.accepted[is_whole], answers[is_whole], rejects)
+    rejects = [rejected(bound.accepted[list(seen)], None, list(seen.values()), why) for why, seen in faults.items()]
+    accepted = np.delete(bound.accepted, faulty)
+    return Inference(model, accepted, np.delete(answers, faulty, axis=0), pa.concat_tables([bound.rejects, *rejects]))
 
 
 def default_chunk_rows(model: Model) -> int:

@@ -91,7 +91,7 @@ class BoundSource:
 
 def takes_as_number(model: Model) -> dict[str, bool]:
     """For each of a model's features, whether it is a number."""
-    return {feature.name: feature.type == "number" for feature in model.features}
+    return {feature.name: feature.type == "number" or feature.takes_second_class for feature in model.features}
 
 
 @dataclass

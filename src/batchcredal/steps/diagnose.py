@@ -20,7 +20,7 @@ from batchcredal.monitoring.alerts import (
     unknown_label_alerts,
     volume_alerts,
 )
-from batchcredal.monitoring.coverage import account_for_labels, adapt_rows, coverage_tables
+from batchcredal.monitoring.coverage import account_for_labels, adapt_rows, coverage_tables, published
 from batchcredal.monitoring.feature_drift import feature_alerts
 from batchcredal.monitoring.outcome_counts import MOST_SEGMENT_VALUES, OutcomeCounter, class_names
 from batchcredal.monitoring.promises import promise_counts
@@ -98,8 +98,8 @@ class Diagnoser:
             alerts += drift_alerts(coverage, calibration, conformal.per_class, evaluation, settings)
             alerts += growth_alerts(calibration, settings)
         tables: dict[RowTable, pa.Table | None] = {
-            "coverage": _published(coverage.drop("class_name"), classes),
-            "coverage_by_class": _published(by_class, classes),
+            "coverage": published(coverage.drop("class_name"), classes),
+            "coverage_by_class": published(by_class, classes),
             "adapt_history": adapt_rows(counted.tally, counter.sample_rows),
         }
         return Diagnosis(
@@ -123,12 +123,6 @@ class Diagnoser:
         source = run.settings["source"]
         carried = column_names([*source["key"], *source["keep"], *source["segments"]])
         return [name for name in dict.fromkeys(self.job.source.segments) if name in carried]
-
-
-def _published(rows: pl.DataFrame, classes: Classes) -> pa.Table:
-    """Convert a table to Arrow, with the classes themselves in place of their positions."""
-    table = rows.drop("unfilled_coverage").to_arrow(compat_level=pl.CompatLevel.oldest())
-    return table.set_column(1, "class", classes.array.take(table["class"]))
 
 
 def _warn_of_unseen_groups(coverage: pl.DataFrame, calibration: StoredCalibration) -> None:

@@ -1,206 +1,238 @@
-"""Write one classifier as an ONNX graph that gives its probabilities."""
+"""Writes one member as an ONNX graph that gives its probabilities.
 
-from collections.abc import Iterator, Sequence
+The graph computes in float64, as scikit-learn does: float32 would lose the signal in features such as timestamps.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import (
-    AdaBoostClassifier,
-    BaggingClassifier,
-    ExtraTreesClassifier,
-    RandomForestClassifier,
-    VotingClassifier,
-)
+from sklearn.ensemble import AdaBoostClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model._base import LinearClassifierMixin
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
 
-from batchcredal.errors import ModelError
-from batchcredal.export.graphs.boosting import Booster, read_booster
-from batchcredal.export.graphs.builder import OPSET, GraphBuilder
-from batchcredal.export.graphs.foreign import Reading, wrapped
-from batchcredal.export.graphs.trees import Tree, leaf_numbers, tree_node
-from batchcredal.export.readers.feeds import as_matrix
-from batchcredal.export.readers.libraries import is_from
+from batchcredal.export.graphs.boosters.booster import Booster, both_classes, from_margins
+from batchcredal.export.graphs.boosters.reading import has_a_sigmoid_for_each_class, read_booster
+from batchcredal.export.graphs.calibrators import calibrated
+from batchcredal.export.graphs.preprocessing import Preprocessing
+from batchcredal.export.graphs.trees import Tree, tree_sum
+from batchcredal.export.nodes.builder import GraphBuilder
+from batchcredal.export.nodes.stock import by_stock_converter
+from batchcredal.export.nodes.tensor import Accuracy, Tensor, joined
+from batchcredal.export.readers.columns import Column
+from batchcredal.export.readers.unpacking import Fold, Member, check_gives_probabilities, weights_of
+from batchcredal.export.refusals import cannot_export
 from batchcredal.model.ensemble import FEATURES_INPUT, PROBABILITIES_OUTPUT
-from batchcredal.model.graph import Graph
 
 _ACTIVATIONS = {"identity": "Identity", "logistic": "Sigmoid", "relu": "Relu", "tanh": "Tanh"}
-# A booster is run on a row full of this value, to find the constant in each margin. The value is exact in float32, and
-# is unlikely to be anyone's mark for a missing value.
-_ANY_VALUE = 0.375
+
+Indices = Mapping[Column, int]  # the place of each column in a graph's input
 
 
-def trees_of(estimator: Any, columns: Sequence[int]) -> list[Tree]:
-    """Return all the trees in an estimator, renumbered so that its feature i becomes `columns[i]`."""
-    if booster := read_booster(estimator):
-        trees = [tree for margin in booster.trees for tree in margin]
-    elif isinstance(estimator, DecisionTreeClassifier):
-        trees = [Tree.from_sklearn(estimator)]
-    else:
-        trees = [tree for inner, seen, _ in _parts(estimator, len(columns)) for tree in trees_of(inner, seen)]
-    return [replace(tree, feature=np.array(columns)[tree.feature]) for tree in trees]
+class Boosters:
+    """Reads each boosted model once, since its trees are needed both for its graph and for the probes."""
+
+    def __init__(self) -> None:
+        self._read: dict[int, Booster | None] = {}
+
+    def of(self, member: Member) -> Booster | None:
+        key = id(member.estimator)
+        if key not in self._read:
+            self._read[key] = read_booster(member.estimator)
+        return self._read[key]
+
+    def trees(self, member: Member, indices: Indices) -> list[Tree]:
+        """Return all the trees that read a member's columns, renumbered to read the graph's input.
+
+        A split on a column that a booster derives for itself gets the number after the input's last.
+        """
+        found = []
+        for reader in member.readers():
+            booster = self.of(reader)
+            is_tree = isinstance(reader.estimator, DecisionTreeClassifier)
+            places = np.array([*(indices[column] for column in reader.columns), len(indices)])
+            for tree in booster.trees if booster else [Tree.from_sklearn(reader.estimator)] if is_tree else []:
+                found.append(replace(tree, feature=places.take(tree.feature, mode="clip")))
+        return found
 
 
-def classifiers_in(estimator: Any, rows: Any) -> Iterator[tuple[Any, Any]]:
-    """Yield each innermost classifier of an estimator, with `rows` in the form in which they reach it."""
-    parts = _parts(estimator, rows.shape[1])
-    if not parts:
-        yield estimator, rows
-    for inner, seen, _ in parts:
-        yield from classifiers_in(inner, _handed_on(estimator, rows, seen))
+def check_suits_trees(accuracies: Iterable[Accuracy]) -> None:
+    if Accuracy.ROUGH in accuracies:
+        raise cannot_export(
+            "trees whose input is computed in float32, since a last bit would send rows down other branches",
+            "fit the steps before them on float64 columns",
+        )
 
 
-def holds(library: str, estimator: Any) -> bool:
-    """Whether the estimator, or any classifier inside it, comes from this library."""
-    return is_from(library, estimator) or any(holds(library, inner) for inner, _, _ in _parts(estimator, 0))
+def needs_scaling(member: Member) -> bool:
+    """Whether a member's own probabilities may not sum to 1. The export scales them so that they do."""
+    return any(has_a_sigmoid_for_each_class(reader.estimator) for reader in member.readers())
 
 
-def is_integer_array(rows: Any) -> bool:
-    return hasattr(rows, "dtype") and rows.dtype.kind in "iu"  # a frame has no single dtype
-
-
-def classifier_graph(estimator: Any, reading: Reading, example: Any) -> bytes:
-    """Return an ONNX graph that gives one classifier's probabilities, [rows, 1, classes].
-
-    The graph computes in float64, as scikit-learn does: float32 would lose the signal in features such as timestamps.
-    `example` is some rows as the classifier is handed them, since boosters read each kind of input in its own way.
-    """
+def classifier_graph(
+    member: Member, indices: Indices, positions: Sequence[int], class_count: int, boosters: Boosters
+) -> bytes:
+    """Return a graph that gives [rows, 1, classes]. `positions` are those of the member's classes among them all."""
     graph = GraphBuilder()
-    features = graph.columns(FEATURES_INPUT, reading.columns, reading.width)
-    probabilities = _probabilities(graph, estimator, features, len(reading.columns), example)
-    if probabilities is None:
-        return _by_stock_converter(estimator, reading)
-    shape = [1, reading.class_count]
-    graph.reshape(
-        graph.placed(probabilities, reading.positions, reading.class_count), [-1, *shape], PROBABILITIES_OUTPUT
-    )
-    return graph.serialize(np.float64, reading.width, {PROBABILITIES_OUTPUT: (np.float64, ["rows", *shape])})
+    writer = _Writer(Tensor(graph, FEATURES_INPUT), indices, lambda column: column.accuracy, boosters)
+    probabilities = writer.probabilities(member)
+    if needs_scaling(member):
+        probabilities = probabilities / probabilities.reduced("ReduceSum")
+    shape = [1, class_count]
+    graph.reshape(probabilities.placed(positions, class_count).name, [-1, *shape], PROBABILITIES_OUTPUT)
+    return graph.serialize(np.float64, len(indices), {PROBABILITIES_OUTPUT: (np.float64, ["rows", *shape])})
 
 
-def _probabilities(graph: GraphBuilder, estimator: Any, features: str, width: int, example: Any) -> str | None:
-    """Add the nodes for a classifier's probabilities, or return None if its kind must be left to skl2onnx."""
-    if booster := read_booster(estimator):
-        return _boosted(graph, booster, features, width, example)
-    if isinstance(estimator, DecisionTreeClassifier):
-        tree = Tree.from_sklearn(estimator)
-        return graph.add(
-            "Gather", graph.constant(tree.leaf_values), leaf_numbers(graph, tree, graph.cast(features, np.float32))
-        )
-    if isinstance(estimator, MLPClassifier):
-        return _network(graph, features, estimator.coefs_, estimator.intercepts_, estimator.activation)
-    if isinstance(estimator, LogisticRegression | LinearDiscriminantAnalysis):
-        return _network(graph, features, [estimator.coef_.T], [estimator.intercept_], "identity")
-    total = None
-    parts = _parts(estimator, width)
-    class_count = len(getattr(estimator, "classes_", ()))
-    is_boosting = isinstance(estimator, AdaBoostClassifier)
-    weight_sum = sum(weight for _, _, weight in parts)
-    if all(isinstance(inner, DecisionTreeClassifier) for inner, _, _ in parts):
-        features = graph.cast(features, np.float32)  # one cast serves all the trees
-    for inner, seen, weight in parts:
-        own = _probabilities(
-            graph, inner, graph.columns(features, seen, width), len(seen), _handed_on(estimator, example, seen)
-        )
-        if own is None:
-            return None
-        if is_boosting:  # AdaBoost's classifiers each cast one vote, and know the classes by value, not by position.
-            own = graph.add("Gather", graph.constant(np.eye(class_count)), graph.add("ArgMax", own, axis=1, keepdims=0))
-        else:
-            own = graph.placed(own, inner.classes_.astype(int).tolist(), class_count)
-        share = graph.add("Mul", own, graph.constant(weight / weight_sum))
-        total = graph.add("Add", total, share) if total else share
-    if total and is_boosting:  # These are the margins of AdaBoost's SAMME, up to a constant that softmax ignores.
-        return graph.add("Softmax", graph.add("Mul", total, graph.constant(class_count / max(1, class_count - 1) ** 2)))
-    return total
+class _Writer:
+    """Adds the nodes for the methods of classifiers whose columns are all in one tensor."""
 
+    def __init__(
+        self, columns: Tensor, indices: Indices, accuracy_of: Callable[[Column], Accuracy], boosters: Boosters
+    ) -> None:
+        self._accuracy_of = accuracy_of
+        self._columns = columns
+        self._indices = indices
+        self._boosters = boosters
+        self._graph = columns.graph
+        self._in_float32 = cache(lambda: self._graph.cast(columns.name, np.float32))  # One cast serves all the trees.
 
-def _parts(estimator: Any, width: int) -> list[tuple[Any, list[int], float]]:
-    """Return the classifiers inside an ensemble, each with the columns that it sees and its weight.
+    def probabilities(self, member: Member) -> Tensor:
+        """Add the nodes for `predict_proba`, [rows, the member's classes]."""
+        estimator = member.estimator
+        check_gives_probabilities(estimator)
+        if booster := self._boosters.of(member):
+            return booster.link(self.scores(member))
+        if isinstance(estimator, DecisionTreeClassifier):
+            return self._tree_total([member], lambda part, values: values)
+        if isinstance(estimator, MLPClassifier):
+            margins = self._network(member, estimator.coefs_, estimator.intercepts_, estimator.activation)
+            return from_margins(margins, estimator.n_outputs_)
+        if isinstance(estimator, LogisticRegression | LinearDiscriminantAnalysis):
+            return from_margins(self.scores(member), len(estimator.coef_))
+        if not member.parts:
+            return self._stock(member, len(member.classes), zipmap=False)
+        return self._of_parts(member)
 
-    This is for an ensemble that is itself one member. Any other estimator gives an empty list.
-    """
-    kinds = RandomForestClassifier | ExtraTreesClassifier | BaggingClassifier | VotingClassifier | AdaBoostClassifier
-    if not isinstance(estimator, kinds):
-        return []
-    inner = estimator.estimators_
-    subsets = getattr(estimator, "estimators_features_", [range(width)] * len(inner))
-    weights = getattr(estimator, "estimator_weights_", getattr(estimator, "_weights_not_none", None))
-    weights = np.ones(len(inner)) if weights is None else weights
-    return [(one, list(seen), float(weight)) for one, seen, weight in zip(inner, subsets, weights, strict=False)]
-
-
-def _handed_on(ensemble: Any, rows: Any, seen: Sequence[int]) -> Any:
-    """Return the rows as an ensemble passes them to the classifier that sees the columns `seen`."""
-    if isinstance(ensemble, VotingClassifier):
-        return rows
-    return as_matrix(rows)[:, seen] if isinstance(ensemble, BaggingClassifier) else as_matrix(rows)
-
-
-def _network(graph: GraphBuilder, values: str, weights: Sequence[Any], biases: Sequence[Any], activation: str) -> str:
-    """Add the nodes for a multi-layer perceptron's probabilities. A linear model is one with a single layer."""
-    for layer, parameters in enumerate(zip(weights, biases, strict=True)):
-        values = graph.add(_ACTIVATIONS[activation], values) if layer else values
-        values = graph.add("Gemm", values, *(graph.constant(np.asarray(array, dtype=float)) for array in parameters))
-    return _from_margins(graph, values, len(biases[-1]))
-
-
-def _from_margins(graph: GraphBuilder, margins: str, count: int) -> str:
-    return graph.both_classes(graph.add("Sigmoid", margins)) if count == 1 else graph.add("Softmax", margins)
-
-
-def _boosted(graph: GraphBuilder, booster: Booster, features: str, width: int, example: Any) -> str:
-    """Add the nodes for a boosted model's probabilities.
-
-    Each margin's constant is the library's own margin for one row, less the sum of the trees for that row.
-    """
-    marks = {booster.missing, 0.0 if sparse.issparse(example) and booster.sparse_zero_is_missing else np.nan}
-    kind = booster.trees[0][0].threshold.dtype
-    if booster.rounds_integer_arrays and is_integer_array(example):
-        features = graph.cast(features, np.float32)
-    features = graph.cast(features, kind)
-    for mark in sorted(mark for mark in marks if not np.isnan(mark)):
-        is_missing = graph.add("Equal", features, graph.constant(kind.type(mark)))
-        features = graph.add("Where", is_missing, graph.constant(kind.type(np.nan)), features)
-    margins = []
-    for trees, seen in zip(booster.trees, np.ravel(booster.margins(np.full((1, width), _ANY_VALUE))), strict=True):
-        margin = graph.constant(np.float64(seen) - sum(tree.value_at(_ANY_VALUE) for tree in trees))
-        for tree in trees:
-            margin = graph.add(
-                "Add", margin, graph.cast(tree_node(graph, tree, features, tree.leaf_values[:, 0]), np.float64)
+    def scores(self, member: Member) -> Tensor:
+        """Add the nodes for `decision_function`, which has one column if there are two classes."""
+        estimator = member.estimator
+        class_count = len(member.classes)
+        if booster := self._boosters.of(member):
+            accuracies = list(map(self._accuracy_of, member.columns))
+            check_suits_trees(accuracies)
+            return booster.scores(self._input(member), accuracies, member.feed.example)
+        if isinstance(estimator, LinearClassifierMixin):
+            weights = np.atleast_2d(estimator.coef_).T
+            return self._network(
+                member, [weights], [np.broadcast_to(estimator.intercept_, weights.shape[1])], "identity"
             )
-        margins.append(margin)
-    scaled = graph.add("Mul", graph.add("Concat", *margins, axis=1), graph.constant(float(booster.scale)))
-    return _from_margins(graph, scaled, len(margins))
+        if member.final:
+            return self._after_parts(member).scores(member.final)
+        if isinstance(estimator, OneVsRestClassifier):
+            return joined([self.scores(part) for part in member.parts])
+        if isinstance(estimator, AdaBoostClassifier):
+            # SAMME gives the chosen class 1, and each other class -1 / (classes - 1).
+            scores = (class_count * self._votes(member) - 1) / (class_count - 1)
+            return scores.columns([1]) - scores.columns([0]) if class_count == 2 else scores
+        if member.parts:
+            return reduce(add, map(self.scores, member.parts)) / len(member.parts)
+        scores = self._stock(member, class_count, zipmap=False, raw_scores=True)
+        return scores.columns([1]) if class_count == 2 else scores
 
-
-def _by_stock_converter(estimator: Any, reading: Reading) -> bytes:
-    """Convert any other kind of classifier with skl2onnx, in float64 if it can and otherwise in float32.
-
-    The parity check decides later whether the result is faithful.
-    """
-    import skl2onnx
-
-    for kind in (np.float64, np.float32):
-        try:
-            example = np.zeros((1, len(reading.columns)), dtype=kind)
-            model = skl2onnx.to_onnx(
-                estimator,
-                example,
-                options={id(estimator): {"zipmap": False}},
-                target_opset={"": OPSET, "ai.onnx.ml": 3},
+    def _of_parts(self, member: Member) -> Tensor:
+        estimator = member.estimator
+        parts = member.parts
+        class_count = len(member.classes)
+        if member.final:
+            return self._after_parts(member).probabilities(member.final)
+        if isinstance(estimator, Fold):
+            has_scores = hasattr(estimator.estimator, "decision_function")
+            return calibrated(estimator, (self.scores if has_scores else self.probabilities)(parts[0]), has_scores)
+        if isinstance(estimator, CalibratedClassifierCV):
+            return reduce(add, map(self.probabilities, parts)) / len(parts)
+        if isinstance(estimator, OneVsRestClassifier):
+            each = joined([self.probabilities(part).columns([1]) for part in parts])
+            return both_classes(each) if len(parts) == 1 else each / each.reduced("ReduceSum")
+        if isinstance(estimator, AdaBoostClassifier):
+            # These are SAMME's margins, up to a constant that softmax ignores.
+            margins = self._votes(member) * (class_count / max(1, class_count - 1) ** 2)
+            return margins.node("Softmax", margins)
+        # The parts of what remains were fitted on the classes' positions, and may not have seen them all.
+        weights = weights_of(member)
+        if all(isinstance(part.estimator, DecisionTreeClassifier) for part in parts) and set(weights) == {1}:
+            places = np.eye(class_count)
+            return self._tree_total(parts, lambda part, values: values @ places[list(map(int, part.classes))]) / len(
+                parts
             )
-            if any(node.op_type.startswith("TreeEnsemble") for node in model.graph.node):
-                raise ValueError(
-                    "its trees would go wrong on thresholds and missing values, in rows that no check finds."
-                )
-            content = wrapped(model, replace(reading, output=model.graph.output[1].name))
-            Graph(content).run(PROBABILITIES_OUTPUT, np.zeros((2, reading.width)))
-        except Exception as error:  # its errors share no narrower base
-            failure = str(error).strip().split("\n")[0][:200]
-        else:
-            return content
-    raise ModelError(f"Cannot convert a {type(estimator).__name__} faithfully: {failure} See docs/models.md.")
+        placed = (self.probabilities(part).placed(list(map(int, part.classes)), class_count) for part in parts)
+        return reduce(add, (own * weight for own, weight in zip(placed, weights, strict=True))) / sum(weights)
+
+    def _votes(self, member: Member) -> Any:
+        """Add the nodes for each class's share of AdaBoost's weighted votes."""
+        one_hot = np.eye(len(member.classes))
+        weights = weights_of(member)
+        votes = []
+        for part, weight in zip(member.parts, weights, strict=True):
+            own = self.probabilities(part)
+            chosen = self._graph.add("ArgMax", own.name, axis=1, keepdims=0)
+            votes.append(replace(own, name=self._graph.add("Gather", self._graph.constant(one_hot * weight), chosen)))
+        return reduce(add, votes) / sum(weights)
+
+    def _tree_total(self, parts: Sequence[Member], widened: Callable[[Member, Any], Any]) -> Tensor:
+        """Add up decision trees in order, as a forest does. `widened` puts a tree's probabilities in their places."""
+        trees = []
+        for part in parts:
+            check_suits_trees(map(self._accuracy_of, part.columns))
+            (tree,) = self._boosters.trees(part, self._indices)
+            trees.append(replace(tree, value=widened(part, tree.value)))
+        total = tree_sum(self._graph, np.zeros(trees[0].value.shape[1]), trees, self._in_float32())
+        return Tensor(self._graph, total)
+
+    def _network(self, member: Member, weights: Sequence[Any], biases: Sequence[Any], activation: str) -> Tensor:
+        """Add the nodes for a multi-layer perceptron's margins. A linear model is one with a single layer."""
+        values = self._input(member)
+        for layer, parameters in enumerate(zip(weights, biases, strict=True)):
+            values = values.node(_ACTIVATIONS[activation], values) if layer else values
+            values = values.node("Gemm", values, *parameters)
+        is_float32 = weights[0].dtype == np.float32 and member.feed.has_narrow_floats
+        return values.at_best(Accuracy.ROUGH) if is_float32 else values
+
+    def _after_parts(self, stack: Member) -> "_Writer":
+        """Return a writer for the last classifier of a stack."""
+        assert stack.final is not None
+        outputs = []
+        for part, method in zip(stack.parts, stack.estimator.stack_method_, strict=True):
+            if method == "predict":
+                raise cannot_export('a stack whose stack_method is "predict"', "stack probabilities or scores")
+            output = self.probabilities(part) if method == "predict_proba" else self.scores(part)
+            outputs.append(output.columns([1]) if method == "predict_proba" and len(stack.classes) == 2 else output)
+        given = joined([*outputs, self._input(stack)] if stack.estimator.passthrough else outputs)
+        readers = list(stack.final.readers())
+        steps = Preprocessing.of(readers, defaultdict(lambda: "an input of the stack's final_estimator"))
+        if steps.code_values:
+            raise cannot_export("a stack whose final_estimator encodes categories", "encode them before the stack")
+        widths = stack.estimator._n_feature_outs
+        by_source = [output.accuracy for output, width in zip(outputs, widths, strict=True) for _ in range(width)]
+        by_source += map(self._accuracy_of, stack.columns)
+
+        def accuracy_of(column: Column) -> Accuracy:
+            return max(column.accuracy, given.accuracy if column.computation else by_source[column.source])
+
+        return _Writer(steps.computed(given.columns(steps.sources)), steps.indices, accuracy_of, self._boosters)
+
+    def _stock(self, member: Member, output_width: int, **options: Any) -> Tensor:
+        return by_stock_converter(member.estimator, self._input(member), len(member.columns), output_width, **options)
+
+    def _input(self, member: Member) -> Tensor:
+        wanted = [self._indices[column] for column in member.columns]
+        name = self._graph.columns(self._columns.name, wanted, len(self._indices))
+        return Tensor(self._graph, name, max(map(self._accuracy_of, member.columns)))

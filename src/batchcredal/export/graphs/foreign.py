@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import ModelProto, compose, helper
 
-from batchcredal.export.graphs.builder import GraphBuilder, serialized, tensor
+from batchcredal.export.nodes.builder import GraphBuilder, serialized, tensor
 from batchcredal.model.ensemble import FEATURES_INPUT, PROBABILITIES_OUTPUT
 
 # Every name in the other tool's graph gets this prefix, so that none clashes with a name that is added here.

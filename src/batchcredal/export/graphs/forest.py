@@ -6,8 +6,8 @@ import numpy as np
 
 from batchcredal.decide.grid import Floats, Indices, to_ticks
 from batchcredal.errors import ModelError
-from batchcredal.export.graphs.builder import GraphBuilder
 from batchcredal.export.graphs.trees import Tree, leaf_numbers, tree_node
+from batchcredal.export.nodes.builder import GraphBuilder
 from batchcredal.model.ensemble import ANSWERS_OUTPUT, DISTRIBUTIONS_OUTPUT, FEATURES_INPUT
 
 # A tree's speed is limited by mispredicted branches. So the rows are sorted by the leaves that they reach in this many

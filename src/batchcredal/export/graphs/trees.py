@@ -4,7 +4,8 @@ The nodes are written here because the stock converters merge the trees, drop ea
 values, and round thresholds to the nearest float32.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,17 +14,16 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from batchcredal.decide.grid import Floats, Indices, Mask
-from batchcredal.export.graphs.builder import GraphBuilder
-
-# The TreeEnsemble operator's code for a split that tests "value <= threshold".
-_BRANCH_LEQ = 0
+from batchcredal.export.nodes.builder import GraphBuilder
+from batchcredal.model.operators import BRANCH_LEQ, BRANCH_MEMBER
 
 
 @dataclass(frozen=True)
 class Tree:
     """A decision tree, as arrays with an entry for each node and the root first.
 
-    A value goes left when it is at most the threshold. The two are compared in the threshold's type.
+    A value goes left when it is at most the threshold. The two are compared in the threshold's type. At a node
+    that has `categories`, it goes left when it is one of those, and the threshold is not used.
     """
 
     left: Indices  # -1 at a leaf
@@ -31,7 +31,8 @@ class Tree:
     feature: Indices
     threshold: NDArray[np.floating]
     missing_left: Mask
-    value: Floats  # [nodes, outputs]
+    value: NDArray[np.floating]  # [nodes, outputs]
+    categories: Mapping[int, list[int]] = field(default_factory=dict)  # by node
 
     @classmethod
     def from_sklearn(cls, fitted: Any) -> "Tree":
@@ -52,15 +53,8 @@ class Tree:
         return self.left < 0
 
     @property
-    def leaf_values(self) -> Floats:
+    def leaf_values(self) -> NDArray[Any]:
         return self.value[self.is_leaf]
-
-    def value_at(self, everywhere: float) -> Floats:
-        """Return the tree's output for the row in which every feature has the value `everywhere`."""
-        node = 0
-        while not self.is_leaf[node]:
-            node = (self.left if everywhere <= self.threshold[node] else self.right)[node]
-        return np.asarray(self.value[node])
 
 
 def rounded_down(thresholds: Floats) -> NDArray[np.float32]:
@@ -80,6 +74,9 @@ def tree_node(graph: GraphBuilder, tree: Tree, features: str, leaf_values: NDArr
     # A tree that is one leaf becomes one split with that leaf on both sides.
     splits = np.flatnonzero(~is_leaf) if len(is_leaf) > 1 else np.array([0])
     left, right = tree.left[splits].clip(min=0), tree.right[splits].clip(min=0)
+    modes = np.where(np.isin(splits, list(tree.categories)), BRANCH_MEMBER, BRANCH_LEQ)
+    # ONNX lists the sets one after another, and ends each with NaN.
+    sets = np.array([value for _, own in sorted(tree.categories.items()) for value in (*own, np.nan)])
     return graph.add(
         "TreeEnsemble",
         features,
@@ -87,13 +84,14 @@ def tree_node(graph: GraphBuilder, tree: Tree, features: str, leaf_values: NDArr
         n_targets=1,
         tree_roots=[0],
         nodes_featureids=tree.feature[splits].tolist(),
-        nodes_modes=numpy_helper.from_array(np.full(len(splits), _BRANCH_LEQ, dtype=np.uint8)),
+        nodes_modes=numpy_helper.from_array(modes.astype(np.uint8)),
         nodes_splits=numpy_helper.from_array(tree.threshold[splits]),
         nodes_missing_value_tracks_true=(tree.missing_left & ~is_leaf)[splits].astype(int).tolist(),
         nodes_truenodeids=node_ids[left].tolist(),
         nodes_trueleafs=is_leaf[left].astype(int).tolist(),
         nodes_falsenodeids=node_ids[right].tolist(),
         nodes_falseleafs=is_leaf[right].astype(int).tolist(),
+        membership_values=numpy_helper.from_array(sets.astype(tree.threshold.dtype)) if len(sets) else None,
         leaf_targetids=[0] * len(leaf_values),
         leaf_weights=numpy_helper.from_array(leaf_values.astype(tree.threshold.dtype)),
     )
@@ -103,3 +101,19 @@ def leaf_numbers(graph: GraphBuilder, tree: Tree, features: str) -> str:
     """Add the nodes that give the number of the leaf that each row reaches, as int64 [rows]."""
     numbers = tree_node(graph, tree, features, np.arange(tree.is_leaf.sum()))
     return graph.cast(graph.reshape(numbers, [-1]), np.int64)
+
+
+def tree_sum(graph: GraphBuilder, start: NDArray[np.floating], trees: Sequence[Tree], features: str) -> str:
+    """Add the nodes that add the trees' values to `start`, in order and in its type. The result is [rows, outputs].
+
+    The compiled walk recognises this chain of nodes, and does it in one pass.
+    """
+    total = graph.constant(start)
+    for tree in trees:
+        values = tree.leaf_values.astype(start.dtype)
+        if len(start) == 1 and start.dtype == tree.threshold.dtype:
+            own = tree_node(graph, tree, features, values[:, 0])
+        else:
+            own = graph.add("Gather", graph.constant(values), leaf_numbers(graph, tree, features))
+        total = graph.add("Add", total, own)
+    return total

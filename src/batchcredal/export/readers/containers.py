@@ -15,8 +15,9 @@ from scipy import sparse
 from batchcredal.columns import as_arrow, find_columns, innermost, is_list, is_text
 from batchcredal.decide.grid import Floats, Indices
 from batchcredal.errors import DataError, UsageError
+from batchcredal.export.readers.columns import NAN, Sampled, null_object, plain_values
 from batchcredal.export.readers.feeds import as_dense, as_matrix
-from batchcredal.export.readers.steps import MOST_COLUMNS, NAN, null_object
+from batchcredal.export.readers.steps import MOST_COLUMNS
 
 # The export uses at most this many of the sample's first rows.
 SAMPLE_ROWS = 20_000
@@ -71,6 +72,12 @@ class Container(ABC):
         kind = innermost(self.column(name).type)[0]
         is_plain = pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
         return np.dtype(kind.to_pandas_dtype() if is_plain else np.float64)
+
+    def sampled(self, name: str) -> Sampled:
+        column = self.column(name)
+        values = [] if pa.types.is_nested(column.type) else dict.fromkeys(column.to_pylist())
+        is_categorical = is_text(column.type) or pa.types.is_dictionary(column.type)
+        return Sampled(tuple(value for value in values if not pd.isna(value)), is_categorical)
 
     def null_objects(self, name: str) -> list[Any]:
         """What a NULL in this column of text or objects may be when scikit-learn gets it, the likeliest first."""
@@ -171,6 +178,11 @@ class PandasContainer(Container):
             if isinstance(name, str)
         }
         self._columns = levels | {str(name): column for name, column in frame.items()}
+
+    def sampled(self, name: str) -> Sampled:
+        if (own := self.spelling(name)) and isinstance(kind := self._columns[own].dtype, pd.CategoricalDtype):
+            return Sampled(tuple(plain_values(list(kind.categories))), is_categorical=True, is_declared=True)
+        return super().sampled(name)
 
     def null_objects(self, name: str) -> list[Any]:
         column = self._columns[self.spelling(name) or name]
@@ -317,6 +329,8 @@ def container_of(sample: Any, needed: Sequence[str], names: Sequence[str] | None
             "`features` names the columns of a numpy or scipy matrix. A table names its own: leave it out."
         )
     container: Container
+    if isinstance(sample, pd.Series | pl.Series):  # such as the texts that a vectoriser takes
+        sample = sample.to_frame()
     if isinstance(sample, pd.DataFrame):
         container = PandasContainer(sample, needed)
     elif isinstance(sample, pl.DataFrame):

@@ -12,7 +12,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
+
+from batchcredal.columns import as_arrow
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +45,19 @@ class Feed:
     def is_sparse(self) -> bool:
         return bool(sparse.issparse(self.example))
 
-    @property
+    @cached_property
     def precision(self) -> np.dtype[Any]:
         """The type of float that the example is held in. Anything that is not a float counts as float64."""
         kind = as_dense(self.example).dtype
         return np.dtype(kind if kind.kind == "f" else np.float64)
+
+    @property
+    def has_narrow_floats(self) -> bool:
+        """Whether any of the example's columns is held in less than float64. In a frame, each has its own type."""
+        if not hasattr(self.example, "columns"):
+            return self.precision != np.float64
+        kinds = (field.type for field in as_arrow(self.example).schema)
+        return any(kind in (pa.float16(), pa.float32()) for kind in kinds)
 
 
 def as_dense(rows: Any) -> Any:

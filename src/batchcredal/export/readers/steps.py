@@ -1,99 +1,41 @@
-"""Read fitted transformers, describing each output column as one input column and a list of simple steps."""
+"""Reads fitted transformers, and describes each of their output columns as a `Column`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import mul
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn import preprocessing
 from sklearn.compose import ColumnTransformer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import _safe_indexing
 
 from batchcredal.decide.grid import Floats
-from batchcredal.errors import ModelError
+from batchcredal.export.nodes.formulas import FORMULAS
+from batchcredal.export.readers.columns import NAN, Column, Encoding, Output, null_object, unknown_to
+from batchcredal.export.readers.computed import computed, counted, only_reshapes
 from batchcredal.export.readers.feeds import Feed, as_dense
+from batchcredal.export.refusals import cannot_export
 
 MOST_COLUMNS = 10_000
-LOOKED_UP = ("impute", "indicate", "encode")  # the kinds of step that a lookup by a category's code can replace
-NAN = float("nan")  # always this object, so that steps which hold it compare equal
-# This stands in for a zero that a sparse matrix stores, which XGBoost treats as a value and not as missing. It is too
-# small to cross any threshold, yet still above 0 in float32 after a scaler has divided it.
-_STORED_ZERO = 1e-20
-
-
-@dataclass(frozen=True, eq=False)
-class Encoding:
-    """An encoder's outputs for each value of one input column, found by calling the encoder."""
-
-    values: list[Any]  # its categories, then NaN, None, and a value that it does not know
-    outputs: Floats  # [values, columns], NaN where it raises
-    seen_nulls: list[Any]  # the objects that marked a missing value when it was fitted
-    saw_float32: bool
-
-    @property
-    def categories(self) -> list[Any]:
-        return self.values[:-3]
-
-
-@dataclass(frozen=True)
-class Output:
-    """One column of a step's output, as the library itself computes it."""
-
-    feed: Feed
-    index: int
-
-
-@dataclass(frozen=True)
-class Step:
-    """One operation on a column. The capitalised kinds are ONNX operators."""
-
-    kind: Literal["encode", "impute", "indicate", "Add", "Sub", "Mul", "Div", "Min", "Max", "round"]
-    value: Any = None  # the operand, the fill, or which of an encoding's columns
-    subject: Any = None  # the mark of a missing value, the encoding, or the type of float to round to
-    output: Output | None = field(default=None, compare=False)  # set only for "encode" and "indicate"
-    takes_any_null: bool = False  # an imputer of pd.NA also takes None and NaN for missing
-    is_sparse: bool = False  # an imputer of a sparse matrix stores its fills there, even those that are 0
-
-
-@dataclass(frozen=True)
-class Column:
-    """A column that a member takes: the estimator's input column at index `source`, put through `steps`."""
-
-    source: int
-    steps: tuple[Step, ...] = ()
-
-    def then(self, kind: Any, value: Any = None, subject: Any = None, **details: Any) -> "Column":
-        return replace(self, steps=(*self.steps, Step(kind, value, subject, **details)))
-
-    def rounded(self, precision: np.dtype[Any]) -> "Column":
-        """Add a step that rounds to the precision in which the library computes, unless that is float64.
-
-        A booster's thresholds are values from its training rows, so many rows lie exactly on one. A difference in the
-        last bit would send half of all rows down another branch.
-        """
-        return self if precision == np.float64 else self.then("round", None, precision.name)
-
-    def with_stored_zeros(self) -> "Column":
-        """Return the column with `_STORED_ZERO` in place of each 0 that an imputer fills into a sparse matrix.
-
-        This is for XGBoost. Its exported graph takes 0 for an absent entry, but a zero that is stored is a value.
-        """
-        steps = (
-            replace(step, value=_STORED_ZERO) if step.is_sparse and step.value == 0 else step for step in self.steps
-        )
-        return replace(self, steps=tuple(steps))
+# An encoder's table grows with the square of its columns, so it has the limit above. Other steps may make this many.
+_MOST_STEP_COLUMNS = 100_000
 
 
 def after(step: Any, feed: Feed) -> Feed:
     """The feed of a step's output. Samplers and "passthrough" do nothing to the rows."""
     return feed.then(step.transform) if hasattr(step, "transform") else feed
+
+
+def selecting(feed: Feed, indices: int | list[int]) -> Feed:
+    """The feed of some columns, in any kind of container."""
+    return feed.then(partial(_safe_indexing, indices=indices, axis=1))
 
 
 def transformed(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
@@ -106,38 +48,21 @@ def transformed(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> 
     if isinstance(step, FrozenEstimator):
         return transformed(step.estimator, columns, feed, name)
     # Readers are looked up by exact type, since a subclass may do anything.
-    if reader := _READERS.get(type(step)):
-        result = reader(step, columns, feed, name)
-    elif hasattr(step, "fit_resample") or (type(step) is preprocessing.FunctionTransformer and step.func is None):
+    if hasattr(step, "fit_resample") or (type(step) is preprocessing.FunctionTransformer and only_reshapes(step)):
         result = list(columns)
+    elif reader := _READERS.get(type(step)):
+        result = reader(step, columns, feed, name)
     elif isinstance(step, SelectorMixin):
         result = [columns[number] for number in step.get_support(indices=True)]
     else:
-        raise ModelError(
-            f'Cannot export the step "{name}", a {type(step).__name__}. Imputers, scalers, encoders and feature '
-            "selectors can be. Compute this one in the source, or in a query."
-        )
-    _check_width(len(result), name)
+        raise cannot_export(f'the step "{name}", a {type(step).__name__}', "compute that step in the source")
+    _check_width(len(result), _MOST_STEP_COLUMNS, name)
     return result
 
 
-def null_object(value: Any) -> Any:
-    """Normalise a missing value to None, pd.NA or the object `NAN`, so that it can be compared by identity."""
-    return value if value is None or value is pd.NA else NAN
-
-
-def unknown_to(categories: Sequence[Any]) -> Any:
-    """Make up a value of the same kind as the categories that is not one of them."""
-    if any(isinstance(category, str) for category in categories):
-        return max(map(str, categories), key=len) + "?"
-    return max(categories, default=0) + 2
-
-
-def _check_width(width: int, name: str) -> None:
-    if width > MOST_COLUMNS:
-        raise ModelError(
-            f'The step "{name}" makes {width:,} columns, and the limit is {MOST_COLUMNS:,}. Encode more compactly.'
-        )
+def _check_width(width: int, most: int, name: str) -> None:
+    if width > most:
+        raise cannot_export(f'the step "{name}", which makes {width:,} columns', f"make at most {most:,}")
 
 
 def _pipeline(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
@@ -149,26 +74,36 @@ def _pipeline(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> li
 
 def _column_transformer(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
     result = []
-    for inner_name, inner, _ in step.transformers_:
+    for inner_name, inner, selection in step.transformers_:
         indices = step._transformer_to_input_indices[inner_name]
-        if not indices or inner == "drop":
-            continue
-        own_feed = feed.then(partial(_safe_indexing, indices=indices, axis=1))
-        outputs = transformed(inner, [columns[index] for index in indices], own_feed, f"{name}/{inner_name}")
-        if (weight := (step.transformer_weights or {}).get(inner_name)) is not None:
-            weighted = after(inner, own_feed).then(partial(mul, weight))
-            outputs = [_weighted(column, weight, weighted, index) for index, column in enumerate(outputs)]
-        result += outputs
+        if indices and inner != "drop":
+            # A lone name selects one dimension, which is what a vectoriser of text takes.
+            own_feed = selecting(feed, indices[0] if np.isscalar(selection) else indices)
+            result += _branch(step, inner_name, inner, [columns[index] for index in indices], own_feed, name)
     return result
 
 
+def _feature_union(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
+    branches = (_branch(step, inner_name, inner, columns, feed, name) for inner_name, inner in step.transformer_list)
+    return [column for branch in branches for column in branch]
+
+
+def _branch(step: Any, inner_name: str, inner: Any, columns: Sequence[Column], feed: Feed, name: str) -> list[Column]:
+    """Read one of the transformers whose outputs `step` puts side by side."""
+    outputs = transformed(inner, columns, feed, f"{name}/{inner_name}")
+    if (weight := (step.transformer_weights or {}).get(inner_name)) is None:
+        return outputs
+    weighted = after(inner, feed).then(partial(mul, weight))
+    return [_weighted(column, weight, weighted, index) for index, column in enumerate(outputs)]
+
+
 def _weighted(column: Column, weight: Any, weighted: Feed, index: int) -> Column:
-    """Multiply a column by its weight in a ColumnTransformer, in the library's precision.
+    """Multiply a column by the weight of its branch, in the library's precision.
 
     A data frame is multiplied column by column, each in its own type.
     """
     is_frame = hasattr(weighted.example, "columns")
-    precision = (weighted.then(partial(_safe_indexing, indices=index, axis=1)) if is_frame else weighted).precision
+    precision = (selecting(weighted, index) if is_frame else weighted).precision
     return column.then("Mul", float(precision.type(weight))).rounded(precision)
 
 
@@ -232,7 +167,7 @@ def _encoder(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> lis
 
     An output belongs to the input column that makes it change.
     """
-    _check_width(len(step.get_feature_names_out()), name)
+    _check_width(len(step.get_feature_names_out()), MOST_COLUMNS, name)
     usual = np.array([categories[0] for categories in step.categories_], dtype=object)
 
     def encode(number: int, values: list[Any]) -> Floats:
@@ -249,8 +184,8 @@ def _encoder(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> lis
     owners: dict[int, Column] = {}
     encoded = after(step, feed)
     for number, column in enumerate(columns):
-        if any(earlier.kind not in LOOKED_UP for earlier in column.steps):
-            raise ModelError(f'Cannot export the step "{name}": it encodes values that were scaled before.')
+        if not column.can_be_looked_up:
+            raise cannot_export(f'the step "{name}", which encodes values that an earlier step computed')
         known = [value for value in step.categories_[number].tolist() if not pd.isna(value)]
         others = [NAN, None, unknown_to(known)]
         answers = [encode(number, known or [NAN])[: len(known)], *(encode(number, [other]) for other in others)]
@@ -282,7 +217,11 @@ _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preproce
 _READERS: dict[type, Callable[[Any, Sequence[Column], Feed, str], list[Column]]] = {
     Pipeline: _pipeline,
     ColumnTransformer: _column_transformer,
+    FeatureUnion: _feature_union,
     SimpleImputer: _imputer,
+    CountVectorizer: counted,
+    TfidfVectorizer: counted,
+    **dict.fromkeys(FORMULAS, computed),
     **dict.fromkeys(_SCALERS, _scaler),
     **dict.fromkeys(_ENCODERS, _encoder),
 }

@@ -66,7 +66,9 @@ def cross_validate(rows: LabelledRows, groups: Indices, options: ForestOptions, 
         sweeps = []
         assert ensemble.distributions is not None
         for block in np.split(test, range(_BLOCK_ROWS, len(test), _BLOCK_ROWS)):
-            members = Members.from_ids(ensemble.distributions, np.asarray(ensemble.answers(rows.matrix[block]), int))
+            members = Members.from_ids(
+                ensemble.distributions, np.asarray(ensemble.run(rows.matrix[block]).answers, int)
+            )
             sweeps.append(sweep(method, method.rank(members), rows.positions[block], candidates))
         return Sweep.joined(sweeps)
 

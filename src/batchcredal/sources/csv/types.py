@@ -69,6 +69,7 @@ class CsvValues:
         text, known = self.text, {feature.name: feature.categories for feature in self._uses.features}
         numeric = {*numeric, *(name for name, values in known.items() if values and not _has_text(values))}
         columns = [column for name, column in features.items() if name in numeric and column in text.columns]
+        hashed = {feature.name for feature in self._uses.features if feature.is_hashed}
         formats = DisplayFormats(text.relation, columns)
         mark = text.decimal_mark(columns, formats)
         for column in columns if mark is None else []:
@@ -80,7 +81,7 @@ class CsvValues:
                 return quoted(column)
             if name in numeric:
                 return text.number(column, mark or ".", formats)
-            return self._category(column, known.get(name, []))
+            return self._category(column, known.get(name, []), name in hashed)
 
         return [feature(name, column) for name, column in features.items()]
 
@@ -95,7 +96,7 @@ class CsvValues:
         mark = self.text.decimal_mark(own, formats) or "."
         return [self._typed(column, mark, formats) if column in own else self.carried(column) for column in columns]
 
-    def _category(self, column: str, known: Sequence[ClassValue]) -> str:
+    def _category(self, column: str, known: Sequence[ClassValue], is_hashed: bool) -> str:
         """Return SQL that reads text as a known category if the two differ only in padding or in Unicode form.
 
         Usually it is enough to make the text plain. But the model may know a category that is not plain itself, such as
@@ -108,7 +109,9 @@ class CsvValues:
             return plain(value) if texts else value
         alone = [literal(category) for category in odd if plain_text(category) not in texts]
         others = "".join(f"WHEN {plain(value)} = {plain(category)} THEN {category} " for category in alone)
-        return f"CASE WHEN {value} IN ({', '.join(map(literal, odd))}) THEN {value} {others}ELSE {plain(value)} END"
+        # A model that hashes its categories knows more of them than are listed, and those are likely padded too.
+        unknown = value if is_hashed else plain(value)
+        return f"CASE WHEN {value} IN ({', '.join(map(literal, odd))}) THEN {value} {others}ELSE {unknown} END"
 
     def _key(self, column: str) -> str:
         """Return SQL for a key: BIGINT if every value is a whole number, and otherwise text.

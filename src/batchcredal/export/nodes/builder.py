@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from batchcredal.errors import ModelError
@@ -48,6 +48,17 @@ class GraphBuilder:
         """Select the wanted columns of a tensor that has `width` columns."""
         is_all = list(wanted) == list(range(width))
         return values if is_all else self.add("Gather", values, self.constant(np.array(wanted)), axis=1)
+
+    def looked_up(self, keys: str, known: NDArray[np.int64]) -> str:
+        """Give the index of each int64 key among the known ones, or their number for a key that is not one."""
+        return self.add(
+            "LabelEncoder",
+            keys,
+            domain="ai.onnx.ml",
+            keys_tensor=numpy_helper.from_array(known),
+            values_tensor=numpy_helper.from_array(np.arange(len(known))),
+            default_tensor=numpy_helper.from_array(np.array([len(known)])),
+        )
 
     def placed(self, probabilities: str, positions: Sequence[int], class_count: int) -> str:
         """Widen [rows, a member's classes] to [rows, all classes], with 0 for the classes that it never saw."""

@@ -1,0 +1,1 @@
+"""Reading boosted models from each library into one form. Only scikit-learn is ever imported here."""
