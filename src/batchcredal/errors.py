@@ -3,7 +3,7 @@
 import difflib
 import errno
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -101,9 +101,9 @@ class TryLaterError(BatchcredalError):
 
 
 class UndeliveredError(BatchcredalError):
-    """Raised when the results are published, but these `targets` are behind. `undelivered` makes one."""
+    """Raised when the results are published, but some targets are behind. `undelivered` makes one."""
 
-    targets: Sequence[str] = ()
+    failures: Mapping[str, BatchcredalError]  # by the target's name
 
 
 class _TargetDownError(UndeliveredError, TryLaterError):
@@ -119,7 +119,7 @@ def undelivered(failures: Mapping[str, BatchcredalError]) -> UndeliveredError:
     may_pass = all(isinstance(failure, TryLaterError) for failure in failures.values())
     heading = "The results are published, but not delivered. The next run delivers them without scoring again."
     error = (_TargetDownError if may_pass else _TargetUnfitError)("\n  ".join([heading, *map(str, failures.values())]))
-    error.targets = list(failures)
+    error.failures = failures
     return error
 
 

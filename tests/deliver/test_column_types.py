@@ -100,11 +100,11 @@ def test_a_column_widens_with_the_store_and_no_value_is_ever_reinterpreted(proje
 
 
 def test_a_column_without_a_null_on_the_first_night_may_have_one_later(project, lake):
-    """A night without labels has no coverage, for example."""
-    deliver = [lake.settings | {"tables": ["coverage"]}]
+    """A night without labels has no coverage, for example. One without calibration has no thresholds to deliver."""
+    deliver = [lake.settings | {"tables": ["calibration", "coverage"]}]
     project.run("a", labels=LABELS | {"timeless": True}, deliver=deliver)
-    project.run("b", deliver=deliver)
-    lake.assert_mirrors(project, ["coverage"])
+    project.run("b", calibration=None, credal={"discard": 0.1}, deliver=deliver)
+    lake.assert_mirrors(project, ["calibration", "coverage"])
 
 
 def test_a_partition_with_a_value_that_a_target_cannot_hold_holds_up_no_other(project, schema, lake):

@@ -33,6 +33,7 @@ from batchcredal.deliver.target import (
     cannot_widen,
     check_is_ours,
     streamed,
+    write_rows,
 )
 from batchcredal.hashing import short_hash
 from batchcredal.storage.atomic import flush
@@ -57,8 +58,7 @@ _SUBSTITUTES = {
     **dict.fromkeys(["time", "time_ns", "time with time zone"], "VARCHAR"),
     "varchar": "VARCHAR",  # This turns JSON into plain text.
 }
-# deltalake queues many batches, and holds a row group until it is full. So these sizes bound its memory.
-_BATCH_ROWS = 1024
+# deltalake holds a row group in memory until it is full, and a file's parts until they are sent.
 _GROUP_BYTES = 2**23
 _FILE_BYTES = 2**26
 
@@ -95,14 +95,12 @@ class DeltaTarget:
         self._open(RECEIPTS_TABLE)
         rows = self.read(RECEIPTS_TABLE)
         for_each(self._open, self.tables, self._folder)
-        self._table_ids = (
-            {}
-            if rows is None
-            else dict(zip(*rows.select(["table_name", "table_id"]).to_pydict().values(), strict=True))
-        )
+        if rows is None:
+            rows = self._receipt_rows({})
+        self._table_ids = dict(zip(rows["table_name"].to_pylist(), rows["table_id"].to_pylist(), strict=True))
         # A table that was removed, or made anew, has another id. Its receipts no longer hold.
         void = {name for name in self.tables if self._id_of(name) != self._table_ids.get(name)}
-        self._held = {} if rows is None else by_subject(own for own in receipts_in(rows) if own.table_name not in void)
+        self._held = by_subject(own for own in receipts_in(rows) if own.table_name not in void)
         return self._held
 
     def read(self, table: str) -> pa.Table | None:
@@ -194,16 +192,17 @@ class DeltaTarget:
             raise TargetChangedError from None
 
     def _replace(self, own: Replacement, transaction: int) -> None:
-        rows = _with_metadata(own.file, {column.name: {"comment": column.meaning} for column in own.columns})
-        schema = rows.schema
+        comments = {column.name: {"comment": column.meaning} for column in own.columns}
+        rows = _with_metadata(streamed(own.file, own.batch_rows), comments)
         if own.table not in self._opened:
-            self._create(own.table, own.meaning, schema)
+            self._create(own.table, own.meaning, rows.schema)
         # Delta records a transaction, but leaves it to us not to repeat one.
         elif self._opened[own.table].transaction_version(_APPLICATION) == transaction:
             return
-        self._widen(own, schema)
+        self._widen(own, rows.schema)
         # A table that has no rows to lose or gain is still written. That stops any slower delivery with older rows.
-        self._overwrite(own.table, rows, transaction, predicate=own.condition, schema_mode="merge")
+        options = {"predicate": own.condition, "schema_mode": "merge", "session_config": _session(own)}
+        self._overwrite(own.table, rows, transaction, **options)
 
     def _widen(self, own: Replacement, schema: pa.Schema) -> None:
         """Rewrite a table if a column's type has changed. deltalake would cast the new rows instead: "007" to 7."""
@@ -218,16 +217,17 @@ class DeltaTarget:
                 return
             earlier = own.file.with_suffix(".earlier")
             with pq.ParquetWriter(earlier, held_schema) as writer:
-                for batch in pa.RecordBatchReader.from_stream(table.scan()):
+                for batch in pa.RecordBatchReader.from_stream(table.scan(session_config=_session(own))):
                     writer.write_batch(batch.cast(held_schema))
             rows = connection.read_parquet(literal_paths([earlier]), hive_partitioning=False)
             for name, (held_type, wanted_type) in changes.items():
                 if is_changed_by(rows, name, wanted_type):
                     raise cannot_widen(str(self._folder / own.table), name, held_type, wanted_type)
             widened = own.file.with_suffix(".widened")
-            with_types(rows, changes).write_parquet(str(widened), row_group_size=own.group_rows)
-        rewritten = _with_metadata(widened, {field.name: field.metadata or {} for field in held_schema})
-        self._overwrite(own.table, rewritten, schema_mode="overwrite")
+            write_rows(with_types(rows, changes), widened, own.batch_rows)
+        metadata = {field.name: field.metadata or {} for field in held_schema}
+        rewritten = _with_metadata(streamed(widened, own.batch_rows), metadata)
+        self._overwrite(own.table, rewritten, schema_mode="overwrite", session_config=_session(own))
 
     def _overwrite(self, table: str, rows: Any, transaction: int | None = None, **options: Any) -> None:
         from deltalake import WriterProperties, write_deltalake
@@ -243,9 +243,13 @@ class DeltaTarget:
         )
 
 
-def _with_metadata(file: Path, metadata: Mapping[str, Any]) -> pa.RecordBatchReader:
-    """Stream a Parquet file, with this metadata for each column, and with NULL allowed everywhere."""
-    rows = streamed(file, _BATCH_ROWS)
+def _session(own: Replacement) -> dict[str, int]:
+    """Return the settings without which deltalake's engine would gather long batches, and some for every core."""
+    return {"datafusion.execution.batch_size": own.batch_rows, "datafusion.execution.target_partitions": 1}
+
+
+def _with_metadata(rows: pa.RecordBatchReader, metadata: Mapping[str, Any]) -> pa.RecordBatchReader:
+    """Return the rows with this metadata for each column, and with NULL allowed everywhere."""
     return rows.cast(pa.schema(_nullable(field).with_metadata(metadata[field.name]) for field in rows.schema))
 
 

@@ -35,7 +35,7 @@ def failure_text(command: str, error: BaseException) -> str:
     if is_stopped:
         what = "It was stopped by a signal or a closed pipe (exit 130)."
     elif isinstance(error, UndeliveredError):
-        what = f"The results are published, but not delivered to {' or '.join(error.targets)}. {what}"
+        what = f"The results are published, but not delivered to {' or '.join(error.failures)}. {what}"
     what = what or f"It met a bug in batchcredal, a {type(error).__name__} (exit 1)."
     return f"{command} failed on {socket.gethostname()}. {what} Its log says more."
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from batchcredal.db.instance import Relation, row_group_rows
+from batchcredal.db.instance import Relation
 from batchcredal.db.sql_text import is_among, quoted, script
 from batchcredal.db.types import is_changed_by, replaced_in
 from batchcredal.deliver.receipts import Due, Receipts, by_subject
-from batchcredal.deliver.target import Column, Parcel, Replacement, Target
+from batchcredal.deliver.target import Column, Parcel, Replacement, Target, write_rows
 from batchcredal.errors import DataError
 from batchcredal.store.base import OpenStore
 from batchcredal.store.schema.public_tables import public_tables
@@ -22,8 +22,10 @@ from batchcredal.store.schema.public_tables import public_tables
 _ID_COLUMNS = {"classes": "model_id"} | dict.fromkeys(["calibration", "automation", "tuning"], "calibration_id")
 # These change when another partition arrives, so a target has them only in `partitions` and `runs`.
 _MOVING_COLUMNS = {"is_latest", "partition_time"}
-# A row group is held in memory several times over while it is written, and has a few lists of one value for each class.
-_CLASS_VALUES_IN_A_GROUP = 2**18
+# A row has a few lists with a value for each class, so a batch is measured in rows times classes. deltalake queues many
+# batches, so small ones bound its memory. ADBC encodes a whole batch before it sends any, so with small ones the server
+# works meanwhile.
+_CLASS_VALUES_IN_A_BATCH = 2**12
 
 
 class Packer:
@@ -42,12 +44,12 @@ class Packer:
         receipts = [receipt for due in batch for receipt in due.receipts]
         models = {due.state.model_id for due in batch if due.state.model_id}
         classes = max((len(self._store.ledger.classes(model_id)) for model_id in models), default=1)
-        group_rows = row_group_rows(_CLASS_VALUES_IN_A_GROUP // classes)
+        batch_rows = max(1, _CLASS_VALUES_IN_A_BATCH // classes)
         replacements = []
         for table in self._target.tables:
             if own := [due for due in batch if any(receipt.table_name == table for receipt in due.receipts)]:
                 rows, ids = self._rows(table, own)
-                replacements.append(self._copy(table, rows, ids, folder / f"{table}.parquet", group_rows))
+                replacements.append(self._copy(table, rows, ids, folder / f"{table}.parquet", batch_rows))
         return Parcel(replacements, receipts)
 
     def _rows(self, table: str, batch: Sequence[Due]) -> tuple[Relation, list[str]]:
@@ -90,7 +92,7 @@ class Packer:
         )
         return self._connection.sql(query), sorted({*delivered, *held["partition_id"].to_pylist()})
 
-    def _copy(self, table: str, rows: Relation, ids: list[str], file: Path, group_rows: int) -> Replacement:
+    def _copy(self, table: str, rows: Relation, ids: list[str], file: Path, batch_rows: int) -> Replacement:
         described = public_tables()[table]
         assert self._store.schema.layout is not None
         meanings = described.meanings(self._store.schema.layout)
@@ -111,7 +113,7 @@ class Packer:
             conversion = self._target.conversion(value, kind)
             values.append(f"{conversion.value} AS {quoted(name)}")
             columns.append(Column(name, conversion.type, meanings[name]))
-        rows.project(", ".join(values)).write_parquet(str(file), row_group_size=group_rows)
+        write_rows(rows.project(", ".join(values)), file, batch_rows)
         id_column = _ID_COLUMNS.get(table, "partition_id")
         row_count = pq.read_metadata(file).num_rows
-        return Replacement(table, described.description, columns, id_column, ids, file, row_count, group_rows)
+        return Replacement(table, described.description, columns, id_column, ids, file, row_count, batch_rows)

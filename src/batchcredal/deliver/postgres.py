@@ -26,8 +26,6 @@ from batchcredal.hashing import short_hash
 if TYPE_CHECKING:
     from adbc_driver_manager.dbapi import Connection
 
-# The driver encodes a whole batch before it sends any of it. With small ones, the server works while it does.
-_BATCH_ROWS = 512
 _STAGING_TABLE = "_batchcredal_incoming"
 _RECEIPT_TYPES = {pa.string(): "text", pa.int32(): "integer", pa.timestamp("us"): "timestamp without time zone"}
 _RECEIPT_COLUMNS = [Column(field.name, _RECEIPT_TYPES[field.type], "") for field in receipts_as_table([]).schema]
@@ -48,7 +46,7 @@ class PostgresTarget:
             raise UsageError(f"Cannot deliver to {name}, which is in {vendor}. Name a PostgreSQL database.")
         self._cursor = connection.cursor()
         self._schema = PostgresSchema(self._cursor, schema, job, name)
-        self._lock_wait = lock_wait
+        self._lock_timeout = max(1, round(min(lock_wait * 1000, _LONGEST_TIMEOUT)))  # 0 would mean no limit.
         self._held: Receipts = {}
 
     def check(self, carried: Sequence[str]) -> None:
@@ -91,9 +89,7 @@ class PostgresTarget:
                 self._execute(f"BEGIN ISOLATION LEVEL READ COMMITTED{' READ ONLY' if task == 'read' else ''}")
                 self._execute("SET LOCAL client_encoding = 'UTF8'")
                 self._execute("SET LOCAL standard_conforming_strings = on")  # so that a backslash in a literal is text
-                self._execute(
-                    f"SET LOCAL lock_timeout = {max(1, round(min(self._lock_wait * 1000, _LONGEST_TIMEOUT)))}"
-                )
+                self._execute(f"SET LOCAL lock_timeout = {self._lock_timeout}")
                 if task == "write":
                     key = int(short_hash("batchcredal", self._schema.name), 16) // 2  # The key is a signed bigint.
                     self._execute(f"SELECT pg_advisory_xact_lock({key})::text")
@@ -133,7 +129,7 @@ class PostgresTarget:
         types = self._schema.own_tables([own.table])[own.table].types
         if any(types.get(column.name) != column.type for column in own.columns):
             raise TargetChangedError
-        rows = streamed(own.file, _BATCH_ROWS)
+        rows = streamed(own.file, own.batch_rows)
         if all(postgres_types.is_sent_in_binary(column.type) for column in own.columns):
             written = self._cursor.adbc_ingest(own.table, rows, "append", db_schema_name=self._schema.name)
         else:

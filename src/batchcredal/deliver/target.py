@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from batchcredal.db.instance import Relation, row_group_rows
 from batchcredal.db.sql_text import is_among
 from batchcredal.deliver.receipts import Receipt, Receipts
 from batchcredal.errors import UsageError
@@ -15,6 +16,7 @@ from batchcredal.errors import UsageError
 if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
 
+_BATCHES_IN_A_GROUP = 64
 _READ_BUFFER_BYTES = 2**16  # Without a buffer, pyarrow reads each column of a row group whole.
 
 
@@ -42,7 +44,7 @@ class Replacement:
     ids: list[str]
     file: Path
     row_count: int
-    group_rows: int  # how many of the rows fit in memory at once
+    batch_rows: int  # how many of the rows to hand to a library at once
 
     @property
     def condition(self) -> str:
@@ -88,8 +90,13 @@ class Target(Protocol):
         """Write a parcel, creating tables and adding or widening columns as it needs."""
 
 
+def write_rows(rows: Relation, file: Path, batch_rows: int) -> None:
+    """Write a Parquet file that `streamed` will read. DuckDB holds a whole row group in memory meanwhile."""
+    rows.write_parquet(str(file), row_group_size=row_group_rows(_BATCHES_IN_A_GROUP * batch_rows))
+
+
 def streamed(file: Path, batch_rows: int) -> pa.RecordBatchReader:
-    """Read a Parquet file in batches. Python runs between them, so that a signal can stop a library that reads it."""
+    """Read a Parquet file in batches. Python runs between them, so a signal can stop their reader."""
 
     def batches() -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(file, pre_buffer=False, buffer_size=_READ_BUFFER_BYTES) as opened:

@@ -61,7 +61,8 @@ def delivering(file: JobFile) -> Iterator[None]:
             if not stop_requested.is_set():
                 _deliver(file)
         except UndeliveredError as error:
-            log.warning("%s", error)
+            for name, failure in error.failures.items():
+                log.warning("Delivery to %s failed too. %s", name, failure)
         except (BatchcredalError, OSError):  # The store itself cannot be read, which the block's error says.
             pass
         raise
