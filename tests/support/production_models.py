@@ -212,7 +212,11 @@ MODELS = {
     ),
     "quantiles": (lambda: encoded(preprocessing.QuantileTransformer(n_quantiles=50), then=xgboost()), same),
     "normal quantiles": (
-        lambda: make_pipeline(preprocessing.QuantileTransformer(output_distribution="normal"), histograms()),
+        lambda: make_pipeline(
+            preprocessing.QuantileTransformer(output_distribution="normal"),
+            preprocessing.QuantileTransformer(),
+            histograms(),
+        ),
         numbers,
     ),
     "Normalizer": (

@@ -10,6 +10,7 @@ from operator import mul
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn import decomposition, preprocessing
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.random_projection import GaussianRandomProjection
@@ -23,6 +24,7 @@ Formula = Callable[[Any, Any, bool], Any]
 
 # With a normal output, scikit-learn takes a value this near the least or the greatest quantile to be on it.
 _NEAR_AN_END = 1e-7
+_LEAST_SHARE = _NEAR_AN_END - np.spacing(1)  # It also keeps the shares this far from 0 and 1.
 
 
 def _function(step: Any, x: Any, is_sparse: bool) -> Any:
@@ -87,7 +89,7 @@ def _quantile(step: Any, x: Any, is_sparse: bool) -> Any:
     if step.output_distribution == "normal":
         share: Any = np.where(x.node("Greater", x + _NEAR_AN_END, knots[:, -1]), 1, between)
         share = np.where(x.node("Less", x - _NEAR_AN_END, knots[:, 0]), 0, share)
-        result: Any = normal_quantile(share)
+        result: Any = normal_quantile(share).clip(ndtri(_LEAST_SHARE), ndtri(1 - _LEAST_SHARE))
     else:
         share = np.where(knots_reached(x, list(knots[:, -1:])), 1, between)
         result = np.where(knots_reached(-x, list(-knots[:, :1])), 0, share)

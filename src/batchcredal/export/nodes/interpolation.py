@@ -15,8 +15,8 @@ from batchcredal.export.nodes.tensor import Accuracy, Tensor
 # is this near to one, as a share of its size, is taken to be on it.
 NEARNESS = 1e-12
 
-# scikit-learn's QuantileTransformer keeps its shares this far from 0 and 1.
-LEAST_SHARE = 1e-7 - np.spacing(1)
+# The normal quantile is given for shares that are at least this far from 0 and 1.
+_LEAST_SHARE = 5e-8
 # A polynomial of this degree gives the normal quantile of those shares to the precision of a float64.
 _QUANTILE_DEGREE = 24
 
@@ -51,15 +51,15 @@ def interpolated(x: Tensor, knots: Sequence[Floats], values: Sequence[Floats]) -
 
 
 def normal_quantile(share: Tensor) -> Tensor:
-    """Invert the normal distribution function, for shares from `LEAST_SHARE` to one less that.
+    """Invert the normal distribution function, after moving a share of 0 or 1 a little inwards.
 
     ONNX has no such operator. In terms of log(-log(tail)) the function is very smooth, so a Chebyshev series is fitted
     to scipy's, and summed by Clenshaw's recurrence.
     """
-    ends = np.log(-np.log([0.5, LEAST_SHARE]))
+    ends = np.log(-np.log([0.5, _LEAST_SHARE]))
     series = Chebyshev.interpolate(lambda u: -ndtri(np.exp(-np.exp(u))), _QUANTILE_DEGREE, ends)
     offset, scale = series.mapparms()
-    u: Any = offset + scale * np.log(-np.log(np.minimum(share, 1 - share).clip(LEAST_SHARE)))
+    u: Any = offset + scale * np.log(-np.log(np.minimum(share, 1 - share).clip(_LEAST_SHARE)))
     later = last = 0 * u
     for coefficient in series.coef[:0:-1]:
         later, last = last, coefficient + 2 * u * last - later
