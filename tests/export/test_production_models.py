@@ -16,7 +16,7 @@ from production_models import CASES, MODELS, NUMBERS, census, probabilities_of
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer
 
 import batchcredal
 from batchcredal.model.directory import load_model
@@ -109,6 +109,52 @@ def test_categories_that_are_numbers_or_ordered(make):
     estimator = make().fit(frame, (plan == 20) ^ (size == "medium"))
     plain = pl.DataFrame({"plan": plan.astype(float), "size": size})
     np.testing.assert_allclose(probabilities(estimator, plain, plain), estimator.predict_proba(frame), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("plans", [[10, 20, 30], [1, 2, 3]])
+@pytest.mark.parametrize(("is_ordered", "named"), [(False, ["shop"]), (True, "auto"), (False, "auto")])
+def test_lightgbms_categories_are_found_among_other_integers(plans, is_ordered, named):
+    rng = np.random.default_rng(0)
+    plain = pd.DataFrame({"shop": rng.integers(3, size=300), "plan": rng.choice(plans, 300)})
+    frame = plain.assign(plan=pd.Categorical(plain["plan"], ordered=is_ordered))
+    labels = (plain["plan"] == plans[1]) | (plain["shop"] == 1)
+    estimator = models.lightgbm().fit(frame, labels, categorical_feature=named)
+    np.testing.assert_allclose(probabilities(estimator, plain, plain), estimator.predict_proba(frame), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "spelled"), [(float, str), (bool, str), (int, "{:05}".format)])
+def test_catboost_fitted_on_the_text_of_numbers_refuses_a_sample_of_the_numbers(kind, spelled):
+    numbers = pd.DataFrame({"shop": np.arange(300) % 10}).astype(kind)
+    frame = numbers.map(spelled)
+    estimator = models.catboost(cat_features=("shop",)).fit(frame, np.arange(300) % 10 % 3 == 0)
+    np.testing.assert_allclose(probabilities(estimator, frame[:2], frame), estimator.predict_proba(frame), atol=1e-5)
+    with pytest.raises(batchcredal.ModelError, match=r"knows the category .* as text.*\[members\]"):
+        probabilities(estimator, numbers, frame)
+
+
+@pytest.mark.slow
+def test_catboosts_columns_may_be_named_by_years():
+    frame = pd.DataFrame(np.random.default_rng(0).random((200, 2)), columns=["2025", "2026"])
+    estimator = models.catboost().fit(frame, frame["2025"] > 0.5)
+    found = probabilities(estimator, frame[["2026", "2025"]], frame)
+    np.testing.assert_allclose(found, estimator.predict_proba(frame), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [FunctionTransformer(lambda x: np.log1p(x.copy().fillna(35).values) - 9 * x.isna().to_numpy())],
+        [KBinsDiscretizer(strategy="uniform"), FunctionTransformer(lambda x: x.toarray())],
+    ],
+)
+def test_a_function_may_fill_a_frame_or_change_its_container(steps):
+    frame, score = census(400)
+    frame = frame[NUMBERS] if len(steps) == 1 else frame[["age", "fnlwgt"]]
+    estimator = make_pipeline(*steps, models.xgboost()).fit(frame, score > 5)
+    np.testing.assert_allclose(probabilities(estimator, frame[:40], frame), estimator.predict_proba(frame), atol=1e-5)
 
 
 def test_catboost_knows_integers_that_the_sample_lacks_in_any_type():

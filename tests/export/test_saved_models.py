@@ -84,7 +84,9 @@ def test_an_xgboost_classifiers_file_stops_at_its_best_iteration(tmp_path, frame
     classifier = models.xgboost(n_estimators=40, learning_rate=1, early_stopping_rounds=3)
     classifier.fit(frame[:600], labels[:600], eval_set=[(frame[600:], labels[600:])], verbose=False)
     classifier.save_model(tmp_path / "model.json")
-    batchcredal.export_model(tmp_path / "model.json", frame, tmp_path / "model")
+    # The file's own categories count, and not the sample's, which are fewer and in another order.
+    sample = frame[:30].astype(dict.fromkeys(CATEGORIES, str)).astype(dict.fromkeys(CATEGORIES, "category"))
+    batchcredal.export_model(tmp_path / "model.json", sample, tmp_path / "model")
     assert_scores(tmp_path / "model", frame, classifier.predict_proba(frame))
 
 

@@ -21,6 +21,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from batchcredal.export.graphs.boosters.booster import Booster, both_classes, from_margins
+from batchcredal.export.graphs.boosters.catboost import check_spellings
 from batchcredal.export.graphs.boosters.reading import has_a_sigmoid_for_each_class, read_booster
 from batchcredal.export.graphs.calibrators import calibrated
 from batchcredal.export.graphs.preprocessing import Preprocessing
@@ -47,7 +48,9 @@ class Boosters:
     def of(self, member: Member) -> Booster | None:
         key = id(member.estimator)
         if key not in self._read:
-            self._read[key] = read_booster(member.estimator)
+            self._read[key] = booster = read_booster(member.estimator)
+            if booster and booster.has_hash_of:
+                check_spellings(member.columns, booster.has_hash_of)
         return self._read[key]
 
     def trees(self, member: Member, indices: Indices) -> list[Tree]:

@@ -1,12 +1,13 @@
 """A tensor of a graph that behaves like a numpy array, so that a formula can be written in numpy's notation.
 
 A user's own function, as in a FunctionTransformer, is converted by calling it with one. Whatever a `Tensor` cannot do
-raises TypeError, so no function is ever converted in part.
+raises an error, so no function is ever converted in part.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,9 @@ class Tensor(NDArrayOperatorsMixin):
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError("it needs the whole array")
 
+    def __getitem__(self, _: Any) -> Any:
+        raise TypeError("it picks rows or columns")
+
     def __bool__(self) -> bool:
         raise TypeError("it chooses what to do by the values")
 
@@ -78,6 +82,21 @@ class Tensor(NDArrayOperatorsMixin):
         if not (np.dtype(kind) == np.float64 or (self.is_mask and np.dtype(kind).kind in "iuf")):
             raise TypeError(f"a cast to {np.dtype(kind)} is not supported")
         return Tensor(self.graph, self._name_of(self, False), self.accuracy)
+
+    def fillna(self, value: Any) -> "Tensor":
+        if not isinstance(value, Real):
+            raise TypeError("fillna is supported only with one number")
+        return self.node("Where", self.isna(), value, self)
+
+    def isna(self) -> "Tensor":
+        return self.node("IsNaN", self)
+
+    def copy(self) -> "Tensor":
+        """A tensor never changes, and stands for any container. So it is its own copy, array and dense form."""
+        return self
+
+    to_numpy = toarray = copy
+    values = property(copy)
 
     def in_float32(self) -> "Tensor":
         """Round to the nearest float32. After each of +, -, * and /, that gives what float32 arithmetic gives."""

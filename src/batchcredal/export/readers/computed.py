@@ -61,7 +61,9 @@ def _computed(step: Any, columns: Sequence[Column], is_sparse: bool, output: Fee
             raise
         except Exception as error:  # A user's function may raise anything when it is given a Tensor.
             reason = summary_of(error) if type(error) is TypeError else "it does more than arithmetic on each value"
-            reason = reason.replace("'Tensor'", "a table's")
+            if isinstance(error, AttributeError) and isinstance(error.obj, Tensor):
+                reason = f"its use of .{error.name} is not supported"
+            reason = reason.replace("'Tensor'", "'table'")
             raise cannot_export(
                 f'the step "{name}", a {type(step).__name__} ({reason})', "compute that step in the source"
             ) from error

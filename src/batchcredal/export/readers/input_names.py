@@ -1,6 +1,5 @@
 """Finds the columns that an estimator was fitted on."""
 
-import re
 from typing import Any
 
 import pyarrow as pa
@@ -19,7 +18,8 @@ def fitted_names(estimator: Any) -> list[str]:
     is_catboost = is_from("catboost", first)
     names = [str(name) for name in getattr(first, "feature_names_" if is_catboost else "feature_names_in_", [])]
     # For an array, LightGBM makes up the names Column_0, Column_1 and so on, and CatBoost 0, 1 and so on.
-    return [] if all(re.fullmatch(r"\d+" if is_catboost else r"Column_\d+", name) for name in names) else names
+    prefix = "" if is_catboost else "Column_"
+    return [] if names == [f"{prefix}{number}" for number in range(len(names))] else names
 
 
 def input_names(estimator: Any, sample: pa.Table) -> list[str]:

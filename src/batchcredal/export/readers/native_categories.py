@@ -1,7 +1,7 @@
 """Reads how a booster itself turns categories into numbers, before its trees see them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +14,7 @@ from batchcredal.export.readers.feeds import Feed
 from batchcredal.export.readers.libraries import is_from
 from batchcredal.export.readers.steps import selecting, transformed
 from batchcredal.export.refusals import cannot_export
+from batchcredal.model.matching import Matcher
 
 _GIVE_THE_FRAME = "call export_model with a pandas frame of the types that it was fitted on"
 
@@ -65,21 +66,47 @@ def _as_category(column: Column) -> Column:
 def _lightgbm_categories(booster: Any, columns: Sequence[Column]) -> dict[int, list[Any]]:
     """Return the categories of each column that was a pandas category, by the column's index.
 
-    LightGBM stores the lists in the columns' order, but not which columns they belong to. Those that it splits as
-    categories are mostly the same ones, but it splits an ordered category as a number, and may be told that a column of
-    integers is categorical.
+    LightGBM stores the lists in the columns' order, but not which columns they belong to. Text in the sample shows it,
+    but categories that are numbers look like any other column. Those that LightGBM splits as categories are the
+    likeliest, though it splits an ordered category as a number, and may be told that plain integers are categorical.
     """
     if not (lists := [plain_values(known) for known in booster.pandas_categorical or []]):
         return {}
-    in_sample = {index for index, column in enumerate(columns) if not column.steps and column.sampled().is_categorical}
+    samples = [Sampled() if column.steps else column.sampled() for column in columns]
+    in_sample = [index for index, sampled in enumerate(samples) if sampled.is_categorical]
+    if len(in_sample) == len(lists):
+        return dict(zip(in_sample, lists, strict=True))
     described = booster.dump_model(num_iteration=1)["feature_infos"]
-    split_as_sets = {i for i, name in enumerate(booster.feature_name()) if described.get(name, {}).get("values")}
-    for indices in (in_sample, in_sample | split_as_sets, split_as_sets):
-        if len(indices) == len(lists):
-            return dict(zip(sorted(indices), lists, strict=True))
+    seen = [described.get(name, {}) for name in booster.feature_name()]
+    likeliest = [index for index, own in enumerate(seen) if own.get("values") or index in in_sample]
+    possible = [index for index, sampled in enumerate(samples) if sampled.values or index in likeliest]
+
+    def first_fits(indices: Iterable[int], ordered: Iterable[list[Any]]) -> list[int | None]:
+        rest = iter(indices)
+        return [next((i for i in rest if _may_have(known, samples[i], seen[i])), None) for known in ordered]
+
+    for indices in (likeliest, possible):
+        # There is only one way to place the lists if placing them from either end gives the same columns.
+        found = [index for index in first_fits(indices, lists) if index is not None]
+        if found == first_fits(reversed(indices), reversed(lists))[::-1]:
+            return dict(zip(found, lists, strict=True))
     raise cannot_export(
         "a LightGBM model with a sample that does not show which columns are its pandas categories", _GIVE_THE_FRAME
     )
+
+
+def _may_have(categories: list[Any], sampled: Sampled, seen: dict[str, Any]) -> bool:
+    """Whether a column may have had these categories. `seen` is the range of numbers that LightGBM saw in it.
+
+    If it had them, those numbers were their codes, and the sample has no fewer of the categories than of the codes.
+    """
+    low, high = seen.get("min_value", 0), seen.get("max_value", -1)
+    if low < -1 or high >= len(categories):  # -1 is the code of a missing value.
+        return False
+    matcher = Matcher(categories)
+    as_categories = sum(matcher.position(value) is not None for value in sampled.values)
+    as_codes = sum(isinstance(value, int | float) and low <= value <= high for value in sampled.values)
+    return not sampled.values or as_categories >= max(1, as_codes)
 
 
 def _xgboost_categories(booster: Any, columns: Sequence[Column]) -> dict[int, Any]:

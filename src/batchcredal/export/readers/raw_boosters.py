@@ -1,6 +1,7 @@
 """Gives a library's own `Booster` the face of a scikit-learn classifier, whose classes are 0, 1 and so on."""
 
 import json
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,8 +65,11 @@ class XGBoostBooster(RawBooster):
 
     def __init__(self, raw_booster: Any) -> None:
         # An XGBClassifier stops at its best iteration, and marks the files that it saves. A Booster uses every tree.
-        if raw_booster.attr("scikit_learn") and (best := raw_booster.attr("best_iteration")):
-            raw_booster = raw_booster[: int(best) + 1]
+        # The booster is kept whole, because a slice of it forgets its categories.
+        best = raw_booster.attr("scikit_learn") and raw_booster.attr("best_iteration")
+        self._rounds = (0, int(best) + 1 if best else 0)  # To XGBoost, (0, 0) means all of them.
+        if best:
+            self.best_iteration = int(best)
         learner = json.loads(raw_booster.save_config())["learner"]
         shape = learner["learner_model_param"]
         if int(shape.get("num_target", 1)) > 1:
@@ -77,6 +81,5 @@ class XGBoostBooster(RawBooster):
         return self.raw_booster
 
     def _predict(self, rows: Any) -> Any:
-        if self._gives_labels:
-            return softmax(self.raw_booster.inplace_predict(rows, predict_type="margin"), axis=1)
-        return self.raw_booster.inplace_predict(rows)
+        predict = partial(self.raw_booster.inplace_predict, rows, iteration_range=self._rounds)
+        return softmax(predict(predict_type="margin"), axis=1) if self._gives_labels else predict()

@@ -31,6 +31,8 @@ class Booster:
     accuracy: Accuracy = Accuracy.CLOSE
     thresholds_are_values: bool = False  # of the training rows, in float64, so that other rows lie exactly on them
     sets_zero_apart: bool = False  # It has thresholds a hair above and below 0.
+    # Takes a column's index and a category, and says whether a booster that stores only hashes has that one's.
+    has_hash_of: Callable[[int, object], bool] | None = None
 
     @property
     def trees(self) -> list[Tree]:

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,11 +12,13 @@ from batchcredal.export.graphs.boosters.booster import Booster, Margin, from_mar
 from batchcredal.export.graphs.boosters.catboost_categories import DerivedColumns
 from batchcredal.export.graphs.trees import Tree
 from batchcredal.export.nodes.tensor import Tensor
+from batchcredal.export.readers.columns import Column
 from batchcredal.export.refusals import cannot_export
 
 _LOSSES = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
 # A symmetric tree is written out in full, and this many leaves take about 500 MB.
 _MOST_LEAVES = 2**24
+_LONGEST_CODE = 12  # Codes that are padded with zeros, such as "00420", are recognised up to this many digits.
 
 
 class _Split(NamedTuple):
@@ -49,7 +52,35 @@ def read_catboost(estimator: Any) -> Booster:
     def link(margins: Tensor) -> Tensor:
         return sigmoid(margins) if loss == "MultiClassOneVsAll" else from_margins(margins, count)
 
-    return Booster([Margin(np.array(bias, dtype=np.float64), trees)], link, lambda x, _: derived.after(x))
+    margins = [Margin(np.array(bias, dtype=np.float64), trees)]
+    return Booster(margins, link, lambda x, _: derived.after(x), has_hash_of=derived.has_hash_of)
+
+
+def check_spellings(columns: Sequence[Column], has_hash_of: Callable[[int, object], bool]) -> None:
+    """Refuse a sample with numbers or booleans where the model was fitted on their text, such as "13.0" or "True".
+
+    CatBoost would take each for a category that it has never seen. The parity check asks it with the same sample, and
+    so cannot notice.
+    """
+    for index, column in enumerate(columns):
+        if {step.kind for step in column.steps} - {"impute"} != {"hash"}:
+            continue
+        values = [value for value in column.sampled().values if isinstance(value, int | float)]
+        if any(has_hash_of(index, value) for value in values):
+            continue
+        for value in values:
+            for text in _other_spellings(value):
+                if has_hash_of(index, text):
+                    raise cannot_export(
+                        f'a CatBoost model that knows the category "{text}" with a sample that has {value} for it',
+                        "give that column as text, in a Parquet file or a data frame",
+                    )
+
+
+def _other_spellings(value: float) -> list[str]:
+    if isinstance(value, bool):
+        return [str(value), str(value).lower(), str(value).upper()]
+    return [f"{value:.1f}", f"{value:.2f}", *(f"{value:0{width}.0f}" for width in range(2, _LONGEST_CODE + 1))]
 
 
 def loss_of(estimator: Any) -> str:

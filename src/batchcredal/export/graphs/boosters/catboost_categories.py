@@ -6,12 +6,14 @@ of values is found by a 64-bit key.
 """
 
 import json
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchcredal.export.nodes.tensor import Tensor, joined
+from batchcredal.model.matching import category_hash
 
 # Each value v of a combination turns its key k into M * (k + M * v), modulo 2^64.
 _M = 0x4906BA494954CB65
@@ -37,6 +39,22 @@ class DerivedColumns:
         by_column = [*[[0.5]] * len(self._flags), *(statistic["borders"] for statistic in self._statistics)]
         # Every split on these columns, in CatBoost's order.
         self.borders = [(column, border) for column, own in enumerate(by_column, width) for border in own]
+
+    def has_hash_of(self, column: int, category: object) -> bool:
+        """Whether a category has a flag, or a statistic that is of its column alone."""
+        signed = int(np.uint32(category_hash(category)).view(np.int32))
+        return (column, signed) in self._flags or str(_M * _M * signed % 2**64) in self._own_keys.get(column, ())
+
+    @cached_property
+    def _own_keys(self) -> dict[int, set[str]]:
+        keys = {}
+        for statistic in self._statistics:
+            first, *others = statistic["elements"]
+            if not others and first["combination_element"] == "cat_feature_value":
+                stored = self._counts[statistic["identifier"]]
+                column = self._categoricals[first["cat_feature_index"]]["flat_feature_index"]
+                keys[column] = set(stored["hash_map"][:: stored["hash_stride"]])
+        return keys
 
     def after(self, x: Any) -> Tensor:
         """Add the nodes that put these columns after the classifier's own, as float32."""

@@ -23,12 +23,12 @@ _LARGEST_EXPONENT = np.float32(88.7)  # XGBoost's sigmoid stops here, since floa
 
 def read_xgboost(estimator: Any) -> Booster:
     booster = estimator.get_booster()
+    if (kind := json.loads(booster.save_config())["learner"]["gradient_booster"]["name"]) not in ("gbtree", "dart"):
+        raise cannot_export(f'XGBoost\'s booster="{kind}"')
     if hasattr(estimator, "best_iteration"):
         booster = booster[: estimator.best_iteration + 1]
     whole = json.loads(booster.save_raw("json"))
     stored = whole["learner"]["gradient_booster"]
-    if stored["name"] not in ("gbtree", "dart"):
-        raise cannot_export(f'XGBoost\'s booster="{stored["name"]}"')
     if (objective := whole["learner"]["objective"]["name"]) not in OBJECTIVES:
         raise cannot_export(f'XGBoost\'s objective "{objective}", which gives no probabilities')
     model = stored.get("gbtree", stored)["model"]
