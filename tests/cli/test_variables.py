@@ -138,3 +138,23 @@ def test_a_refused_connection_is_final_and_an_outage_may_pass(postgres, tmp_path
         ]:
             with pytest.raises(kind, match=reason), translating("read"):
                 cursor.execute(query).fetch_arrow_table()
+
+
+@pytest.mark.parametrize(
+    ("query", "value"),
+    [
+        ("SELECT /* /* nested */ it's */ '${TEXT}'", "it's"),
+        ("SELECT -- it's\r'${TEXT}'", "it's"),
+        ("SELECT $$'${TEXT}$$", "'it's"),
+    ],
+)
+def test_a_quote_in_a_comment_or_between_dollars_opens_no_text(monkeypatch, query, value):
+    monkeypatch.setenv("TEXT", "it's")
+    assert duckdb.sql(filled(query, "query")).fetchall() == [(value,)]
+
+
+def test_a_connection_string_with_a_password_is_refused_where_it_would_be_recorded(monkeypatch):
+    monkeypatch.setenv("REMOTE", "host=db password=hunter2")
+    with pytest.raises(UsageError, match="seems to be a secret") as raised:
+        filled("SELECT * FROM dblink('${REMOTE}', 'TABLE t') AS t(n int)", "query")
+    assert "hunter2" not in str(raised.value)

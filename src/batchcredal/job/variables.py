@@ -7,18 +7,13 @@ from typing import Any
 from urllib.parse import quote
 
 from batchcredal.errors import UsageError
-from batchcredal.storage.urls import has_credentials, may_hold_secret
+from batchcredal.job.query_tokens import open_quote
+from batchcredal.storage.urls import has_credentials, may_hold_secret, names_a_password
 
 # The last alternative matches a "${" that begins no variable, which is a mistake.
 _REFERENCE = re.compile(r"(?P<escape>\$\$\{)|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\}|\$\{")
 _SECRET_NAME = re.compile(r"(PASSWORD|PASSWD|SECRET|TOKEN|WEBHOOK|WEBHOOK_URL|(API|ACCESS|SECRET)_KEY)$", re.I)
 _BEFORE_PASSWORD = re.compile(r"postgres(ql)?://([^/@]*:|.*[?&](ssl)?password=)")
-# The comments and the quoted texts of SQL. The groups match only a quote that is still open where the SQL ends.
-_SQL_QUOTING = re.compile(
-    r"""--[^\n]*|/\*.*?\*/|(?<!\w)\$(?P<tag>\w*)\$.*?\$(?P=tag)\$"""
-    r"""|\b[Ee]'(?:[^'\\]|\\.|'')*+'|'[^']*'|"[^"]*"|(?P<open>\b[Ee]'|'|").*""",
-    re.DOTALL,
-)
 
 
 def filled_in(settings: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -61,7 +56,7 @@ def _filled_text(text: str, names: tuple[str, ...], problems: list[str]) -> str:
             )
         elif value := os.environ.get(name):
             filled += _as_text(value, filled, names[-1])
-            if _SECRET_NAME.search(name) or has_credentials(value):
+            if _SECRET_NAME.search(name) or has_credentials(value) or names_a_password(value):
                 secret_names.append(name)
         elif reference["default"] is not None:
             filled += reference["default"]
@@ -86,7 +81,7 @@ def _as_text(value: str, before: str, setting: str) -> str:
     if setting == "database" and _BEFORE_PASSWORD.fullmatch(before):
         # After a colon may come the port, but digits need no escaping.
         return quote(value.rstrip("\r\n"), safe="")
-    if setting.endswith("query") and (quoting := list(_SQL_QUOTING.finditer(before))) and (mark := quoting[-1]["open"]):
+    if setting.endswith("query") and (mark := open_quote(before)) and not mark.startswith("$"):
         value = value.replace("\\", "\\\\") if mark[0] in "Ee" else value
         return value.replace(mark[-1], mark[-1] * 2)
     return value

@@ -12,7 +12,8 @@ _HAS_CREDENTIALS = re.compile(
     r"://[^/]*@|://[^/:]+:.*@|://.*\?[^/]*(key|password|token|secret|signature|credential|region|endpoint|scheme)[^/=]*=",
     re.I,
 )
-_CONNECTION_STRING = re.compile(r"://|^\W*postgres(ql)?:|^[^/\\]{2,}:.*@|\b(password|pwd)\s*=", re.I)
+_CONNECTION_STRING = re.compile(r"://|^\W*postgres(ql)?:|^[^/\\]{2,}:.*@", re.I)
+_PASSWORD_OPTION = re.compile(r"\b(password|pwd)\s*=", re.I)
 # How DuckDB quotes an error that one of its reads of S3 raised.
 _QUOTED_FAILURE = re.compile(r"\b(TryLaterError|UsageError): ((?:S3 did not answer|S3 refused|s3://).*)")
 
@@ -25,9 +26,14 @@ def has_credentials(url: str) -> bool:
     return bool(_HAS_CREDENTIALS.search(url))
 
 
+def names_a_password(text: str) -> bool:
+    """Return whether a text has a password in the way of libpq's and ODBC's connection strings: host=a password=b."""
+    return bool(_PASSWORD_OPTION.search(text))
+
+
 def may_hold_secret(text: str) -> bool:
     """Return whether a text looks like a URL or a connection string, however malformed, and so must not be shown."""
-    return bool(_CONNECTION_STRING.search(text))
+    return bool(_CONNECTION_STRING.search(text)) or names_a_password(text)
 
 
 def check_url(path: str, *, takes_s3: bool = True) -> None:

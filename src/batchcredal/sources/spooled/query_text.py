@@ -1,27 +1,18 @@
 """Finding `$partition` in a query for a database server, and putting a partition's name there as a mere value."""
 
-import re
-from collections.abc import Iterator
-
 from batchcredal.errors import UsageError
+from batchcredal.job.query_tokens import tokens_of
 
 _PARAMETER = "$partition"
-# The tokens of PostgreSQL's SQL that matter here. Names and quoted texts are matched so that their insides are skipped.
-_TOKEN = re.compile(
-    r"""--[^\n\r]*|/\*|[Ee]'(?:[^'\\]|\\.|'')*+'|'[^']*'|"[^"]*"|\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$"""
-    r"|[\w$]+|\S",
-    re.DOTALL,
-)
-_COMMENT_MARK = re.compile(r"/\*|\*/")
 
 
 def uses_partition(query: str) -> bool:
-    return any(token.group() == _PARAMETER for token in _tokens(query))
+    return any(token.group() == _PARAMETER for token in tokens_of(query))
 
 
 def as_subquery(query: str, partition_sql: str | None) -> tuple[str, int]:
     """Return a query in brackets, with `partition_sql` in place of each `$partition`, and how many of those it has."""
-    tokens = list(_tokens(query))
+    tokens = list(tokens_of(query))
     end = len(query)
     while tokens and tokens[-1].group() == ";":
         end = tokens.pop().start()
@@ -43,17 +34,3 @@ def postgres_literal(text: str) -> str:
     which cannot be compared with a date. A literal takes the type of whatever it is compared with.
     """
     return "E'" + "".join(f"\\U{ord(character):08X}" for character in text) + "'"
-
-
-def _tokens(query: str) -> Iterator[re.Match[str]]:
-    """Yield the tokens of a query, without its comments. Block comments nest."""
-    position = 0
-    while token := _TOKEN.search(query, position):
-        position = token.end()
-        if token.group() == "/*":
-            depth = 1
-            while depth and (mark := _COMMENT_MARK.search(query, position)):
-                depth += 1 if mark.group() == "/*" else -1
-                position = mark.end()
-        elif not token.group().startswith("--"):
-            yield token
