@@ -59,9 +59,11 @@ def kept(target, column):
 
 def test_every_type_arrives_with_its_value_whatever_the_time_zones(project, schema, lake, monkeypatch):
     monkeypatch.setenv("PGTZ", "Asia/Kolkata")
+    monkeypatch.setenv("PGOPTIONS", "-c IntervalStyle=sql_standard")  # in which a leading minus holds for every field
     connect = duckdb.connect
     monkeypatch.setattr(duckdb, "connect", lambda *given, **named: _in_tokyo(connect(*given, **named)))
     run_with(project, [schema, lake], {name: value for name, (value, _, _) in VALUES.items()})
+    monkeypatch.delenv("PGOPTIONS")
     in_postgres, in_delta = ({row["customer_id"]: row for row in own.rows("predictions")} for own in (schema, lake))
     for name, (_, from_postgres, from_delta) in VALUES.items():
         assert in_postgres[801][name] == from_postgres, name
@@ -97,6 +99,21 @@ def test_a_column_widens_with_the_store_and_no_value_is_ever_reinterpreted(proje
         assert kept(target, "late") == [None, [date(2027, 1, 31)], None]
         assert kept(target, "code") == ["7", "8", "007"]
         assert target.meaning("predictions", "n") == "Carried from the source."
+
+
+def test_a_column_stays_one_column_when_its_letter_case_changes_or_it_loses_its_zone(
+    project, schema, lake, monkeypatch
+):
+    monkeypatch.setenv("PGTZ", "Asia/Kolkata")
+    run_with(project, [schema, lake], {"Seen": f"TIMESTAMPTZ '{IN_UTC}'"}, "a")
+    run_with(project, [schema, lake], {"seen": f"TIMESTAMP '{NOON}'"}, "b", output={"database": "second.duckdb"})
+    assert (kept(schema, "Seen"), kept(lake, "Seen")) == ([NOON, NOON], [IN_UTC, IN_UTC])
+
+
+@pytest.mark.parametrize("value", ["DATE 'infinity'", "{'n': 1, 'm': MAP {'a': [TIMESTAMPTZ '-infinity']}}"])
+def test_delta_refuses_an_infinite_time_by_the_name_of_its_column(project, lake, value):
+    with pytest.raises(batchcredal.BatchcredalError, match='Column "until" has an infinite date or time'):
+        run_with(project, [lake], {"until": value})
 
 
 def test_a_column_without_a_null_on_the_first_night_may_have_one_later(project, lake):

@@ -212,3 +212,17 @@ def test_the_job_files_and_the_grants_in_the_docs_work(project, postgres, schema
         set(USUAL_TABLES),
         set(EVERY_TABLE) - set(USUAL_TABLES),
     ]
+
+
+def test_a_target_that_has_lost_a_table_is_not_fresh(project, lake):
+    job = project.job(deliver=[lake.settings | {"tables": ["predictions", "runs"]}])
+    batchcredal.run_job(job)
+    lake.drop("predictions")
+    stale = command("status", job, "--max-age", "1h")
+    assert (stale.exit_code, "is behind the store" in stale.stdout) == (4, True)
+
+
+def test_check_refuses_a_place_that_no_run_could_deliver_to(project, warehouse):
+    for target, message in [({"delta": "./scores/"}, "is both"), ({"database": warehouse, "schema": "pg_a"}, "keeps")]:
+        refused = command("check", project.job(output={"directory": "scores"}, deliver=[target]))
+        assert (refused.exit_code, message in refused.stderr) == (2, True)

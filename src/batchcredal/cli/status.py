@@ -63,6 +63,8 @@ def _standing(target: "TargetStatus") -> str:
         return f"could not be read. {target.error}"
     count = len(target.behind)
     text = f"is {count:,} partition{'s' * (count > 1)} behind: {listed(target.behind)}" if count else "is up to date"
+    if target.behind == [""]:  # The job has no partitions to name.
+        text = "is behind the store"
     if target.overtaken:
         text += f", but for {listed(target.overtaken)}, of which it holds later runs than the store"
     if target.delivered_at is not None:

@@ -27,6 +27,14 @@ _DEFAULT_OPTIONS = {
     "keepalives_count": "6",
     "fallback_application_name": "batchcredal",
 }
+# For the start of each transaction. Without these, the settings of the role or the server would decide how a quote or
+# an interval is parsed, and how a value is spelt as text. A connection profile may not have asked for Arrow's UTF-8.
+TEXT_SETTINGS = (
+    "SET LOCAL standard_conforming_strings = on",
+    "SET LOCAL IntervalStyle = postgres",
+    "SET LOCAL DateStyle = ISO",
+    "SET LOCAL client_encoding = UTF8",
+)
 # The SQLSTATEs that a later attempt may not meet: a lost connection, a deadlock, a lack of resources, a shutdown or
 # a timeout, a fault of the server's disk, a lock that is held, and a transaction that idled for too long.
 _PASSING_STATES = ("08", "40", "53", "57", "58", "55P03", "25P03")

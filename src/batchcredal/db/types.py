@@ -124,15 +124,36 @@ def has_value_unlike(value: str, own: DuckDBPyType, other: DuckDBPyType) -> str:
     other_parts = dict(_children(other))
     if own.id != other.id or own.id not in ("list", "map", "struct") or list(own_parts) != list(other_parts):
         return f"{value} IS NOT NULL"
-    tests = []
-    for name, part in own_parts.items():
-        if own.id == "struct":
-            tests.append(has_value_unlike(f"({value}).{quoted(name)}", part, other_parts[name]))
-        else:
-            items = value if own.id == "list" else f"map_{name}s({value})"
-            item_test = has_value_unlike("_item", part, other_parts[name])
-            tests.append(f"list_bool_or(list_transform({items}, lambda _item: {item_test}))")
+    tests = (
+        _in_part(value, own, name, has_value_unlike(_part_of(value, own, name), part, other_parts[name]))
+        for name, part in own_parts.items()
+    )
     return f"({' OR '.join(tests)})"
+
+
+def has_infinite_time(value: str, kind: DuckDBPyType) -> str | None:
+    """Returns SQL that tests whether `value` holds an infinite date or time, or None if its type can hold none."""
+    if kind.id.startswith(("date", "timestamp")):
+        return f"isinf({value})"
+    tests = [
+        _in_part(value, kind, name, test)
+        for name, part in _children(kind)
+        if (test := has_infinite_time(_part_of(value, kind, name), part))
+    ]
+    return f"({' OR '.join(tests)})" if tests else None
+
+
+def _part_of(value: str, kind: DuckDBPyType, name: str) -> str:
+    """Returns SQL for a struct's field, or for any one item of a list or a map, to be used in a test for `_in_part`."""
+    return f"({value}).{quoted(name)}" if kind.id == "struct" else "_item"
+
+
+def _in_part(value: str, kind: DuckDBPyType, name: str, test: str) -> str:
+    """Returns SQL that applies a test to a struct's field, or that asks whether any item of a list or map passes it."""
+    if kind.id == "struct":
+        return test
+    items = f"map_{name}s({value})" if kind.id == "map" else value
+    return f"list_bool_or(list_transform({items}, lambda _item: {test}))"
 
 
 def has_a_zone(kind: str) -> bool:

@@ -16,7 +16,7 @@ from batchcredal.deliver.packing import Packer
 from batchcredal.deliver.postgres import PostgresTarget
 from batchcredal.deliver.receipts import Backlog, Due, Receipts, backlog_of
 from batchcredal.deliver.target import Target, TargetChangedError
-from batchcredal.errors import BatchcredalError, DataError, TryLaterError, explained, listed, stop_requested
+from batchcredal.errors import BatchcredalError, DataError, TryLaterError, UsageError, explained, listed, stop_requested
 from batchcredal.job.addresses import Address
 from batchcredal.job.destinations import Deliver
 from batchcredal.job.settings import Job
@@ -39,7 +39,8 @@ class TargetStatus:
     behind: list[str] = field(default_factory=list)  # the partitions that it lacks or that have changed, oldest first
     overtaken: list[str] = field(default_factory=list)  # those of which it holds a later run than the store
     delivered_at: datetime | None = None
-    newest_published_at: datetime | None = None  # of the run that it holds for the newest partition that it has
+    # Of the run that it holds for the newest partition that it has, in whichever of its tables is furthest behind.
+    newest_published_at: datetime | None = None
 
 
 def target_name(settings: Deliver, job: Job, folder: Path) -> str:
@@ -57,7 +58,10 @@ def open_target(settings: Deliver, job: Job, folder: Path, db: DuckDb) -> Iterat
                 schema = settings.schema_name or job.name
                 yield PostgresTarget(name, connection, schema, settings.delivered, job.name, job.runtime.lock_wait)
         else:
-            yield DeltaTarget(path_of(str(settings.delta), folder), settings.delivered, job.name, db)
+            place = path_of(str(settings.delta), folder)
+            if place == path_of(job.output.path, folder):
+                raise UsageError(f"{place} is both the [output] and a [[deliver]] target. Give each its own folder.")
+            yield DeltaTarget(place, settings.delivered, job.name, db)
     except OSError as error:
         raise explained(error) from error
 
@@ -72,15 +76,21 @@ def target_status(settings: Deliver, job: Job, folder: Path, db: DuckDb, store: 
     backlog = _backlog(store, target, held)
     with store.ledger() as ledger:
         current = [run.partition_id for run in ledger.current()] if ledger else []
-    # Of its tables, the last one to be written stands for the whole. A failed attempt has a receipt without a time.
-    receipts = (held.get((target.tables[-1], partition_id)) for partition_id in reversed(current))
+    published = [_newest_published_at(held, table, current) for table in target.tables]
     return TargetStatus(
         target=target.name,
         behind=[due.state.partition_id for due in backlog.due],
         overtaken=backlog.overtaken,
         delivered_at=max((receipt.delivered_at for receipt in held.values()), default=None),
-        newest_published_at=next((own.published_at for own in receipts if own and own.published_at), None),
+        newest_published_at=min(filter(None, published)) if all(published) else None,
     )
+
+
+def _newest_published_at(held: Receipts, table: str, partition_ids: Sequence[str]) -> datetime | None:
+    """Return when the run was published that a table holds for the newest of these partitions that it has."""
+    receipts = (held.get((table, partition_id)) for partition_id in reversed(partition_ids))
+    # A failed attempt has a receipt without a time.
+    return next((own.published_at for own in receipts if own and own.published_at), None)
 
 
 class CatchUp:

@@ -83,7 +83,7 @@ class DeltaTarget:
     def conversion(self, value: str, kind: "DuckDBPyType") -> Conversion:
         # A fixed-size array becomes a list. The pattern passes over the quoted names of a struct's fields.
         wanted = re.sub(r'("[^"]*")|\[\d+\]', lambda found: found[1] or "[]", replaced_in(kind, _SUBSTITUTES))
-        return Conversion(f"{value}::{wanted}", wanted)
+        return Conversion(f"{value}::{wanted}", wanted, takes_infinite_times=False)
 
     def check(self, carried: Sequence[str]) -> None:
         self.receipts()
@@ -102,6 +102,9 @@ class DeltaTarget:
         void = {name for name in self.tables if self._id_of(name) != self._table_ids.get(name)}
         self._held = by_subject(own for own in receipts_in(rows) if own.table_name not in void)
         return self._held
+
+    def column_names(self, table: str) -> list[str]:
+        return [field.name for field in self._opened[table].schema().fields] if table in self._opened else []
 
     def read(self, table: str) -> pa.Table | None:
         if table not in self._opened:

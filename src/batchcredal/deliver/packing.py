@@ -9,11 +9,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from batchcredal.columns import column_names
 from batchcredal.db.instance import Relation
 from batchcredal.db.sql_text import is_among, quoted, script
-from batchcredal.db.types import is_changed_by, replaced_in
+from batchcredal.db.types import has_any, has_infinite_time, is_changed_by, replaced_in
 from batchcredal.deliver.receipts import Due, Receipts, by_subject
-from batchcredal.deliver.target import Column, Parcel, Replacement, Target, write_rows
+from batchcredal.deliver.target import Column, Conversion, Parcel, Replacement, Target, write_rows
 from batchcredal.errors import DataError
 from batchcredal.store.base import OpenStore
 from batchcredal.store.schema.public_tables import public_tables
@@ -97,6 +98,8 @@ class Packer:
         assert self._store.schema.layout is not None
         meanings = described.meanings(self._store.schema.layout)
         carried = described.carried(self._store.schema.layout).values()
+        # A store keeps a column's first spelling, but a new store may have met it in another letter case.
+        spellings = column_names(self._target.column_names(table))
         values = []
         columns = []
         for name, kind in zip(rows.columns, rows.types, strict=True):
@@ -104,16 +107,28 @@ class Packer:
             if name in ("value", "message") and name not in carried:
                 # These quote faulty input, which may hold the one character that PostgreSQL cannot store.
                 value = f"replace({value}, chr(0), '\N{REPLACEMENT CHARACTER}')"
-            in_microseconds = replaced_in(kind, {"timestamp_ns": "TIMESTAMP"})
-            if in_microseconds != str(kind) and is_changed_by(rows, name, in_microseconds):
-                raise DataError(
-                    f'Column "{name}" has times that use nanoseconds, which {self._target.name} would round. '
-                    "Cast it to text or to a whole number in the source."
-                )
             conversion = self._target.conversion(value, kind)
-            values.append(f"{conversion.value} AS {quoted(name)}")
-            columns.append(Column(name, conversion.type, meanings[name]))
+            self._check_arrives(rows, name, conversion)
+            spelling = spellings.get(name, name)
+            values.append(f"{conversion.value} AS {quoted(spelling)}")
+            columns.append(Column(spelling, conversion.type, meanings[name]))
         write_rows(rows.project(", ".join(values)), file, batch_rows)
         id_column = _ID_COLUMNS.get(table, "partition_id")
         row_count = pq.read_metadata(file).num_rows
         return Replacement(table, described.description, columns, id_column, ids, file, row_count, batch_rows)
+
+    def _check_arrives(self, rows: Relation, name: str, conversion: Conversion) -> None:
+        """Refuse a column with times that would not be the same in the target."""
+        kind = rows.types[rows.columns.index(name)]
+        in_microseconds = replaced_in(kind, {"timestamp_ns": "TIMESTAMP"})
+        if in_microseconds != str(kind) and is_changed_by(rows, name, in_microseconds):
+            raise DataError(
+                f'Column "{name}" has times that use nanoseconds, which {self._target.name} would round. '
+                "Cast it to text or to a whole number in the source."
+            )
+        test = None if conversion.takes_infinite_times else has_infinite_time(quoted(name), kind)
+        if test is not None and has_any(rows, test):
+            raise DataError(
+                f'Column "{name}" has an infinite date or time, which {self._target.name} cannot hold. '
+                "Replace it, or cast it to text, in the source."
+            )

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from batchcredal.db.postgres import execute, reason_of, translating
+from batchcredal.db.postgres import TEXT_SETTINGS, execute, reason_of, translating
 from batchcredal.db.sql_text import literal, quoted
 from batchcredal.deliver import postgres_types
-from batchcredal.deliver.postgres_schema import PostgresSchema
+from batchcredal.deliver.postgres_schema import FoundTable, PostgresSchema
 from batchcredal.deliver.receipts import (
     RECEIPTS_MEANING,
     RECEIPTS_TABLE,
@@ -48,6 +48,7 @@ class PostgresTarget:
         self._schema = PostgresSchema(self._cursor, schema, job, name)
         self._lock_timeout = max(1, round(min(lock_wait * 1000, _LONGEST_TIMEOUT)))  # 0 would mean no limit.
         self._held: Receipts = {}
+        self._found: dict[str, FoundTable] = {}  # the tables as they were when the receipts were last read
 
     def check(self, carried: Sequence[str]) -> None:
         with self._transaction("read"):
@@ -57,6 +58,9 @@ class PostgresTarget:
         with self._transaction("read"):
             self._held = self._read_receipts()
         return self._held
+
+    def column_names(self, table: str) -> list[str]:
+        return list(self._found[table].types) if table in self._found else []
 
     def read(self, table: str) -> pa.Table | None:
         with self._transaction("read"):
@@ -87,8 +91,9 @@ class PostgresTarget:
             try:
                 # At a stricter level, a transaction that had waited for the lock would not see what it had waited for.
                 self._execute(f"BEGIN ISOLATION LEVEL READ COMMITTED{' READ ONLY' if task == 'read' else ''}")
-                self._execute("SET LOCAL client_encoding = 'UTF8'")
-                self._execute("SET LOCAL standard_conforming_strings = on")  # so that a backslash in a literal is text
+                for statement in TEXT_SETTINGS:
+                    self._execute(statement)
+                self._execute("SET LOCAL TimeZone = 'UTC'")  # A column of times that loses its zone is in UTC.
                 self._execute(f"SET LOCAL lock_timeout = {self._lock_timeout}")
                 if task == "write":
                     key = int(short_hash("batchcredal", self._schema.name), 16) // 2  # The key is a signed bigint.
@@ -104,9 +109,9 @@ class PostgresTarget:
         return self._cursor.execute(f"SELECT * FROM {self._schema.qualified(table)}").fetch_arrow_table()
 
     def _read_receipts(self) -> Receipts:
-        found = self._schema.own_tables([*self.tables, RECEIPTS_TABLE])
-        receipts = receipts_in(self._read(RECEIPTS_TABLE)) if RECEIPTS_TABLE in found else []
-        return by_subject(receipt for receipt in receipts if receipt.table_name in found)
+        self._found = self._schema.own_tables([*self.tables, RECEIPTS_TABLE])
+        receipts = receipts_in(self._read(RECEIPTS_TABLE)) if RECEIPTS_TABLE in self._found else []
+        return by_subject(receipt for receipt in receipts if receipt.table_name in self._found)
 
     def _shape(self, replacements: Sequence[Replacement]) -> None:
         found = self._schema.own_tables([*self.tables, RECEIPTS_TABLE])

@@ -34,6 +34,8 @@ class PostgresSchema:
 
     def __init__(self, cursor: "Cursor", name: str, job: str, where: str) -> None:
         _check_length(name, "schema")
+        if name.startswith("pg_"):
+            raise UsageError(f'PostgreSQL keeps names such as "{name}" for schemas of its own. Set another schema.')
         self._cursor = cursor
         self.name = name
         self._job = job

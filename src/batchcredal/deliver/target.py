@@ -25,6 +25,7 @@ class Conversion(NamedTuple):
 
     value: str  # DuckDB's SQL for the values that are sent
     type: str  # the column's type in the target
+    takes_infinite_times: bool = True
 
 
 class Column(NamedTuple):
@@ -82,6 +83,9 @@ class Target(Protocol):
 
     def receipts(self) -> Receipts:
         """Read the receipts of the tables that exist, and refuse any that is not this job's. It writes nothing."""
+
+    def column_names(self, table: str) -> list[str]:
+        """Return the names of a table's columns, or none if there is no such table."""
 
     def read(self, table: str) -> pa.Table | None:
         """Read the whole of a small table, or return None if there is no such table."""

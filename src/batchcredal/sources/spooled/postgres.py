@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from batchcredal.db.postgres import connect, translating
+from batchcredal.db.postgres import TEXT_SETTINGS, connect, translating
 from batchcredal.db.sql_text import quoted, script
 from batchcredal.errors import DataError, TryLaterError, UsageError, did_you_mean, listed
 from batchcredal.job.addresses import PROFILE_SCHEME, Address
@@ -27,10 +27,7 @@ _BEGINNING = (
     "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     # Otherwise a scan of a large table starts wherever another one has got to, and no checkpoint would fit its rows.
     "SET LOCAL synchronize_seqscans = off",
-    # Neither the text of an interval nor the meaning of a quote may depend on the settings of the role.
-    "SET LOCAL IntervalStyle = postgres",
-    "SET LOCAL standard_conforming_strings = on",
-    "SET LOCAL client_encoding = UTF8",  # This is Arrow's, and a connection profile may not have asked for it.
+    *TEXT_SETTINGS,
 )
 _NO_PARALLEL_SCAN = "SET LOCAL max_parallel_workers_per_gather = 0"  # Workers interleave their rows by chance.
 
