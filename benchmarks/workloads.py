@@ -19,7 +19,7 @@ import batchcredal
 Rows = NDArray[np.float64]
 Labels = NDArray[np.generic]
 
-TRAINING_ROWS = {"waveform": 5_000, "letter": 10_000, "covertype": 20_000}
+TRAINING_ROWS = {"waveform": 5_000, "letter": 10_000, "covertype": 20_000, "adult": 20_000}
 CALIBRATION_ROWS = 4_000
 _WRITTEN_AT_ONCE = 250_000
 
@@ -104,10 +104,21 @@ def forest(min_samples_leaf: int = 1) -> RandomForestClassifier:
     return RandomForestClassifier(min_samples_leaf=min_samples_leaf, random_state=0, n_jobs=-1)
 
 
-def prepare(workload: Workload, folder: Path, row_count: int, model: Any = None) -> None:
-    """Write the model in both forms, the calibration rows and the rows to score. By default it is `forest()`."""
+def on_intelex(model: RandomForestClassifier, workload: Workload) -> Any:
+    """The same forest as scikit-learn-intelex fits it, on the same rows as float32. It is the quickest peer."""
+    from sklearnex.ensemble import RandomForestClassifier
+
+    rows, labels = workload.training
+    return RandomForestClassifier(**model.get_params()).fit(rows.astype(np.float32), labels)
+
+
+def prepare(workload: Workload, folder: Path, row_count: int, model: Any = None, peers_model: Any = None) -> None:
+    """Write the model in both forms, the calibration rows and the rows to score. By default it is `forest()`.
+
+    The peer loads `model.joblib`, which is the same model unless a fitted `peers_model` is given.
+    """
     model = (forest() if model is None else model).fit(*workload.training)
-    joblib.dump(model, folder / "model.joblib")
+    joblib.dump(model if peers_model is None else peers_model, folder / "model.joblib")
     rows, labels = workload.calibration
     batchcredal.export_model(model, as_table(rows), folder / "model")
     pq.write_table(as_table(rows).append_column("label", pa.array(labels)), folder / "calibration.parquet")

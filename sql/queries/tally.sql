@@ -20,7 +20,7 @@ WITH _outcomes AS (
         list_contains({conformal_set}, _truth._class) AS conformal_covered,
         _credit({conformal_set}, _truth._class)::DOUBLE AS conformal_credit,
         {segment_columns}
-        count(*) AS rows
+        {row_count} AS rows
     FROM _tallied AS _scored
     LEFT JOIN _truth ON {keys_match}
     GROUP BY ALL

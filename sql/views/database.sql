@@ -1,5 +1,15 @@
 -- The rows of a DuckDB store, unpacked. A directory has the same views over its files.
 
+-- Each row with its packed results, which are its own or its vote's. A filter on the run or the partition reaches both
+-- sides of this join. It would not reach `_votes` if the join were inside the union.
+CREATE OR REPLACE VIEW _results AS
+SELECT {carried_columns}, _scored.run_id, _scored.partition_id, {packed_columns}
+FROM (FROM _scored UNION ALL BY NAME FROM _voters) AS _scored
+LEFT JOIN _votes
+    ON _votes.run_id = _scored.run_id
+    AND _votes.partition_id = _scored.partition_id
+    AND _votes._batchcredal_vote = _scored._batchcredal_vote;
+
 CREATE OR REPLACE VIEW prediction_history AS
 SELECT
     {carried_columns},
@@ -14,7 +24,7 @@ FROM (
         list_transform(_bounds, lambda _packed: _packed >> 48) AS _bounded,
         list_transform(_bounds, lambda _packed: (((_packed >> 24) & 16777215) / 1e7)::FLOAT) AS _lower,
         list_transform(_bounds, lambda _packed: ((_packed & 16777215) / 1e7)::FLOAT) AS _upper
-    FROM _scored
+    FROM _results
 ) AS _scored
 JOIN _runs USING (run_id, partition_id);
 
@@ -26,7 +36,7 @@ SELECT
     0 AS vertex,
     0 AS members,
     coalesce(_reference, probabilities) AS probabilities
-FROM _scored
+FROM _results AS _scored
 JOIN runs USING (run_id, partition_id)
 WHERE runs.is_current AND (runs.settings ->> '$.credal.include_reference') = 'true' AND len(_vertices) > 0
 UNION ALL
@@ -43,7 +53,7 @@ FROM (
         runs.model_id,
         unnest(_vertices) AS _vertices,
         unnest(_vertex_values) AS _vertex_values
-    FROM _scored
+    FROM _results AS _scored
     JOIN runs USING (run_id, partition_id)
     WHERE runs.is_current
 ) AS _scored

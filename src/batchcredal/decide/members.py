@@ -1,6 +1,6 @@
 """The members' distributions for each row, stored so that members that agree are held once, with a count."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -126,6 +126,20 @@ class Members:
     def reordered(self, order: Indices) -> "Members":
         """Return the same members with their entries in `order`, which must keep each within its row."""
         return Members(self.distributions, self.offsets, self.ids.take(order), self.counts.take(order))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Members"]) -> "Members":
+        """Put together the rows of several, which must share their distributions."""
+        offsets = np.concatenate([[0], np.cumsum(np.concatenate([part.lengths for part in parts]))])
+        ids = np.concatenate([part.ids for part in parts])
+        return cls(parts[0].distributions, offsets, ids, np.concatenate([part.counts for part in parts]))
+
+    def of_rows(self, rows: NDArray[np.integer]) -> tuple["Members", Indices]:
+        """Return the members of some rows, which may repeat, and where their entries are among these."""
+        lengths = self.lengths.take(rows)
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        entries = np.arange(offsets[-1]) + np.repeat(self.offsets.take(rows) - offsets[:-1], lengths)
+        return Members(self.distributions, offsets, self.ids.take(entries), self.counts.take(entries)), entries
 
     def where(self, keep: Mask) -> "Members":
         """Return only the entries for which `keep`, [entries], is true."""

@@ -24,11 +24,7 @@ class Ranking:
         return self.members.where(self.nearer < count)
 
     def of_rows(self, rows: Indices) -> "Ranking":
-        members = self.members
-        lengths = self.members.lengths[rows]
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        entries = np.arange(offsets[-1]) + np.repeat(members.offsets[rows] - offsets[:-1], lengths)
-        chosen = Members(members.distributions, offsets, members.ids[entries], members.counts[entries])
+        chosen, entries = self.members.of_rows(rows)
         return Ranking(chosen, self.nearer[entries], self.reference[rows])
 
 

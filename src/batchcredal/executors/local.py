@@ -13,6 +13,7 @@ from batchcredal.steps.executor import Counted, OpenLabels, Result, RunRows, Sco
 from batchcredal.steps.score_stream import score_source
 from batchcredal.steps.write_parts import PartWriter
 from batchcredal.store.staging import Parts, Stage
+from batchcredal.vocabulary import GROUP_COLUMN
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ class LocalExecutor:
             if predictions is None:
                 return Counted(None, 0, inputs)
             if copied is None:
-                tally = counter.without_labels(connection, predictions)
+                results = rows.results(connection) if set(counter.segments) <= {GROUP_COLUMN} else None
+                tally = counter.without_labels(connection, predictions if results is None else results)
             else:
                 tally = counter.with_labels(connection, predictions, copied, key, calibration_rows)
             return Counted(tally, 0 if calibration_rows is None else calibration_rows.shape[0], inputs)

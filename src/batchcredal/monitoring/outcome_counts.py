@@ -13,6 +13,7 @@ from batchcredal.model.classes import Classes
 from batchcredal.monitoring.label_table import CopiedLabels
 from batchcredal.scorer.output_columns import RESULT_COLUMNS
 from batchcredal.sources.csv.text import MISSING_MARKS
+from batchcredal.store.schema.layout import VOTER_COUNT
 
 # Only this many values of a segment column get a slice of their own: those with the most rows.
 MOST_SEGMENT_VALUES = 1000
@@ -175,6 +176,7 @@ class OutcomeCounter:
         query = script(
             "queries/tally.sql",
             keys_match=joined_on or "false",
+            row_count=f"sum({VOTER_COUNT})" if VOTER_COUNT in rows.columns else "count(*)",
             # Without labels there is nothing to weight, and the tally is far smaller without the predictions.
             weighted_prediction="_by_slice.prediction::VARCHAR" if joined_on else "NULL::VARCHAR",
             **self.row_parts(),

@@ -49,10 +49,14 @@ class Inference:
     def row_count(self) -> int:
         return len(self.accepted) + int(self.rejects.num_rows)
 
+    @property
+    def block_rows(self) -> int:
+        return max(1, _BLOCK_VALUES // max(_answer_size(self.model), 2 * len(self.model.classes)))
+
     def blocks(self) -> Iterator[Block]:
         """Yield the accepted rows a block at a time."""
         table = self.model.ensemble.distributions
-        step = max(1, _BLOCK_VALUES // max(_answer_size(self.model), 2 * len(self.model.classes)))
+        step = self.block_rows
         for start in range(0, len(self.answers), step):
             answers = self.answers[start : start + step]
             if table is None:

@@ -1,7 +1,8 @@
 """The result columns of `predictions`, each declared once, and the `vertices` table.
 
 A column's Arrow type, its position in the views, its COMMENT, its entry in schemas/tables.json and the reservation of
-its name all follow from `RESULT_COLUMNS`. A new column needs an entry there, and a migration that adds it to `_scored`.
+its name all follow from `RESULT_COLUMNS`. A new column needs an entry there, and a migration that adds it to `_scored`
+and `_votes`.
 """
 
 from collections.abc import Callable

@@ -21,6 +21,7 @@ from batchcredal.scorer.from_settings import conformal_method, credal_method
 from batchcredal.scorer.inference import Inference, default_chunk_rows, infer_for_sets
 from batchcredal.scorer.output_columns import prediction_columns, prediction_schema, vertex_columns
 from batchcredal.scorer.rejects import describe_first
+from batchcredal.scorer.votes import shared_votes
 
 Rows: TypeAlias = pa.RecordBatch | pa.Table
 
@@ -83,6 +84,16 @@ class ChunkScorer:
 
     def decide(self, inference: Inference) -> Iterator[Decisions]:
         """Yield the decisions for the accepted rows, in blocks and in order."""
+        if (votes := shared_votes(inference)) is None:
+            yield from self.decide_each(inference)
+            return
+        distinct = Decisions.joined(list(self.decide_each(votes.inference)))
+        for start in range(0, len(votes.of_row), inference.block_rows):
+            block = slice(start, start + inference.block_rows)
+            yield distinct.repeated(votes.of_row[block], inference.accepted[block])
+
+    def decide_each(self, inference: Inference) -> Iterator[Decisions]:
+        """Do as `decide` does, without looking for rows that have the same vote."""
         for rows, members, groups, noise in inference.blocks():
             probabilities = to_ticks(members.mean)
             credal = self.method.decide(self.method.rank(members), self._keep)

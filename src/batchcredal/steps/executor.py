@@ -59,6 +59,9 @@ class RunRows(Protocol):
     def open(self) -> AbstractContextManager[tuple[Connection, Relation | None, Relation | None]]:
         """Yield a connection, the run's predictions and its calibration rows. Either may be None if it has no rows."""
 
+    def results(self, connection: Connection) -> Relation | None:
+        """The results without the key and kept columns, with each vote once. None if there is no such shortcut."""
+
     def parts(self) -> Parts:
         """Return the run's rows as files, which other machines can read."""
 

@@ -28,6 +28,9 @@ class StagedRows:
                 self.staged.rows(connection, "calibration_rows"),
             )
 
+    def results(self, connection: Connection) -> Relation | None:
+        return self.staged.results(connection)
+
     def parts(self) -> Parts:
         return self.staged
 
@@ -45,6 +48,9 @@ class PublishedRows:
             if is_named_as_csv(source):  # a store of format 2 may hold the key 12 as the text "12.0"
                 rows = [with_whole_number_keys(own, source.key) for own in rows]
             yield opened.connection, rows[0], rows[1]
+
+    def results(self, connection: Connection) -> None:
+        return None
 
     def parts(self) -> Parts:
         return as_directory(self.store).parts_of(self.run)

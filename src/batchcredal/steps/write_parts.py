@@ -15,9 +15,11 @@ from batchcredal.scorer.decisions import Decisions
 from batchcredal.scorer.feature_counts import NO_COUNTS, Counts
 from batchcredal.scorer.inference import Inference, infer_for_sets
 from batchcredal.scorer.scoring import ChunkScorer
+from batchcredal.scorer.votes import Votes
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.bind_source import BoundSource
 from batchcredal.steps.calibration_rows import CalibrationProfile
+from batchcredal.store.schema.layout import VOTE, VOTER_COUNT
 from batchcredal.store.staging import PieceStage, Stage
 
 
@@ -44,9 +46,21 @@ class PartWriter:
             carried = carried.take(inference.accepted)
         if carried.num_rows:
             self.stage.write("calibration_rows", chunk.first_row, [self._rows(keys.take(found))])
-            results = self._write_vertices(self.scorer.decide(inference), keys, chunk.first_row)
-            self.stage.write("predictions", chunk.first_row, [self._rows(carried, results)])
+            if votes := self.stage.part_format.votes(inference):
+                self._write_votes(votes, carried, keys, chunk.first_row)
+            else:
+                results = self._write_vertices(self.scorer.decide(inference), keys, chunk.first_row)
+                self.stage.write("predictions", chunk.first_row, [self._rows(carried, results)])
         return rejects, counts
+
+    def _write_votes(self, votes: Votes, carried: pa.Table, keys: pa.Table, first_row: int) -> None:
+        """Writes each vote's results, and each row's vote. The ids start at `first_row`, so no two chunks share one."""
+        results = self._write_vertices(self.scorer.decide_each(votes.inference), keys, first_row)
+        ids = pa.table({VOTE: first_row + np.arange(results.num_rows), VOTER_COUNT: np.bincount(votes.of_row)})
+        self.stage.write("votes", first_row, [self._rows(ids, results)])
+        self.stage.write(
+            "voters", first_row, [self._rows(carried, pa.table({VOTE: votes.of_row + np.int64(first_row)}))]
+        )
 
     def _infer(self, chunk: Chunk, carried: pa.Table) -> tuple[Inference, Indices, Counts]:
         """Runs the model. It also returns the positions of the chunk's calibration rows, and its features' counts."""

@@ -236,7 +236,7 @@ class Store(ABC):
         """Commits a run's rows, calibration and evaluation in one transaction, and marks its attempt as finished."""
         attempt = run.attempt
         parts = run.parts
-        if parts.row_count("predictions") != attempt.rows_scored:
+        if parts.row_count("predictions", "voters") != attempt.rows_scored:
             raise TryLaterError(f"Files that were staged for {self.path} vanished during the run. Run again.")
         parts = self._brought_near(parts, attempt)
         with self.writing(run.layout, run.chunk_rows) as store:

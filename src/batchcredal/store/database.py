@@ -16,19 +16,23 @@ from batchcredal.store.base import OpenStore, Store
 from batchcredal.store.outbox import Outbox
 from batchcredal.store.part_formats import PackedParts
 from batchcredal.store.records import Attempt
-from batchcredal.store.schema.layout import Layout
+from batchcredal.store.schema.layout import VOTER_COUNT, Layout
 from batchcredal.store.schema.results_schema import ResultsSchema
 from batchcredal.store.staging import Parts, read_parts
 from batchcredal.store.workspace import WorkArea
 
 _TABLES = {
     "predictions": "_scored",
+    "voters": "_voters",
+    "votes": "_votes",
     "rejects": "_rejects",
     "calibration_rows": "_calibration_rows",
     "coverage": "_coverage",
     "coverage_by_class": "_coverage_by_class",
     "adapt_history": "_adapt_rows",
 }
+_RESULT_TABLES = ("_scored", "_votes")
+_PREDICTION_TABLES = (*_RESULT_TABLES, "_voters")
 # Until an INSERT ends, DuckDB holds buffers for each part that it has read. Thousands of small parts would exhaust its
 # memory, so they are inserted in batches.
 _PARTS_AT_ONCE = 64
@@ -37,7 +41,7 @@ _PARTS_AT_ONCE = 64
 class _TableRows:
     """The `Rows` of a DuckDB store, which are ordinary tables.
 
-    Vertices have no table of their own. They are columns of `_scored`, and are added with the predictions.
+    Vertices have no table of their own. They are stored with the other results, of a row or of a vote.
     """
 
     def __init__(self, connection: Connection, schema: ResultsSchema) -> None:
@@ -45,21 +49,30 @@ class _TableRows:
         self._schema = schema
 
     def add(self, table: RowTable, run: Attempt, parts: Parts, layout: Layout | None = None) -> None:
-        ids = {"run_id": run.run_id} | ({"partition_id": run.partition_id} if table == "predictions" else {})
+        ids = {"run_id": run.run_id} | (
+            {"partition_id": run.partition_id} if _TABLES[table] in _PREDICTION_TABLES else {}
+        )
         values = ", ".join(f"${name} AS {name}" for name in ids)
         files = parts.files[table]
         for start in range(0, len(files), _PARTS_AT_ONCE):
             staged = read_parts(self._connection, files[start : start + _PARTS_AT_ONCE])
-            self._connection.register("_staged", staged if layout is None else self._in_stored_types(staged, layout))
+            if table == "votes":
+                staged = staged.project(f"* EXCLUDE ({VOTER_COUNT})")
+            elif layout is not None:
+                staged = self._in_stored_types(staged, layout)
+            self._connection.register("_staged", staged)
             self._connection.execute(f"INSERT INTO {_TABLES[table]} BY NAME SELECT {values}, * FROM _staged", ids)
 
     def remove(self, table: RowTable, run_ids: Sequence[int]) -> None:
+        if table == "vertices":
+            changes = [f"UPDATE {stored} SET _vertices = NULL, _vertex_values = NULL" for stored in _RESULT_TABLES]
+        else:
+            changes = [
+                f"DELETE FROM {own}" for own in (_PREDICTION_TABLES if table == "predictions" else [_TABLES[table]])
+            ]
         for run_id in run_ids:  # one at a time, so that the other runs' row groups are skipped
-            if table == "vertices":
-                query = "UPDATE _scored SET _vertices = NULL, _vertex_values = NULL WHERE run_id = ?"
-            else:
-                query = f"DELETE FROM {_TABLES[table]} WHERE run_id = ?"
-            self._connection.execute(query, [run_id])
+            for change in changes:
+                self._connection.execute(f"{change} WHERE run_id = ?", [run_id])
         if table == "predictions":
             self._connection.execute(
                 "DELETE FROM _distributions WHERE model_id NOT IN "

@@ -10,8 +10,10 @@ import pyarrow.parquet as pq
 from batchcredal.model.directory import Model
 from batchcredal.scorer.arrow_lists import lists, probability_lists, true_cells
 from batchcredal.scorer.decisions import Decisions
+from batchcredal.scorer.inference import Inference
 from batchcredal.scorer.output_columns import RESULT_COLUMNS, prediction_columns
 from batchcredal.scorer.scoring import ChunkScorer
+from batchcredal.scorer.votes import Votes, shared_votes
 
 
 class PartFormat(Protocol):
@@ -19,6 +21,9 @@ class PartFormat(Protocol):
 
     In these methods, `vertices` is the setting under `[output]` that says which rows have their vertices stored.
     """
+
+    def votes(self, inference: Inference) -> Votes | None:
+        """Returns a chunk's distinct votes if their results are to be staged once each, and otherwise None."""
 
     def with_partition(self, carried: pa.Table, partition_id: str) -> pa.Table:
         """Returns a part's leading columns: the key and kept columns, and the partition if the format stages it."""
@@ -41,6 +46,9 @@ class PublicParts:
     They have the public columns, so that other warehouses can load them.
     """
 
+    def votes(self, inference: Inference) -> None:
+        return None
+
     def with_partition(self, carried: pa.Table, partition_id: str) -> pa.Table:
         return carried.append_column("partition_id", pa.repeat(partition_id, carried.num_rows))
 
@@ -62,10 +70,13 @@ class PublicParts:
 
 
 class PackedParts:
-    """The part format of a DuckDB store, which imports the parts into the table `_scored`.
+    """The part format of a DuckDB store, which imports the parts into the tables `_scored`, or `_voters` and `_votes`.
 
     Bounds and vertices are packed into integers here, and sql/views/database.sql unpacks them.
     """
+
+    def votes(self, inference: Inference) -> Votes | None:
+        return shared_votes(inference)
 
     def with_partition(self, carried: pa.Table, partition_id: str) -> pa.Table:
         return carried  # the import adds the partition, which is quicker than staging it

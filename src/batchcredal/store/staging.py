@@ -22,8 +22,10 @@ from batchcredal.storage.paths import AnyPath
 from batchcredal.storage.store_names import RowTable
 from batchcredal.store.part_formats import PartFormat
 from batchcredal.store.run_folder import RunFolder
+from batchcredal.store.schema.layout import VOTE, VOTER_COUNT
 
 SCORED_TABLES: tuple[RowTable, ...] = ("predictions", "vertices", "rejects", "calibration_rows")
+_STAGED_TABLES: tuple[RowTable, ...] = (*SCORED_TABLES, "voters", "votes")
 CHECKPOINT_FILE = "checkpoint.json"
 
 
@@ -53,16 +55,37 @@ class Parts:
     files: Mapping[RowTable, Sequence[AnyPath]]
     placed_in: RunFolder | None = None
 
-    def row_count(self, table: RowTable) -> int:
-        return ParquetFiles.of_parts(self.files[table]).row_count if table in self.files else 0
+    def row_count(self, *tables: RowTable) -> int:
+        return sum(ParquetFiles.of_parts(files).row_count for files in self._of(*tables))
 
     def rows(self, connection: Connection, table: RowTable) -> Relation | None:
-        return read_parts(connection, self.files[table]) if table in self.files else None
+        """Returns a table's rows. Those of `predictions` include the rows whose results are staged with their vote."""
+        own = read_parts(connection, self.files[table]) if table in self.files else None
+        if table != "predictions" or "votes" not in self.files:
+            return own
+        voters, votes = (read_parts(connection, files) for files in self._of("voters", "votes"))
+        shared = voters.set_alias("_voters").join(votes.set_alias("_votes"), VOTE)
+        shared = shared.project(f"* EXCLUDE ({VOTE}, {VOTER_COUNT})")
+        return shared if own is None else own.union(shared)
+
+    def results(self, connection: Connection) -> Relation | None:
+        """Returns the results of `predictions` alone. If there are votes, each row counts as `VOTER_COUNT` says."""
+        if "votes" not in self.files:
+            return self.rows(connection, "predictions")
+        votes = read_parts(connection, self.files["votes"]).project(f"* EXCLUDE ({VOTE})")
+        if "predictions" not in self.files:
+            return votes
+        own = read_parts(connection, self.files["predictions"]).project(f"*, 1 AS {VOTER_COUNT}")
+        return votes.union(own.project(", ".join(votes.columns)))
 
     def keys(self, connection: Connection, key: Sequence[str]) -> Relation:
         """Returns the key columns of every row, whether it was scored or rejected."""
-        files = [*self.files.get("predictions", []), *self.files.get("rejects", [])]
-        return read_parts(connection, files, by_name="rejects" in self.files).project(", ".join(map(quoted, key)))
+        tables = self._of("predictions", "voters", "rejects")
+        files = [file for own in tables for file in own]
+        return read_parts(connection, files, by_name=len(tables) > 1).project(", ".join(map(quoted, key)))
+
+    def _of(self, *tables: RowTable) -> list[Sequence[AnyPath]]:
+        return [self.files[table] for table in tables if table in self.files]
 
 
 class Stage:
@@ -93,7 +116,7 @@ class Stage:
         return [file for table in tables for file in sorted(self.folder.glob(f"{table}-*.parquet"))]
 
     def parts(self) -> Parts:
-        return Parts({table: files for table in SCORED_TABLES if (files := self.files(table))})
+        return Parts({table: files for table in _STAGED_TABLES if (files := self.files(table))})
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Saves a checkpoint, after flushing to disk the parts that it covers."""
@@ -126,7 +149,7 @@ class Stage:
         self._flushed.clear()
 
     def _parts_before(self, row: int) -> list[Path]:
-        parts = self.files(*SCORED_TABLES)
+        parts = self.files(*_STAGED_TABLES)
         return [part for part in parts if int(part.stem.rpartition("-")[2]) < row]
 
 

@@ -19,7 +19,7 @@ from batchcredal.hashing import short_hash, unique_name
 from batchcredal.job.settings import Job
 from batchcredal.storage.atomic import replace_text, replace_with_read_only
 from batchcredal.storage.paths import AnyPath, for_each
-from batchcredal.storage.store_names import FILE_TABLES, PRIVATE_FOLDER, SMALL_TABLES, RowTable
+from batchcredal.storage.store_names import FILE_TABLES, PRIVATE_FOLDER, SMALL_TABLES, RowTable, RunFileTable
 from batchcredal.store.base import OpenStore, Store
 from batchcredal.store.directory.manifests import Commit, Commits, Snapshot
 from batchcredal.store.directory.views import FileRows, check_none_is_missing
@@ -122,7 +122,7 @@ class DirectoryStore(Store):
             raise self.no_results()
         with self._db.connect_in_memory("catalog") as connection:
             _, rows = self._restore(connection, manifest)
-            runs = [files for table in get_args(RowTable) for files in rows.current(table)]
+            runs = [files for table in get_args(RunFileTable) for files in rows.current(table)]
         known = {files.partition_id for files in runs}
         self.check_has(partitions, known)
         runs = [files for files in runs if not partitions or files.partition_id in partitions]

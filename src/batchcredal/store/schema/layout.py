@@ -9,11 +9,24 @@ from batchcredal.scorer.output_columns import RESULT_COLUMNS, RESULT_NAMES
 from batchcredal.vocabulary import OWN_SLICES
 
 ROW_NUMBER = "row_number"
+VOTE = "_batchcredal_vote"  # the id of a row's vote within its run, where its results are stored with that
+VOTER_COUNT = "_batchcredal_rows"  # how many rows have a staged vote
 CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "string": "VARCHAR"}
 
 # No kept column can have one of these names: the public columns beside it, and those that hold the packed results.
 RESERVED_NAMES = {"run_id", "partition_id", "partition_key", "model_id", *RESULT_NAMES}
-RESERVED_NAMES |= {"_reference", "_bounds", "_bounded", "_lower", "_upper", "_vertices", "_vertex_values", "_search"}
+RESERVED_NAMES |= {
+    "_reference",
+    "_bounds",
+    "_bounded",
+    "_lower",
+    "_upper",
+    "_vertices",
+    "_vertex_values",
+    "_search",
+    VOTE,
+    VOTER_COUNT,
+}
 # A key column must also avoid the columns of `vertices`, of `rejects` and of the join with the labels.
 _NOT_FOR_KEYS = RESERVED_NAMES | {"vertex", "members", "column_name", "value", "reason"}
 _NOT_FOR_KEYS |= {"_label", "_class", "_position", "_fault", "_in_calibration", "_latest"}

@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = max(migration_paths())
 
-_KEYED_TABLES = ("_scored", "_rejects", "_calibration_rows")
+_TABLES_WITH_KEPT = ("_scored", "_voters")
+_KEYED_TABLES = (*_TABLES_WITH_KEPT, "_rejects", "_calibration_rows")
 
 
 def check_format(format_version: int, where: str) -> None:
@@ -164,7 +165,7 @@ class ResultsSchema:
         for old, new in names.items():
             if old != new:
                 log.warning('Your column "%s" is now "%s" in the results, since a result has its name.', old, new)
-                for table in _KEYED_TABLES if old in self.layout.key else ["_scored"]:
+                for table in self._own.intersection(_KEYED_TABLES if old in self.layout.key else _TABLES_WITH_KEPT):
                     self._connection.execute(f"ALTER TABLE {table} RENAME COLUMN {quoted(old)} TO {quoted(new)}")
         key, kept = ({names[name]: kind for name, kind in own.items()} for own in (self.layout.key, self.layout.kept))
         self._connection.execute("UPDATE _batchcredal SET key_columns = ?", [list(key)])
@@ -176,11 +177,12 @@ class ResultsSchema:
         stored = self.layout.carried
         for name, kind in wanted.carried.items():
             if name not in stored:
-                execute(f"ALTER TABLE _scored ADD COLUMN {quoted(name)} {kind}")
+                for table in self._own.intersection(_TABLES_WITH_KEPT):
+                    execute(f"ALTER TABLE {table} ADD COLUMN {quoted(name)} {kind}")
             elif kind != stored[name]:
                 log.warning('Column "%s" of the results changes from %s to %s.', name, stored[name], kind)
                 value = converted(quoted(name), stored[name], kind)
-                for table in _KEYED_TABLES if name in wanted.key else ["_scored"]:
+                for table in _KEYED_TABLES if name in wanted.key else _TABLES_WITH_KEPT:
                     execute(f"ALTER TABLE {table} ALTER COLUMN {quoted(name)} TYPE {kind} USING {value}")
         self.layout = wanted
 

@@ -1,0 +1,85 @@
+"""Finds the rows of a chunk that have the same *vote*: the same number of members for each distribution.
+
+Such rows have the same results, so these are decided, and stored, only once. In a forest with pure leaves, a chunk of
+131,072 rows often has only a few thousand votes.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from batchcredal.decide.grid import Indices
+from batchcredal.scorer.inference import Inference
+
+# Sharing pays if no more than this share of a chunk's rows have a vote of their own.
+_MOST_DISTINCT = 0.7
+# This many first rows are looked at before the others. If nearly all of them differ, so will those.
+_TRIAL_ROWS = 4096
+_MOST_DISTINCT_IN_TRIAL = 0.96
+_ROWS_AT_ONCE = 2**15  # Their sums stay in the processor's cache.
+_MOST_SUMS = 2**14  # So does a table of this many sums.
+
+
+@dataclass(frozen=True)
+class Votes:
+    inference: Inference  # of the first row that has each vote
+    of_row: NDArray[np.int32]  # for each accepted row of the chunk, the index of its vote
+
+
+def shared_votes(inference: Inference) -> Votes | None:
+    """Return a chunk's distinct votes, or None if its rows are better decided one by one.
+
+    Only a forest has votes. Rows differ too if their groups do, and always under a randomised conformal score.
+    """
+    row_count = len(inference.accepted)
+    if inference.model.ensemble.distributions is None or inference.noise is not None or row_count < _TRIAL_ROWS:
+        return None
+    if len(pc.unique(_signatures(inference, _TRIAL_ROWS))) > _MOST_DISTINCT_IN_TRIAL * _TRIAL_ROWS:
+        return None
+    encoded = pc.dictionary_encode(_signatures(inference, row_count))
+    if len(encoded.dictionary) > _MOST_DISTINCT * row_count:
+        return None
+    of_row = encoded.indices.to_numpy()
+    # Arrow numbers the values in the order in which they first appear.
+    firsts: Indices = np.flatnonzero(np.diff(np.maximum.accumulate(of_row), prepend=-1))
+    groups = None if inference.groups is None else inference.groups.take(firsts)
+    answers = inference.answers.T.take(firsts, axis=1).T
+    return Votes(replace(inference, accepted=inference.accepted[firsts], answers=answers, groups=groups), of_row)
+
+
+def _signatures(inference: Inference, row_count: int) -> pa.Array:
+    """Add up a random 64-bit number for each member's answer, and one for the row's group.
+
+    Two different votes get the same sum with a chance of about 2^-64, which is one chunk in two billion.
+    """
+    assert inference.model.ensemble.distributions is not None
+    answer_count = len(inference.model.ensemble.distributions.probabilities)
+    # Where there are few answers, those of several members are read as the digits of one number, and looked up at once.
+    digits = max(1, int(math.log(_MOST_SUMS, max(2, answer_count))))
+    sums = np.zeros(row_count, dtype=np.uint64)
+    for start in range(0, row_count, _ROWS_AT_ONCE):
+        own = sums[start : start + _ROWS_AT_ONCE]
+        by_member = inference.answers[start : start + len(own)].T
+        for first in range(0, len(by_member), digits):
+            number, *others = by_member[first : first + digits]
+            for digit in others:
+                number = number * np.uint16(answer_count) + digit
+            own += _salt_sums(answer_count, 1 + len(others)).take(number, mode="wrap")
+    if (groups := inference.groups) is not None:
+        sums += _salts(len(groups.dictionary), 1).take(groups.indices.to_numpy()[:row_count])
+    return pa.array(sums)
+
+
+@lru_cache(maxsize=4)
+def _salt_sums(answer_count: int, member_count: int) -> NDArray[np.uint64]:
+    """Return the sum of the answers' random numbers for every way in which some members can answer."""
+    return reduce(np.add.outer, [_salts(answer_count, 0)] * member_count).ravel()
+
+
+def _salts(count: int, seed: int) -> NDArray[np.uint64]:
+    return np.random.default_rng(seed).integers(2**64, size=count, dtype=np.uint64)
