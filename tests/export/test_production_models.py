@@ -14,9 +14,12 @@ import xgboost
 from jobs_of_models import run_on
 from production_models import CASES, MODELS, NUMBERS, census, probabilities_of
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer
+from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, StandardScaler
+from sklearn.svm import LinearSVC
 
 import batchcredal
 from batchcredal.model.directory import load_model
@@ -154,6 +157,26 @@ def test_a_function_may_fill_a_frame_or_change_its_container(steps):
     frame, score = census(400)
     frame = frame[NUMBERS] if len(steps) == 1 else frame[["age", "fnlwgt"]]
     estimator = make_pipeline(*steps, models.xgboost()).fit(frame, score > 5)
+    np.testing.assert_allclose(probabilities(estimator, frame[:40], frame), estimator.predict_proba(frame), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_one_versus_rest_is_right_where_every_class_is_unlikely():
+    labels = np.arange(90) % 3
+    frame = pd.DataFrame(np.eye(3)[labels], columns=["a", "b", "c"])
+    estimator = OneVsRestClassifier(LogisticRegression()).fit(frame, labels)
+    for part in estimator.estimators_:
+        part.coef_ += 1  # Now all three margins fall together as the features do.
+    later = pd.concat([frame[:3] - shift for shift in (5, 10, 12, 50)])
+    np.testing.assert_allclose(probabilities(estimator, frame, later), estimator.predict_proba(later), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("class_count", [2, 3])
+def test_one_versus_one_under_a_calibrator(class_count):
+    frame, score = census(200)
+    estimator = models.encoded(StandardScaler(), then=models.calibrated(OneVsOneClassifier(LinearSVC()), "sigmoid"))
+    estimator.fit(frame, pd.qcut(score, class_count, labels=False))
     np.testing.assert_allclose(probabilities(estimator, frame[:40], frame), estimator.predict_proba(frame), atol=1e-5)
 
 

@@ -16,7 +16,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.linear_model._base import LinearClassifierMixin
-from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
 
@@ -148,7 +148,9 @@ class _Writer:
             return scores.columns([1]) - scores.columns([0]) if class_count == 2 else scores
         if member.parts:
             return reduce(add, map(self.scores, member.parts)) / len(member.parts)
-        scores = self._stock(member, class_count, zipmap=False, raw_scores=True)
+        # One-versus-one has only scores, so its converter has no option to ask for them.
+        options = {} if isinstance(estimator, OneVsOneClassifier) else {"raw_scores": True}
+        scores = self._stock(member, class_count, zipmap=False, **options)
         return scores.columns([1]) if class_count == 2 else scores
 
     def _of_parts(self, member: Member) -> Tensor:

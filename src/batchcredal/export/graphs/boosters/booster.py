@@ -65,7 +65,8 @@ class Booster:
 
 
 def sigmoid(x: Tensor) -> Tensor:
-    return x.node("Sigmoid", x)
+    """onnxruntime's Sigmoid rounds a tiny result to 0, and one-versus-rest divides by a sum of such results."""
+    return 1 / (1 + x.node("Exp", -x))
 
 
 def both_classes(second: Tensor) -> Tensor:
