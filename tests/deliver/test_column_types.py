@@ -101,6 +101,17 @@ def test_a_column_widens_with_the_store_and_no_value_is_ever_reinterpreted(proje
         assert target.meaning("predictions", "n") == "Carried from the source."
 
 
+def test_a_new_store_with_narrower_columns_leaves_those_of_a_target_wide(project, schema, lake):
+    first = {"n": f"{2**40}::BIGINT", "price": "1.25::DECIMAL(4, 2)", "late": "DATE '2027-01-31'"}
+    second = {"n": "1::INTEGER", "price": "12345::DECIMAL(5, 0)", "late": "NULL::VARCHAR"}
+    run_with(project, [schema, lake], first, "a")
+    run_with(project, [schema, lake], second, "b", output={"database": "second.duckdb"})
+    for target in (schema, lake):
+        assert kept(target, "n") == [2**40, 1]
+        assert kept(target, "price") == [Decimal("1.25"), 12345]
+        assert kept(target, "late") == [date(2027, 1, 31), None]
+
+
 def test_a_column_stays_one_column_when_its_letter_case_changes_or_it_loses_its_zone(
     project, schema, lake, monkeypatch
 ):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
+import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from batchcredal.db.instance import Relation
@@ -154,6 +155,14 @@ def _in_part(value: str, kind: DuckDBPyType, name: str, test: str) -> str:
         return test
     items = f"map_{name}s({value})" if kind.id == "map" else value
     return f"list_bool_or(list_transform({items}, lambda _item: {test}))"
+
+
+def type_named(name: str) -> DuckDBPyType | None:
+    """Returns the type that DuckDB takes a name for, which may be PostgreSQL's name, or None if it knows none."""
+    try:
+        return duckdb.sqltype(name)
+    except duckdb.Error:
+        return None
 
 
 def has_a_zone(kind: str) -> bool:

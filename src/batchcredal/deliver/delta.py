@@ -103,8 +103,11 @@ class DeltaTarget:
         self._held = by_subject(own for own in receipts_in(rows) if own.table_name not in void)
         return self._held
 
-    def column_names(self, table: str) -> list[str]:
-        return [field.name for field in self._opened[table].schema().fields] if table in self._opened else []
+    def column_types(self, table: str) -> dict[str, str]:
+        if table not in self._opened:
+            return {}
+        with self._db.connect() as connection:
+            return _types(connection, pa.schema(self._opened[table].schema().to_arrow()))
 
     def read(self, table: str) -> pa.Table | None:
         if table not in self._opened:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from batchcredal.columns import column_names
 from batchcredal.db.instance import Relation
 from batchcredal.db.sql_text import is_among, quoted, script
-from batchcredal.db.types import has_any, has_infinite_time, is_changed_by, replaced_in
+from batchcredal.db.types import common_type, has_any, has_infinite_time, is_changed_by, replaced_in, type_named
 from batchcredal.deliver.receipts import Due, Receipts, by_subject
 from batchcredal.deliver.target import Column, Conversion, Parcel, Replacement, Target, write_rows
 from batchcredal.errors import DataError
@@ -99,7 +99,8 @@ class Packer:
         meanings = described.meanings(self._store.schema.layout)
         carried = described.carried(self._store.schema.layout).values()
         # A store keeps a column's first spelling, but a new store may have met it in another letter case.
-        spellings = column_names(self._target.column_names(table))
+        held_types = self._target.column_types(table)
+        spellings = column_names(held_types)
         values = []
         columns = []
         for name, kind in zip(rows.columns, rows.types, strict=True):
@@ -110,12 +111,30 @@ class Packer:
             conversion = self._target.conversion(value, kind)
             self._check_arrives(rows, name, conversion)
             spelling = spellings.get(name, name)
+            if (held := held_types.get(spelling, conversion.type)) != conversion.type:
+                conversion = self._without_narrowing(rows, name, held) or conversion
             values.append(f"{conversion.value} AS {quoted(spelling)}")
             columns.append(Column(spelling, conversion.type, meanings[name]))
         write_rows(rows.project(", ".join(values)), file, batch_rows)
         id_column = _ID_COLUMNS.get(table, "partition_id")
         row_count = pq.read_metadata(file).num_rows
         return Replacement(table, described.description, columns, id_column, ids, file, row_count, batch_rows)
+
+    def _without_narrowing(self, rows: Relation, name: str, held: str) -> Conversion | None:
+        """Return how to send a column in a type that also suits the target's type `held`, if there is one.
+
+        A target outlives the rows that made its column wide, since a store may be pruned or started anew.
+        """
+        held_kind = type_named(held)
+        # DuckDB reads some of PostgreSQL's names in another way, such as `numeric` without a size.
+        if held_kind is None or self._target.conversion("NULL", held_kind).type != held:
+            return None
+        if not has_any(rows, f"{quoted(name)} IS NOT NULL"):
+            return self._target.conversion("NULL", held_kind)
+        common = common_type(str(held_kind), str(rows.types[rows.columns.index(name)]))
+        if common is None or is_changed_by(rows, name, common) or (kind := type_named(common)) is None:
+            return None
+        return self._target.conversion(f"{quoted(name)}::{common}", kind)
 
     def _check_arrives(self, rows: Relation, name: str, conversion: Conversion) -> None:
         """Refuse a column with times that would not be the same in the target."""

@@ -59,8 +59,8 @@ class PostgresTarget:
             self._held = self._read_receipts()
         return self._held
 
-    def column_names(self, table: str) -> list[str]:
-        return list(self._found[table].types) if table in self._found else []
+    def column_types(self, table: str) -> dict[str, str]:
+        return self._found[table].types if table in self._found else {}
 
     def read(self, table: str) -> pa.Table | None:
         with self._transaction("read"):

@@ -84,8 +84,8 @@ class Target(Protocol):
     def receipts(self) -> Receipts:
         """Read the receipts of the tables that exist, and refuse any that is not this job's. It writes nothing."""
 
-    def column_names(self, table: str) -> list[str]:
-        """Return the names of a table's columns, or none if there is no such table."""
+    def column_types(self, table: str) -> dict[str, str]:
+        """Return a table's columns with their types, as `conversion` spells them, or none if there is no such table."""
 
     def read(self, table: str) -> pa.Table | None:
         """Read the whole of a small table, or return None if there is no such table."""
@@ -119,5 +119,6 @@ def check_is_ours(place: str, owner: str | None, job: str) -> None:
 def cannot_widen(place: str, column: str, held: str, wanted: str) -> UsageError:
     return UsageError(
         f'Column "{column}" of {place} is {held}, and the results now have {wanted}, which cannot hold its values '
-        "exactly. Cast it in the source, or drop the table to have the store's partitions delivered afresh."
+        "exactly. Cast it in the source, or rename the table. A new table is then delivered, without the partitions "
+        "that the store no longer has."
     )
