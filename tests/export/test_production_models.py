@@ -14,9 +14,11 @@ import xgboost
 from jobs_of_models import run_on
 from production_models import CASES, MODELS, NUMBERS, census, probabilities_of
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, StandardScaler
 from sklearn.svm import LinearSVC
@@ -178,6 +180,34 @@ def test_one_versus_one_under_a_calibrator(class_count):
     estimator = models.encoded(StandardScaler(), then=models.calibrated(OneVsOneClassifier(LinearSVC()), "sigmoid"))
     estimator.fit(frame, pd.qcut(score, class_count, labels=False))
     np.testing.assert_allclose(probabilities(estimator, frame[:40], frame), estimator.predict_proba(frame), atol=1e-5)
+
+
+def calibrated_bayes(method, shifts, kind=float):
+    """Naive Bayes is all but certain far from its two means. It is calibrated on rows at the given shifts from them."""
+    rng = np.random.default_rng(0)
+    labels = np.arange(400) % 2
+    bayes = GaussianNB().fit(pd.DataFrame({"x": rng.normal(4 * labels - 2)}, dtype=kind), labels)
+    frame = pd.DataFrame({"x": np.linspace(*shifts, 400)}, dtype=kind)
+    outcomes = rng.random(400) < np.linspace(0, 1, 400)
+    return models.calibrated(FrozenEstimator(bayes), method).fit(frame, outcomes.astype(int)), frame
+
+
+@pytest.mark.slow
+def test_isotonic_steps_among_tiny_probabilities():
+    estimator, frame = calibrated_bayes("isotonic", (-9, 0))
+    found = probabilities(estimator, frame[:20], frame)
+    np.testing.assert_allclose(found, estimator.predict_proba(frame), rtol=0, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "shifts", "kind"),
+    [("isotonic", (0, 9), float), ("isotonic", (-1, 1), "float32"), ("temperature", (-1, 1), "float32")],
+)
+def test_a_calibrator_that_would_magnify_rounding_is_refused(method, shifts, kind):
+    estimator, frame = calibrated_bayes(method, shifts, kind)
+    with pytest.raises(batchcredal.ModelError, match=rf"{method}.*the last (bits|digits).*sigmoid.*\[members\]"):
+        probabilities(estimator, frame[:20], frame)
 
 
 def test_catboost_knows_integers_that_the_sample_lacks_in_any_type():

@@ -235,7 +235,11 @@ class _Writer:
         return _Writer(steps.computed(given.columns(steps.sources)), steps.indices, accuracy_of, self._boosters)
 
     def _stock(self, member: Member, output_width: int, **options: Any) -> Tensor:
-        return by_stock_converter(member.estimator, self._input(member), len(member.columns), output_width, **options)
+        output = by_stock_converter(member.estimator, self._input(member), len(member.columns), output_width, **options)
+        # A classifier that learned float32 parameters computes in float32, whatever the graph does.
+        learned = (value for name, value in vars(member.estimator).items() if name.endswith("_"))
+        is_float32 = any(isinstance(value, np.ndarray) and value.dtype == np.float32 for value in learned)
+        return output.at_best(Accuracy.ROUGH) if is_float32 and member.feed.has_narrow_floats else output
 
     def _input(self, member: Member) -> Tensor:
         wanted = [self._indices[column] for column in member.columns]
