@@ -299,7 +299,7 @@ VOTERS = [("a", LogisticRegression()), ("b", GaussianNB())]
         (LinearRegression(), "LinearRegression, which has no classes"),
         (DummyClassifier(), "DummyClassifier, which skl2onnx cannot convert"),
         (Pipeline([("shrink", KernelPCA(2)), ("fit", LogisticRegression())]), 'the step "shrink", a KernelPCA'),
-        (behind(lambda rows: rows - rows.mean()), "functiontransformer.*more than arithmetic on each value"),
+        (behind(lambda rows: rows - rows.mean()), "functiontransformer.*use of .mean is not supported"),
         (behind(lambda rows: np.floor(np.log1p(abs(rows)))), "floor of an inexact value"),
         (behind(np.arctan), "numpy's arctan is not supported"),
         (make_pipeline(PCA(2), preprocessing.OrdinalEncoder(), GaussianNB()), "encodes values that an earlier step"),
