@@ -33,6 +33,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.dev
+	$(PIP) --constraint constraints.txt --editable ".[benchmark]"
 	$(BIN)/python benchmarks/versus_mapie.py --memory $(if $(DATA),--data "$(DATA)")
 
 schemas: $(VENV)/.plain
@@ -42,7 +43,7 @@ schemas: $(VENV)/.plain
 constraints:
 	rm -rf $(VENV)
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) --editable ".[all,dev]"
+	$(PIP) --editable ".[all,benchmark,dev]"
 	$(BIN)/python -m pip freeze --all --exclude pip --exclude batchcredal > constraints.txt
 
 $(VENV)/.plain: pyproject.toml constraints.txt

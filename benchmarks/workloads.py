@@ -11,8 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tomli_w
+from catboost import CatBoostClassifier
+from lightgbm import LGBMClassifier
 from numpy.typing import NDArray
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 
 import batchcredal
 
@@ -67,6 +69,7 @@ def resampled(rng: np.random.Generator, file: Path) -> Workload:
 def with_text(rng: np.random.Generator, file: Path) -> Workload:
     """Like `resampled`, as data frames that keep the table's text columns."""
     frame = pq.read_table(file).to_pandas()
+    frame = frame.drop(columns="split", errors="ignore")
     labels, numbers = np.array(frame.pop("label").tolist()), frame.select_dtypes("number").columns
     frame[numbers] = frame[numbers].astype(float)
     training, held_out = np.split(rng.permutation(len(frame)), [min(20_000, len(frame) // 2)])
@@ -78,6 +81,41 @@ def with_text(rng: np.random.Generator, file: Path) -> Workload:
 
     calibration = held_out[:CALIBRATION_ROWS]
     return Workload((frame.iloc[training], labels[training]), (frame.iloc[calibration], labels[calibration]), draw)
+
+
+def with_categories(rng: np.random.Generator, file: Path) -> Workload:
+    """Like `with_text`, with pandas categories. NULL is one of them, since CatBoost takes none."""
+    texts = (
+        pq.read_table(file)
+        .to_pandas()
+        .drop(columns=["label", "split"], errors="ignore")
+        .select_dtypes(exclude="number")
+        .fillna("?")
+    )
+    types = {name: column.astype("category").dtype for name, column in texts.items()}
+
+    def typed(rows: Any) -> Any:
+        return rows.fillna(dict.fromkeys(types, "?")).astype(types)
+
+    plain = with_text(rng, file)
+    training, calibration = ((typed(rows), labels) for rows, labels in (plain.training, plain.calibration))
+    return Workload(training, calibration, lambda count: typed(plain.draw(count)))
+
+
+def five(booster: Callable[[int], Any]) -> VotingClassifier:
+    """Five boosters that differ in their seed. Unlike bagging, a vote hands them the frame with its categories."""
+    return VotingClassifier([(str(seed), booster(seed)) for seed in range(5)], voting="soft")
+
+
+def five_lightgbm() -> VotingClassifier:
+    return five(lambda seed: LGBMClassifier(subsample=0.632, subsample_freq=1, random_state=seed, verbose=-1))
+
+
+def five_catboost(workload: Workload) -> VotingClassifier:
+    """Each has 300 trees, and otherwise the defaults, with statistics of combinations of categories."""
+    categories = tuple(workload.training[0].select_dtypes("category"))
+    quiet = {"verbose": 0, "allow_writing_files": False}
+    return five(lambda seed: CatBoostClassifier(300, cat_features=categories, random_seed=seed, **quiet))
 
 
 def blobs(rng: np.random.Generator, class_count: int, rows_a_class: int = 3) -> Workload:

@@ -72,6 +72,7 @@ def test_the_example_jobs_run(project, example):
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read peak memory from /proc")
 def test_the_benchmark_runs():
     call = [sys.executable, ROOT / "benchmarks/versus_mapie.py", "--rows", "2000", "--repeats", "1", "--memory"]
+    call += ["--peer", "scikit-learn"]
     assert re.search(r"\| waveform \| [\d,]+ \| \d+\.\d\d ", subprocess.check_output(call, text=True))
 
 

@@ -1,11 +1,11 @@
-"""The `fast` extra's walk, against onnxruntime on the same file."""
+"""The compiled walk, against onnxruntime on the same file."""
 
 import numpy as np
 import onnx
 import polars as pl
 import pytest
 from lightgbm import LGBMClassifier
-from projects import FEATURES, command
+from projects import FEATURES
 from sklearn.ensemble import (
     AdaBoostClassifier,
     BaggingClassifier,
@@ -112,16 +112,6 @@ def test_a_job_records_its_engine_and_stores_the_same_with_either(project, monke
     project.run(force=True)
     assert stored == [project.contents()] * 3
     assert project.sql("SELECT trees FROM runs ORDER BY run_id") == [("onnxruntime",), ("compiled",)] * 2
-
-
-@pytest.mark.slow
-def test_a_plain_install_uses_onnxruntime_and_says_what_compiled_needs(project, monkeypatch):
-    monkeypatch.setattr(trees, "find_spec", lambda name: None)
-    monkeypatch.setattr(trees, "_SAVED_A_ROW_AND_TREE", 1)
-    project.run()
-    assert project.sql("SELECT trees FROM runs") == [("onnxruntime",)]
-    result = command("run", project.job(runtime={"trees": "compiled"}))
-    assert (result.exit_code, "`fast` extra" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ class Members:
         np.not_equal(keys[1:], keys[:-1], out=is_first[1:-1])
         is_first[::member_count] = True
         starts = np.flatnonzero(is_first)
-        offsets = np.flatnonzero(starts // member_count * member_count == starts)
+        offsets = np.searchsorted(starts, np.arange(0, len(is_first), member_count))
         return cls(distributions, offsets, ids.take(starts[:-1]), np.diff(starts).astype(np.int32))
 
     @property
@@ -152,9 +152,15 @@ class Members:
         """Merge the entries of a row that round to the same ticks into the first of them, adding their counts."""
         salts = np.random.default_rng(0).integers(2**62, size=self.distributions.class_count + 1)
         # This hashes each entry's row and ticks. The integers overflow on purpose.
-        keys = np.vecdot(self.distributions.ticks[self.ids], salts[1:]) + self.rows * salts[0]
-        _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
-        counts = np.bincount(first[groups], self.counts, minlength=len(keys)).astype(np.int32)
+        keys = self.distributions.ticks.take(self.ids, axis=0) @ salts[1:] + self.rows * salts[0]
+        # Few keys repeat, if any, and a plain sort finds those several times as fast as `unique` would.
+        ordered = np.sort(keys)
+        twins = np.flatnonzero(np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]]))
+        if not len(twins):
+            return self
+        _, first, groups = np.unique(keys[twins], return_index=True, return_inverse=True)
+        counts = self.counts.copy()
+        counts[twins] = np.bincount(first[groups], counts[twins], minlength=len(twins))
         return Members(self.distributions, self.offsets, self.ids, counts).where(counts > 0)
 
     def blocks(self) -> Iterator[tuple[Indices, Indices]]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,9 @@ from numpy.typing import NDArray
 from batchcredal.decide.distances import locate
 from batchcredal.decide.grid import Floats, Indices, Ticks, exact, to_ticks
 from batchcredal.decide.members import BLOCK_VALUES, Members
+
+# Along an axis this short, numpy sums more slowly than it adds whole columns.
+_FEW_CLASSES = 8
 
 
 @dataclass(frozen=True)
@@ -76,20 +80,36 @@ def _rank(members: Members, distances: Ticks | NDArray[np.int64]) -> tuple[Indic
 def _squared_distances_to_mean(members: Members) -> Ticks:
     """Return each entry's squared Euclidean distance from its row's mean (equation 13).
 
-    It is expanded as |p|² - 2 p·m + |m|², so that a corner costs one look-up rather than a sum over the classes.
+    For a corner that is 1 - 2 m[k] + |m|², which costs one look-up rather than a sum over the classes.
     """
     table = members.distributions
-    ids = members.ids
-    rows = members.rows
     mean = members.mean
-    products = mean.take(rows * table.class_count + table.corner_class.take(ids))
-    mixed = np.flatnonzero(~table.is_corner.take(ids))
-    step = max(1, BLOCK_VALUES // (4 * table.class_count))
-    for start in range(0, len(mixed), step):
-        entries = mixed[start : start + step]
-        points = table.probabilities.take(ids[entries], axis=0)
-        products[entries] = np.einsum("ek,ek->e", points, mean.take(rows[entries], axis=0))
-    products *= -2
-    products += table.squared_norms.take(ids)
-    products += np.einsum("rk,rk->r", mean, mean).take(rows)
-    return to_ticks(products)
+    is_corner = table.is_corner.take(members.ids)
+    corners = np.flatnonzero(is_corner)
+    if 2 * len(corners) < len(is_corner):  # Leaving out so few would cost more than it saves.
+        distances = _summed_over_classes(members, mean)
+    else:
+        distances = np.empty(len(is_corner))
+        if len(corners) < len(is_corner):
+            distances[~is_corner] = _summed_over_classes(members.where(~is_corner), mean)
+    rows = members.rows.take(corners)
+    at_own_class = mean.take(rows * table.class_count + table.corner_class.take(members.ids.take(corners)))
+    distances[corners] = 1 - 2 * at_own_class + np.einsum("rk,rk->r", mean, mean).take(rows)
+    return to_ticks(distances)
+
+
+def _summed_over_classes(members: Members, points: Floats) -> Floats:
+    """Return each entry's squared distance from its row's point, working on a few rows at a time."""
+    table = members.distributions
+    distances = np.empty(len(members.ids))
+    step = max(1, BLOCK_VALUES // 4 * members.row_count // (len(members.ids) * table.class_count))
+    for start in range(0, members.row_count, step):
+        rows = slice(start, start + step)
+        entries = slice(members.offsets[start], members.offsets[min(start + step, members.row_count)])
+        gaps = table.probabilities.take(members.ids[entries], axis=0)
+        gaps -= points[rows].repeat(members.lengths[rows], axis=0)
+        if table.class_count <= _FEW_CLASSES:
+            distances[entries] = reduce(np.add, np.square(gaps, out=gaps).T)
+        else:
+            np.einsum("ek,ek->e", gaps, gaps, out=distances[entries])
+    return distances

@@ -164,7 +164,7 @@ class Runtime(Section):
     memory_limit: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,5}(\.[0-9]+)? ?([MGT]i?B|[mgt]b)$")] | None = None
     """What DuckDB may use before it spills to disk, such as "2GB"."""
     trees: TreeEngine = "auto"
-    """What runs trees. "auto" takes the compiled walk if it is installed, and the table repays its start-up."""
+    """What runs trees. "auto" takes the compiled walk if the table repays its start-up."""
     lock_wait: Annotated[float, Field(ge=0)] = 30
     """Seconds to wait for another process to let go of a DuckDB file, or of the partition."""
     lock_lease: Annotated[float, Field(ge=1, le=86400)] = 60

@@ -16,7 +16,6 @@ from batchcredal.model.classes import Classes
 from batchcredal.model.ensemble import Ensemble, OnnxEnsemble, digests
 from batchcredal.model.features import Binder
 from batchcredal.model.manifest import GRAPH_NAME, MANIFEST_FILE, Feature, Manifest, checksum, damaged, read_manifest
-from batchcredal.model.trees import check_is_installed
 from batchcredal.storage.atomic import flush, written_aside
 from batchcredal.storage.paths import AnyPath, for_each
 from batchcredal.storage.s3.path import S3Path
@@ -86,7 +85,6 @@ def load_model(directory: AnyPath, trees: TreeEngine = "auto") -> Model:
 
 def start_model(stored: ModelFiles, trees: TreeEngine) -> Model:
     """Load a model's graphs into onnxruntime, and check that they give the answers recorded at export."""
-    check_is_installed(trees)
     directory = stored.directory
     manifest = stored.manifest
     files = stored.graphs

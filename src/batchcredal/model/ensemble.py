@@ -108,7 +108,7 @@ def _probabilities(graphs: Sequence["Graph | CutGraph"], rows_at_once: int, colu
 
 
 def _walk_forest(content: bytes, width: int, answer_count: int) -> Answer | None:
-    """Load the compiled walk for a forest. The imports are slow and need numba, so they wait until now."""
+    """Load the compiled walk for a forest. The imports are slow, so they wait until now."""
     from batchcredal.model.tree_tables import read_forest
     from batchcredal.model.walk import walk
 

@@ -1,4 +1,4 @@
-"""Chooses the engine that runs a model's trees: onnxruntime, or the compiled walk of the `fast` extra.
+"""Chooses the engine that runs a model's trees: onnxruntime, or the compiled walk.
 
 The two give the same leaves, so the engine may change between chunks.
 """
@@ -6,13 +6,12 @@ The two give the same leaves, so the engine may change between chunks.
 import sys
 import threading
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from batchcredal.errors import ModelError, UsageError
+from batchcredal.errors import ModelError
 from batchcredal.model.graph import Matrix
 from batchcredal.vocabulary import TreeEngine
 
@@ -24,11 +23,6 @@ _TO_IMPORT = 0.6  # what importing it costs
 _TO_READ_A_BYTE = 5e-9  # what reading the trees costs, for each byte of the graphs
 
 _COMPARED_ROWS = 64  # the two engines must agree on this many rows before the walk takes over
-
-
-def check_is_installed(engine: TreeEngine) -> None:
-    if engine == "compiled" and find_spec("numba") is None:
-        raise UsageError('trees = "compiled" needs the `fast` extra. Install it, or take the setting out.')
 
 
 class Trees:
@@ -49,7 +43,7 @@ class Trees:
         self.in_use: TreeEngine = "onnxruntime"
         self._answer = stock
         self._is_forced = engine == "compiled"
-        self._load_walk = load_walk if engine != "onnxruntime" and find_spec("numba") else None
+        self._load_walk = load_walk if engine != "onnxruntime" else None
         self._tree_count = tree_count
         self._byte_count = byte_count
         self._rows_seen = 0

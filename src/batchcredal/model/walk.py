@@ -1,4 +1,4 @@
-"""The compiled tree walk of the `fast` extra. It gives the leaves that onnxruntime gives.
+"""The compiled tree walk. It gives the leaves that onnxruntime gives.
 
 A row's path through a tree is a chain of branches that no processor can predict. So the rows go through a tree
 together: each split partitions its rows into two sides by arithmetic on their positions, with no branch that depends on

@@ -144,7 +144,7 @@ def vertex_columns(block: Decisions, kept: Members, first_row: int, *, include_r
     """
     rows = kept.rows
     counts = kept.counts
-    points = kept.distributions.ticks[kept.ids]
+    points = kept.distributions.ticks.take(kept.ids, axis=0)
     numbers = np.arange(len(rows)) - kept.offsets[rows] + 1
     if include_reference:
         starts = np.flatnonzero(numbers == 1)

@@ -1,8 +1,10 @@
 """A job's calibration: the stored one if nothing that it depends on has changed, or else a new one."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -24,7 +26,7 @@ from batchcredal.scorer.shortfalls import log_unautomated_classes, warn_of_short
 from batchcredal.scorer.thresholds import History
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.calibration_rows import CalibrationCopy
-from batchcredal.steps.threads import map_in_order
+from batchcredal.steps.threads import Item, map_in_order
 from batchcredal.store.records import StoredCalibration
 
 log = logging.getLogger(__name__)
@@ -41,12 +43,20 @@ def calibrate_on(
     threads: int,
     scratch: Path | None = None,
     on_block: OnBlock = lambda block, labels: None,
+    abandoned: threading.Event | None = None,
 ) -> ChunkScorer:
     """Return a scorer that is calibrated on chunks that carry the label first, and then any groups.
 
     The members' answers are saved between the two passes, in `scratch` if they are many, so the model runs only once.
+    Once `abandoned` is set, the next chunk raises CancelledError.
     """
     waiting: list[tuple[Inference, Indices]] = []
+
+    def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            if abandoned is not None and abandoned.is_set():
+                raise CancelledError
+            yield item
 
     def saved(observed: Iterable[Observed]) -> Iterator[Observed]:
         for own in observed:
@@ -66,12 +76,14 @@ def calibrate_on(
         return reviewed
 
     with SpooledTemporaryFile(_ANSWER_BYTES_IN_MEMORY, dir=str(scratch) if scratch else None) as answers:
-        first_pass = map_in_order(lambda chunk: calibrator.observe(chunk.features, chunk.carried), chunks, threads)
+        first_pass = map_in_order(
+            lambda chunk: calibrator.observe(chunk.features, chunk.carried), while_wanted(chunks), threads
+        )
         with closing(first_pass):
             draft = calibrator.draft(saved(first_pass))
         answers.seek(0)
         restored = ((replace(inference, answers=np.load(answers)), labels) for inference, labels in waiting)
-        with closing(map_in_order(review, restored, threads)) as second_pass:
+        with closing(map_in_order(review, while_wanted(restored), threads)) as second_pass:
             return calibrator.conclude(draft, [block for blocks in second_pass for block in blocks])
 
 
@@ -81,6 +93,7 @@ def job_scorer(
     rows: CalibrationCopy | None,
     known: StoredCalibration | History | None = None,
     on_block: OnBlock = lambda block, labels: None,
+    abandoned: threading.Event | None = None,
 ) -> ChunkScorer:
     """Return a scorer with a stored calibration, or else with one that is fitted to `rows` and to any history."""
     if model.member_count == 1:
@@ -96,23 +109,41 @@ def job_scorer(
         calibrator = Calibrator(
             model, job.credal, job.conformal, job.automation, rows.name, label, job.checks.max_rejected, known
         )
-        scorer = calibrate_on(calibrator, rows.chunks(), job.runtime.threads, rows.file.parent, on_block)
+        scorer = calibrate_on(calibrator, rows.chunks(), job.runtime.threads, rows.file.parent, on_block, abandoned)
     assert scorer.calibration is not None
     warn_of_shortfalls(scorer.calibration, job.credal, job.conformal)
     return scorer
 
 
-def calibrate_for_run(
+@contextmanager
+def calibrating_for_run(
     job: Job, model: Model, rows: CalibrationCopy | None, known: StoredCalibration | History | None, db: DuckDb
-) -> tuple[ChunkScorer, StoredCalibration | None]:
-    """Return a run's scorer, and its calibration as a store holds it, with the baseline for measuring drift."""
+) -> Iterator[Callable[[], tuple[ChunkScorer, StoredCalibration | None]]]:
+    """Calibrate in the background, while the caller opens the store, which keeps only one core busy.
+
+    The function that this yields waits for the run's scorer, and for its calibration as a store holds it.
+    """
     counts: list[SliceCounts] = []
-    scorer = job_scorer(job, model, rows, known, lambda block, labels: counts.append(baseline_counts(block, labels)))
+    abandoned = threading.Event()
+    with ThreadPoolExecutor(1, thread_name_prefix="batchcredal") as background:
+        try:
+            scorer = background.submit(
+                job_scorer, job, model, rows, known, lambda *block: counts.append(baseline_counts(*block)), abandoned
+            )
+            yield lambda: _with_stored_form(scorer.result(), known, counts, db)
+        finally:
+            abandoned.set()
+
+
+def _with_stored_form(
+    scorer: ChunkScorer, known: StoredCalibration | History | None, counts: list[SliceCounts], db: DuckDb
+) -> tuple[ChunkScorer, StoredCalibration | None]:
+    """`counts` are those of the calibration rows, which become the baseline for measuring drift."""
     if isinstance(known, StoredCalibration):
         return scorer, known
     if (fitted := scorer.calibration) is None:
         return scorer, None
     log_unautomated_classes(fitted)
     with db.connect() as connection:
-        baseline = baseline_table(sum(counts, SliceCounts()), class_names(connection, model.classes))
+        baseline = baseline_table(sum(counts, SliceCounts()), class_names(connection, scorer.model.classes))
     return scorer, StoredCalibration(fitted.thresholds, fitted.tuning, baseline, fitted.automation, fitted.p_values)

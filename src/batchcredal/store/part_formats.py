@@ -99,7 +99,9 @@ class PackedParts:
             kept = scorer.kept_members(block, vertices)
             if scorer.model.ensemble.distributions is None:
                 columns["_vertices"] = lists(kept.offsets, kept.counts.astype(np.int64))
-                columns["_vertex_values"] = lists(kept.offsets, probability_lists(kept.distributions.ticks[kept.ids]))
+                columns["_vertex_values"] = lists(
+                    kept.offsets, probability_lists(kept.distributions.ticks.take(kept.ids, axis=0))
+                )
             else:
                 # The low 16 bits count the members that give a distribution, and the bits above hold its id.
                 columns["_vertices"] = lists(kept.offsets, kept.ids.astype(np.int64) << 16 | kept.counts)

@@ -18,7 +18,7 @@ from batchcredal.monitoring.standing_alerts import AlertReview
 from batchcredal.partition_names import check_partition
 from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.steps.adapting import adapted_id, earlier_runs, stored_calibration
-from batchcredal.steps.calibration import calibrate_for_run
+from batchcredal.steps.calibration import calibrating_for_run
 from batchcredal.steps.context import JobContext, claim_job
 from batchcredal.steps.diagnose import Diagnoser, RunFacts
 from batchcredal.steps.executor import Executor, Progress, ScoringPlan
@@ -251,11 +251,12 @@ def _score_and_diagnose(
             executor.check_can_read(source.table, "source")
             executor.expect(model, source.table.row_count)
         attempt.input_version = source.table.version
-        volumes, stored_layout = begin(store, workspace, attempt, source.layout)
-        if stored_layout is not None:
-            context.source.check_fits(store, stored_layout, source.layout)
         calibration_rows = context.calibration_rows
-        scorer, calibration = calibrate_for_run(job, model, calibration_rows, known, context.db)
+        with calibrating_for_run(job, model, calibration_rows, known, context.db) as calibrated:
+            volumes, stored_layout = begin(store, workspace, attempt, source.layout)
+            if stored_layout is not None:
+                context.source.check_fits(store, stored_layout, source.layout)
+            scorer, calibration = calibrated()
         if job.conformal.adapt and calibration is not None:
             attempt.calibration_id = adapted_id(str(attempt.calibration_id), attempt.partition_id, calibration)
         attempt.discard = scorer.discard

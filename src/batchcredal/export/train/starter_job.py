@@ -57,7 +57,7 @@ _TEST_SOURCE = """\
 # Beside graphs of more bytes than this, the compiled walk would take a job on a large source over 1 GB.
 _LARGE_MODEL_BYTES = 6 * 10**6
 _RUNTIME_FOR_A_LARGE_MODEL = """
-# This model is large. Without this setting, the `fast` extra scores it sooner, but with some 300 MB more memory.
+# This model is large. Without this setting, the compiled walk scores it sooner, but with some 300 MB more memory.
 [runtime]
 trees = "onnxruntime"
 """

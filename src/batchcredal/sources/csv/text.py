@@ -59,9 +59,11 @@ class CsvText:
         value = self.exact(column)
         marks = MISSING_MARKS if self.settings.null_values is None else ""
         # Most values start with a minus, a point or a digit. They sort between "-" and ":", which is quicker to test
-        # than the pattern.
+        # than the pattern. Trimming decodes every character, so it is skipped where there can be no space to trim.
+        starts_as_number = f"{value} >= '-' AND {value} < ':'"
+        is_trimmed = f"NOT suffix({value}, ' ') AND strlen({value}) = length({value})"
         return (
-            f"CASE WHEN {value} >= '-' AND {value} < ':' THEN rtrim({value}) "
+            f"CASE WHEN {starts_as_number} AND {is_trimmed} THEN {value} WHEN {starts_as_number} THEN rtrim({value}) "
             f"WHEN NOT {matches(f'trim({value})', f'({marks})?')} THEN trim({value}) END"
         )
 
