@@ -136,7 +136,9 @@ def as_arrow(table: Any, needed: Sequence[str] = ()) -> pa.Table:
     try:
         converted = pa.table(table)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
-        raise DataError(f"The table cannot be read as Arrow: {error}") from error
+        raise DataError(
+            f"The table cannot be read as Arrow ({error}). Give each column one type, as with astype(str)."
+        ) from error
     return converted.drop_columns(list(filter(is_pandas_index, converted.column_names)))
 
 

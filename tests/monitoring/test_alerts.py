@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 from projects import CLASSES, FEATURES, LABELS, Project, answer, command, customers
-from scipy.stats import betabinom, fisher_exact
+from scipy.stats import betabinom, binomtest, fisher_exact
 from sklearn.ensemble import RandomForestClassifier
 
 from batchcredal.monitoring.significance import Comparison, jumped, moved
@@ -147,3 +147,24 @@ def test_a_tiny_effect_on_a_huge_table_is_no_alert_but_a_rare_class_that_triples
 @pytest.mark.parametrize(("hits", "exact"), [(25, 24), (24 + 1e-12, 24), (-1e-12, 0)])
 def test_an_estimated_count_beyond_its_rows_is_judged_as_the_nearest_possible_one(hits, exact):
     assert moved([Comparison(hits, 24, 0.5, 400)], 0) == moved([Comparison(exact, 24, 0.5, 400)], 0) != {}
+
+
+@pytest.mark.parametrize(
+    ("hits", "rows", "baseline_hits", "baseline_rows"),
+    [
+        (3, 5, 0, 9),
+        (0, 7, 3, 4),
+        (60, 60, 2, 50),
+        (130, 900, 300, 3000),
+        (104_000, 10**6, 400, 4000),
+        (5, 10**6, 90, 10**6),
+    ],
+)
+def test_the_p_value_is_that_of_scipys_fisher_test(hits, rows, baseline_hits, baseline_rows):
+    expected = fisher_exact([[hits, rows - hits], [baseline_hits, baseline_rows - baseline_hits]], "greater").pvalue
+    found = Comparison(hits, rows, baseline_hits / baseline_rows, baseline_rows, "rise").p_value()
+    assert found == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+def test_the_p_value_of_a_jump_is_that_of_scipys_binomial_test():
+    assert jumped(20, [90], 2) == pytest.approx(binomtest(20, 110).pvalue, rel=1e-9, abs=0)

@@ -67,3 +67,12 @@ def test_an_ambiguous_date_in_the_labels_is_named_with_its_line(project):
     (project.folder / "labels.csv").write_text("customer_id,outcome,day\n1,stays,01/02/2027\n")
     with pytest.raises(DataError, match='"01/02/2027" in line 2 of'):
         project.run("2027-02-01", labels={"path": "labels.csv", "label": "outcome", "partition_column": "day"})
+
+
+@pytest.mark.slow
+def test_a_file_with_hundreds_of_features_fits_the_default_memory(project):
+    rows = pd.DataFrame(np.random.default_rng(0).random((20, 300))).add_prefix("x")
+    forest = RandomForestClassifier(3, bootstrap=False, random_state=0).fit(rows, np.arange(20) % 2)
+    batchcredal.export_model(forest, rows, project.folder / "model")
+    run_on(project, rows.rename_axis("id").to_csv())
+    assert project.sql("SELECT list(prediction ORDER BY id) FROM predictions") == [([0, 1] * 10,)]

@@ -78,7 +78,7 @@ def _print_classes(found: "Explanation", shown: list["ClassAccount"]) -> None:
     )
     if len(shown) < len(found.classes):
         click.echo(f"({len(found.classes) - len(shown)} less probable classes are in neither set. --json has them.)")
-    _say("Lower and upper range over the vertices. With pure leaves they are coarse, mostly 0 or 1.")
+    _say("Lower and upper range over the vertices. For a forest with pure leaves they are coarse, mostly 0 or 1.")
 
 
 def _print_reasons(found: "Explanation", shown: list["ClassAccount"]) -> None:

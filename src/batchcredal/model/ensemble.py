@@ -64,7 +64,9 @@ class OnnxEnsemble:
     """An ensemble of ONNX graphs, each of which gives one or more members. They share one preprocessing graph."""
 
     def __init__(self, preprocessing: bytes | None, graphs: Sequence[bytes], trees: TreeEngine = "onnxruntime") -> None:
-        self._preprocessing = None if preprocessing is None else Graph(preprocessing)
+        # Many steps on wide rows would leave the heap in pieces, and it would grow with every chunk. The members cannot
+        # reuse their memory in the same way, since each would keep its own.
+        self._preprocessing = None if preprocessing is None else Graph(preprocessing, reuses_memory=True)
         loaded = [Graph(content) for content in graphs]
         operators = sum(map(count_operators, graphs), Counter[str]())
         first_to_run = [self._preprocessing] if self._preprocessing else loaded

@@ -21,14 +21,17 @@ _INPUT_TYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "ten
 
 
 class Session:
-    """An onnxruntime session that runs on one thread and raises ModelError. Threads may share one."""
+    """An onnxruntime session that runs on one thread and raises ModelError. Threads may share one.
 
-    def __init__(self, content: bytes) -> None:
+    With `reuses_memory`, it keeps the memory of its largest run for later ones.
+    """
+
+    def __init__(self, content: bytes, reuses_memory: bool = False) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # chunks run in parallel instead
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_mem_pattern = False
-        options.enable_cpu_mem_arena = False  # each member's arena would keep its peak
+        options.enable_cpu_mem_arena = reuses_memory
         options.log_severity_level = 4
         try:
             self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
@@ -47,8 +50,8 @@ class Session:
 class Graph:
     """An ONNX graph that takes exactly one input, of floats."""
 
-    def __init__(self, content: bytes) -> None:
-        self._session = Session(content)
+    def __init__(self, content: bytes, reuses_memory: bool = False) -> None:
+        self._session = Session(content, reuses_memory)
         inputs = self._session.inputs
         self.outputs = self._session.outputs
         if len(inputs) != 1 or inputs[0].type not in _INPUT_TYPES:

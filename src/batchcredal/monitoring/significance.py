@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 # The chance of any false alarm from one family of checks on one night. The families are coverage, automation,
 # the answers' drift, the features' faults, their distributions, and volume.
 FALSE_ALARM_CHANCE = 1 / 3000
-# scipy does not compute the hypergeometric distribution beyond 2^32 rows, so larger counts are capped. That only
-# makes the test more cautious.
+# Larger counts are capped, since their factorials' logarithms lose digits. That only makes the test more cautious.
 _MOST_ROWS = 10**9
+# A float cannot hold the chance of a count that is this many standard deviations from its mean.
+_WIDEST = 40
 
 
 @dataclass(frozen=True)
@@ -56,16 +59,31 @@ class Comparison:
 
         For coverage, this is the beta-binomial law of split conformal prediction.
         """
-        from scipy.stats import hypergeom
-
         share, baseline = self.as_rise()
         rows = min(math.ceil(self.rows), _MOST_ROWS)
         baseline_rows = min(math.ceil(self.baseline_rows), _MOST_ROWS)
         hits = round(share * rows)
         # Rounding to six decimals first keeps floating-point noise from lifting a whole number to the next.
         baseline_hits = math.ceil(round(baseline * baseline_rows, 6))
-        one_sided = float(hypergeom.sf(hits - 1, rows + baseline_rows, hits + baseline_hits, rows))
+        one_sided = _hypergeometric_tail(hits, hits + baseline_hits, rows, baseline_rows)
         return min(1, one_sided * (2 if self.sides == "both" else 1))
+
+
+def _hypergeometric_tail(hits: int, all_hits: int, rows: int, other_rows: int) -> float:
+    """Return the chance that at least `hits` of `all_hits` fall among the `rows`, and not among the others.
+
+    scipy.stats has this, but importing it takes a third as long as a whole small job.
+    """
+    from scipy.special import gammaln
+
+    def log_choices(count: int, chosen: Any) -> Any:
+        return gammaln(count + 1) - gammaln(chosen + 1) - gammaln(count - chosen + 1)
+
+    mean = all_hits * rows // (rows + other_rows)
+    reach = _WIDEST * (math.isqrt(min(rows, other_rows)) + 1)  # That root is above the standard deviation.
+    counts = np.arange(max(hits, all_hits - other_rows, mean - reach), min(all_hits, rows, max(hits, mean) + reach) + 1)
+    ways = log_choices(rows, counts) + log_choices(other_rows, all_hits - counts)
+    return float(np.exp(ways - log_choices(rows + other_rows, all_hits)).sum())
 
 
 def moved(comparisons: Sequence[Comparison], min_effect: float, chance: float = FALSE_ALARM_CHANCE) -> dict[int, float]:
@@ -77,8 +95,7 @@ def moved(comparisons: Sequence[Comparison], min_effect: float, chance: float = 
     found = {}
     for index, comparison in enumerate(comparisons):
         standard_error = math.sqrt(1 / comparison.rows + 1 / comparison.baseline_rows)
-        # An effect within three standard errors is never significant. Skipping its test avoids importing scipy, which
-        # takes longer than a small job does.
+        # An effect within three standard errors is never significant. Skipping its test spares an import.
         if comparison.effect >= max(min_effect, 3 * standard_error):
             p_value = comparison.p_value()
             if p_value <= chance / len(comparisons):
@@ -110,7 +127,8 @@ def jumped(rows: int, recent: Sequence[int], ratio: float) -> float | None:
     """
     if not recent or any(max(rows, other) <= ratio * min(rows, other) for other in recent):
         return None
-    from scipy.stats import binom
+    from scipy.special import betainc
 
-    p_value = max(min(1, 2 * float(binom.cdf(min(rows, other), rows + other, 0.5))) for other in recent)
+    # This is the chance of a count as low as the lower one.
+    p_value = max(min(1, 2 * float(betainc(max(rows, other), min(rows, other) + 1, 0.5))) for other in recent)
     return p_value if p_value <= FALSE_ALARM_CHANCE else None

@@ -27,10 +27,13 @@ class DisplayFormats:
 
     def __init__(self, rows: Relation, columns: Collection[str]) -> None:
         is_plain = r"regexp_full_match({}, '-?\d*\.?\d*')"
-        lists = [f"list(DISTINCT trim({name})) FILTER (NOT {is_plain.format(name)})" for name in map(quoted, columns)]
-        found = rows.limit(_SURVEYED_ROWS).aggregate(", ".join(lists)).fetchall()[0] if columns else ()
+        odd = [f"if({is_plain.format(name)}, NULL, trim({name})) AS {name}" for name in map(quoted, columns)]
+        # Arrow finds the distinct ones. DuckDB would set aside some megabytes for each column, however few the rows.
+        surveyed = rows.limit(_SURVEYED_ROWS).project(", ".join(odd)).to_arrow_table().columns if columns else []
         # For each column, its distinct values that are not plain numbers.
-        self._examples: dict[str, list[str]] = {name: own or [] for name, own in zip(columns, found, strict=True)}
+        self._examples: dict[str, list[str]] = {
+            name: own.drop_null().unique().to_pylist() for name, own in zip(columns, surveyed, strict=True)
+        }
         self._text = "\n".join(value for own in self._examples.values() for value in own)
         proven = [mark for mark, other in _OTHER_MARK.items() if self._has_number(f"[{other}]|{_SEPARATOR}", mark)]
         self.decimal_mark = proven[0] if len(proven) == 1 else None
