@@ -246,7 +246,9 @@ def test_a_signal_does_not_wait_for_a_slow_chunk(project):
     """The chunk alone would outlast the time that the run is given to stop."""
     noise = pl.DataFrame({"copy": range(3000)}).with_columns(noise=pl.col("copy") / 3000)
     project.write_source(project.source.join(noise, how="cross").with_columns(pl.col("age") + pl.col("noise")))
-    job = project.job(source={"key": None}, credal={"distance": "minkowski:7"}, runtime={"chunk_rows": 900_000})
+    # Under a randomised score, rows with the same vote are not decided together.
+    slow = {"credal": {"distance": "minkowski:7"}, "conformal": {"score": "aps"}}
+    job = project.job(source={"key": None}, runtime={"chunk_rows": 900_000}, **slow)
     with subprocess.Popen([sys.executable, "-m", "batchcredal", "run", job], stderr=subprocess.PIPE, text=True) as run:
         try:
             assert "Calibrating" in run.stderr.readline()

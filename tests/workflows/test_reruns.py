@@ -126,12 +126,10 @@ def test_a_skipped_run_still_takes_in_new_labels(project):
 
 def test_a_first_run_opens_each_table_once_and_runs_the_model_once_on_each_row(project, monkeypatch):
     opened, inferred = [], []
-    open_files, answer_rows = FileReader.open, OnnxEnsemble.answers
+    open_files, answer_rows = FileReader.open, OnnxEnsemble.run
     model = JobFile(project.job()).model  # loading it replays its probes
     monkeypatch.setattr(JobFile, "model", model)
     monkeypatch.setattr(FileReader, "open", lambda self, *a: opened.append(self.path) or open_files(self, *a))
-    monkeypatch.setattr(
-        OnnxEnsemble, "answers", lambda self, rows: inferred.append(len(rows)) or answer_rows(self, rows)
-    )
+    monkeypatch.setattr(OnnxEnsemble, "run", lambda self, rows: inferred.append(len(rows)) or answer_rows(self, rows))
     project.run()
     assert (opened, sum(inferred)) == (["holdout.parquet", "customers.parquet"], 600)

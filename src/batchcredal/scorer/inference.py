@@ -122,7 +122,9 @@ def default_chunk_rows(model: Model) -> int:
         # The first term covers the answers, their copy, and the vertices and bounds that are made from them.
         row_bytes = 56 * _answer_size(model) + 28 * width + 32 * model.column_count
     else:
-        row_bytes = 10 * model.member_count + 20 * width + 24 * max(0, model.column_count - width)
+        # A row has at most one vertex for each distribution, and a forest with pure leaves has few of those.
+        vertex_count = min(model.member_count, len(model.ensemble.distributions.probabilities))
+        row_bytes = 2 * model.member_count + 8 * vertex_count + 40 * width + 24 * max(0, model.column_count - width)
     return max(1, min(_CHUNK_ROWS, _CHUNK_BYTES // (row_bytes + 32 * len(model.classes))))
 
 

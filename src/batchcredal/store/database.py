@@ -54,6 +54,8 @@ class _TableRows:
         )
         values = ", ".join(f"${name} AS {name}" for name in ids)
         files = parts.files[table]
+        # Parts of votes do not fill whole row groups. To keep their order, DuckDB would write each group twice.
+        self._connection.execute(f"SET preserve_insertion_order = {table != 'votes'}")
         for start in range(0, len(files), _PARTS_AT_ONCE):
             staged = read_parts(self._connection, files[start : start + _PARTS_AT_ONCE])
             if table == "votes":
@@ -62,6 +64,7 @@ class _TableRows:
                 staged = self._in_stored_types(staged, layout)
             self._connection.register("_staged", staged)
             self._connection.execute(f"INSERT INTO {_TABLES[table]} BY NAME SELECT {values}, * FROM _staged", ids)
+        self._connection.execute("RESET preserve_insertion_order")
 
     def remove(self, table: RowTable, run_ids: Sequence[int]) -> None:
         if table == "vertices":
