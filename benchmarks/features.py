@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import deltalake
 import duckdb
 import joblib
 import numpy as np
@@ -22,6 +24,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import skl2onnx
 import workloads
+from pyiceberg.catalog.sql import SqlCatalog
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
@@ -41,7 +45,7 @@ class Case(NamedTuple):
     reset: Callable[[], object] = lambda: None
 
 
-def job_case(name: str, folder: Path, **sections: dict[str, Any]) -> Case:
+def job_case(name: str, folder: Path, **sections: Any) -> Case:
     def reset() -> None:
         workloads.write_job(folder, **sections)
         pipelines.remove_results(folder)
@@ -84,7 +88,21 @@ def sources(folder: Path) -> Iterator[Case]:
         connection.table("t").write_csv(str(folder / "source.csv"))
     yield job_case("from DuckDB", folder, source={"database": "source.duckdb", "table": "t", "key": ["id"]})
     yield job_case("from CSV", folder, source={"path": "source.csv", "key": ["id"]})
+    rows = pq.read_table(folder / "source.parquet")
+    deltalake.write_deltalake(folder / "delta", rows, mode="overwrite")
+    yield job_case("from Delta", folder, source={"path": "delta", "key": ["id"]})
+    uri = os.environ["PYICEBERG_CATALOG__LAKE__URI"] = f"sqlite:///{folder}/catalog.db"
+    catalog = SqlCatalog("lake", uri=uri, warehouse=str(folder / "iceberg"))
+    catalog.create_namespace_if_not_exists("ml")
+    catalog.create_table(f"ml.rows_{len(rows)}", rows.schema).append(rows)
+    yield job_case("from Iceberg", folder, source={"iceberg": f"lake.ml.rows_{len(rows)}", "key": ["id"]})
     yield job_case("to a directory", folder, output={"directory": "scores"})
+    yield job_case("delivered to Delta", folder, deliver=[{"delta": "delivered"}])
+
+
+def settings(folder: Path) -> Iterator[Case]:
+    """The peer has none of these, and does its usual work."""
+    yield job_case('`score = "aps"`', folder, conformal={"score": "aps"})
 
 
 def evaluating(folder: Path) -> Iterator[Case]:
@@ -112,10 +130,8 @@ def evaluating(folder: Path) -> Iterator[Case]:
 def preparing(folder: Path) -> Iterator[Case]:
     """These depend on the model and the calibration rows, and not on the source."""
     workloads.write_job(folder)
-    model, sample = (
-        joblib.load(folder / "model.joblib"),
-        pq.read_table(folder / "calibration.parquet").drop_columns("label"),
-    )
+    model = joblib.load(folder / "ours.joblib")
+    sample = pq.read_table(folder / "calibration.parquet").drop_columns("label")
     row = np.zeros((1, sample.num_columns), np.float32)
     yield Case(
         "export",
@@ -162,7 +178,7 @@ def networks(folder: Path) -> Iterator[Case]:
 
 def boosters(folder: Path) -> Iterator[Case]:
     yield job_case("five XGBoost members, waveform", folder)
-    yield job_case("the same, plain install", folder, runtime={"trees": "onnxruntime"})
+    yield job_case("the same, in onnxruntime", folder, runtime={"trees": "onnxruntime"})
 
 
 def groups(
@@ -181,9 +197,13 @@ def groups(
     encode = make_column_transformer(
         (OneHotEncoder(handle_unknown="ignore", sparse_output=False), text), remainder="passthrough"
     )
+
+    def adult() -> workloads.Workload:
+        return workloads.with_categories(np.random.default_rng(0), data / "adult.parquet")
+
     mlps = make_pipeline(StandardScaler(), BaggingClassifier(MLPClassifier((128, 64), max_iter=15), 10, random_state=0))
     return {
-        "letter": (letter, None, large, [interfaces, sources, evaluating, threads, preparing]),
+        "letter": (letter, None, large, [interfaces, sources, settings, evaluating, threads, preparing]),
         "text": (
             lambda: workloads.with_text(rng, data / "adult.parquet"),
             make_pipeline(encode, workloads.forest()),
@@ -202,6 +222,19 @@ def groups(
             BaggingClassifier(XGBClassifier(), 5, random_state=0),
             large,
             [boosters],
+        ),
+        "lightgbm": (adult, workloads.five_lightgbm(), large, only_job("five LightGBM members, adult's categories")),
+        "catboost": (
+            adult,
+            workloads.five_catboost(adult()),
+            large,
+            only_job("five CatBoost members, adult's categories"),
+        ),
+        "calibrated": (
+            lambda: workloads.named("waveform", data),
+            CalibratedClassifierCV(RandomForestClassifier(20, random_state=0, n_jobs=-1), method="isotonic"),
+            large,
+            only_job("five isotonic folds of 20 trees, waveform"),
         ),
     }
 
@@ -223,7 +256,9 @@ def measure(case: Case, repeats: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with letter.parquet and adult.parquet")
-    parser.add_argument("groups", nargs="*", help="letter, text, classes, networks or boosters")
+    parser.add_argument(
+        "groups", nargs="*", help="letter, text, classes, networks, boosters, lightgbm, catboost or calibrated"
+    )
     parser.add_argument("--rows", type=int, default=1_000_000)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -234,7 +269,8 @@ def main() -> None:
             continue
         with tempfile.TemporaryDirectory() as scratch:
             folder, workload = Path(scratch), make_workload()
-            workloads.prepare(workload, folder, 1, model)
+            peers_model = workloads.on_intelex(workloads.forest(), workload) if model is None else None
+            workloads.prepare(workload, folder, 1, model, peers_model)
             # The small size comes first, and its median leaves out the round that pays for imports.
             for rows, repeats in [(1000, 3), (large, 1)]:
                 workloads.write_source(workload, folder, np.arange(rows))

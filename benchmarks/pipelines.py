@@ -35,7 +35,8 @@ class Mapie:
         )
         calibration = pq.read_table(folder / "calibration.parquet")
         self.features = calibration.drop_columns("label").column_names
-        self._classes, self._takes_frames = pa.array(model.classes_), hasattr(model, "feature_names_in_")
+        self._classes = pa.array(model.classes_)
+        self._takes_frames = not all(map(pa.types.is_floating, calibration.select(self.features).schema.types))
         self._conformal = SplitConformalClassifier(model, confidence_level=0.9, conformity_score="lac", prefit=True)
         self._conformal.conformalize(self._input(calibration), np.array(calibration["label"].to_pylist()))
 
@@ -63,6 +64,11 @@ def mapie(folder: Path) -> None:
 
     job, peer = tomllib.loads((folder / "job.toml").read_text()), Mapie(folder)
     results = (pa.table({"id": batch["id"], **peer.score(batch)}) for batch in _batches(folder, job["source"]))
+    if "deliver" in job:
+        import deltalake
+
+        deltalake.write_deltalake(folder / job["deliver"][0]["delta"], pa.concat_tables(results))
+        return
     if "directory" in job.get("output", {}):
         with ExitStack() as stack:
             for number, rows in enumerate(results):
@@ -84,6 +90,18 @@ def _batches(folder: Path, source: dict[str, str]) -> Iterator[Any]:
     if source.get("path", "").endswith(".parquet"):
         yield from pq.ParquetFile(folder / source["path"]).iter_batches(2**16)
         return
+    if "iceberg" in source:
+        from pyiceberg.catalog import load_catalog
+
+        catalog, _, name = source["iceberg"].partition(".")
+        uri = os.environ[f"PYICEBERG_CATALOG__{catalog.upper()}__URI"]
+        yield from load_catalog(catalog, uri=uri).load_table(name).scan().to_arrow_batch_reader()
+        return
+    if (folder / source.get("path", "") / "_delta_log").exists():
+        import deltalake
+
+        yield from deltalake.DeltaTable(folder / source["path"]).to_pyarrow_dataset().to_batches(batch_size=2**16)
+        return
     with duckdb.connect(folder / source["database"] if "database" in source else ":memory:") as connection:
         rows = connection.table(source["table"]) if "table" in source else connection.read_csv(folder / source["path"])
         yield from rows.to_arrow_reader(2**16)
@@ -94,7 +112,8 @@ PIPELINES = {"ours": ours, "mapie": mapie}
 
 def remove_results(folder: Path) -> None:
     (folder / "scores.duckdb").unlink(missing_ok=True)
-    shutil.rmtree(folder / "scores", ignore_errors=True)
+    for name in ("scores", "delivered"):
+        shutil.rmtree(folder / name, ignore_errors=True)
 
 
 def seconds(name: str, folder: Path) -> float:

@@ -156,6 +156,7 @@ def prepare(workload: Workload, folder: Path, row_count: int, model: Any = None,
     The peer loads `model.joblib`, which is the same model unless a fitted `peers_model` is given.
     """
     model = (forest() if model is None else model).fit(*workload.training)
+    joblib.dump(model, folder / "ours.joblib")
     joblib.dump(model if peers_model is None else peers_model, folder / "model.joblib")
     rows, labels = workload.calibration
     batchcredal.export_model(model, as_table(rows), folder / "model")
