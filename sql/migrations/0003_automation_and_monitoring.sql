@@ -4,35 +4,18 @@ ALTER TABLE _scored ADD COLUMN automate BOOLEAN DEFAULT false;
 ALTER TABLE _scored ADD COLUMN conformal_group VARCHAR;
 ALTER TABLE _scored ADD COLUMN conformal_scores FLOAT[];
 
--- Where many rows have the same vote, they are not in `_scored`. Their key and kept columns are in `_voters`, with the
--- id of their vote within the run, and their results are in `_votes`, once.
-CREATE TABLE _voters AS
+-- Where many rows have the same vote, they are here and not in `_scored`. The columns are the same, but each key and
+-- kept column is a list, with a value for each row that has these results.
+CREATE TABLE _votes AS
 SELECT
-    * EXCLUDE (
-        prediction, credal_set, conformal_set, conformal_was_empty, probabilities, _reference, _bounds, _vertices,
-        _vertex_values, automate, conformal_group, conformal_scores
-    ),
-    NULL::BIGINT AS _batchcredal_vote
+    [COLUMNS(* EXCLUDE (
+        run_id, partition_id, prediction, credal_set, conformal_set, conformal_was_empty, probabilities, _reference,
+        _bounds, _vertices, _vertex_values, automate, conformal_group, conformal_scores
+    ))],
+    run_id, partition_id, prediction, credal_set, conformal_set, conformal_was_empty, probabilities, _reference,
+    _bounds, _vertices, _vertex_values, automate, conformal_group, conformal_scores
 FROM _scored
 LIMIT 0;
-
-CREATE TABLE _votes (
-    run_id INTEGER,
-    partition_id VARCHAR,
-    _batchcredal_vote BIGINT,
-    prediction {class_type},
-    credal_set {class_type}[],
-    conformal_set {class_type}[],
-    conformal_was_empty BOOLEAN,
-    probabilities FLOAT[],
-    _reference FLOAT[],
-    _bounds BIGINT[],
-    _vertices BIGINT[],
-    _vertex_values FLOAT[][],
-    automate BOOLEAN,
-    conformal_group VARCHAR,
-    conformal_scores FLOAT[]
-);
 
 ALTER TABLE _runs ADD COLUMN rows_automated BIGINT;
 ALTER TABLE _runs ADD COLUMN input_version VARCHAR;

@@ -1,14 +1,11 @@
 -- The rows of a DuckDB store, unpacked. A directory has the same views over its files.
 
--- Each row with its packed results, which are its own or its vote's. A filter on the run or the partition reaches both
--- sides of this join. It would not reach `_votes` if the join were inside the union.
+-- Each row with its packed results. Votes hold their own rows, since a join of rows to votes would read every run: a
+-- filter such as run_id = (SELECT ...) reaches only one side of a join.
 CREATE OR REPLACE VIEW _results AS
-SELECT {carried_columns}, _scored.run_id, _scored.partition_id, {packed_columns}
-FROM (FROM _scored UNION ALL BY NAME FROM _voters) AS _scored
-LEFT JOIN _votes
-    ON _votes.run_id = _scored.run_id
-    AND _votes.partition_id = _scored.partition_id
-    AND _votes._batchcredal_vote = _scored._batchcredal_vote;
+FROM _scored
+UNION ALL BY NAME
+SELECT * REPLACE ({unnested_columns}) FROM _votes;
 
 CREATE OR REPLACE VIEW prediction_history AS
 SELECT

@@ -1,5 +1,6 @@
 """Rows that have the same vote are decided and stored once, and nobody can tell from the public tables."""
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -32,7 +33,8 @@ def test_two_rows_share_a_vote_exactly_if_their_members_answers_are_the_same_in_
     found = votes.shared_votes(inference)
     in_order = np.sort(inference.answers, axis=1)
     np.testing.assert_array_equal(np.sort(found.inference.answers, axis=1)[found.of_row], in_order)
-    assert len(found.inference.accepted) == len(np.unique(in_order, axis=0)) < 100
+    rows_a_vote = np.unique(in_order, axis=0, return_counts=True)[1]
+    assert len(found.inference.accepted) == np.ceil(rows_a_vote / votes._MOST_ROWS_A_VOTE).sum() < 100
 
 
 @pytest.mark.slow
@@ -54,7 +56,7 @@ def test_every_table_is_the_same_as_when_each_row_is_decided_alone(project, shar
     project.run(**settings)
     shared = project.contents()
     if store == "database":
-        stored = project.sql("SELECT (SELECT count(*) FROM _voters), (SELECT count(*) FROM _scored)")
+        stored = project.sql("SELECT (SELECT count(*) FROM _results) - count(*), count(*) FROM _scored")
         assert stored == [(0, 686) if "aps" in str(settings) else (588, 98)]
     monkeypatch.setattr(votes, "_MOST_DISTINCT", 0)
     project.run(force=True, **settings)
@@ -90,4 +92,29 @@ def test_votes_follow_their_rows_through_new_columns_late_labels_and_pruning(pro
     assert command("prune", job, "--vertices-older-than", "1d").exit_code == 0
     assert project.sql("SELECT DISTINCT partition_id FROM vertices") == [("2999-01-02",)]
     assert command("prune", job, "--partition", "2020-01-01").exit_code == 0
-    assert project.sql("SELECT run_id FROM _votes UNION SELECT run_id FROM _voters") == [(2,)]
+    assert project.sql("SELECT DISTINCT run_id FROM _votes") == [(2,)]
+
+
+@pytest.mark.slow
+def test_keys_and_kept_columns_of_every_kind_come_back_from_their_votes_unchanged(project, sharing):
+    kept = {
+        "amount": "(customer_id / 7)::DECIMAL(20, 4)",
+        "seen": "make_timestamp_ns(customer_id)",
+        "tags": "if(customer_id % 3 = 0, NULL, [region, NULL])",
+        "detail": "{'a': customer_id, 'b': [1]}",
+        "wait": "to_days(customer_id::INTEGER)",
+        "plan": "'a'::ENUM('a', 'b')",
+    }
+    columns = ", ".join(f"{value} AS {name}" for name, value in kept.items())
+    create = f"CREATE TABLE t AS SELECT *, md5(customer_id::TEXT)::UUID AS id, {columns} FROM 'customers.parquet'"
+    project.execute(create, "source.duckdb")
+    project.run(
+        source={"path": None, "database": "source.duckdb", "table": "t", "key": ["id"], "keep": list(kept)}, **sharing
+    )
+    texts = ", ".join(f"{name}::TEXT" for name in ["id", *kept])
+    with duckdb.connect(project.folder / "source.duckdb", read_only=True) as source:
+        assert (
+            project.sql(f"SELECT {texts} FROM predictions ORDER BY 1")
+            == source.sql(f"SELECT {texts} FROM t ORDER BY 1").fetchall()
+        )
+    assert project.sql("SELECT sum(len(id)) FROM _votes") == [(600,)]

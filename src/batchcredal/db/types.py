@@ -1,7 +1,7 @@
 """How the types of keys and kept columns get from a source to the store unchanged."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
@@ -94,10 +94,17 @@ def converted(value: str, own: str, wanted: str) -> str:
     return f"TRY_CAST({value} AS {wanted})"
 
 
-def with_types(rows: Relation, changes: Mapping[str, tuple[str, str]]) -> Relation:
+def converted_items(values: str, kind: str, wanted: str) -> str:
+    """Does as `converted` does, for each item of a list."""
+    return f"list_transform({values}, lambda _item: {converted('_item', kind, wanted)})"
+
+
+def with_types(
+    rows: Relation, changes: Mapping[str, tuple[str, str]], convert: Callable[[str, str, str], str] = converted
+) -> Relation:
     """Converts some columns of `rows`. `changes` maps a column's name to its present type and its wanted type."""
     columns = [
-        f"{converted(quoted(name), own, wanted)} AS {quoted(name)}"
+        f"{convert(quoted(name), own, wanted)} AS {quoted(name)}"
         for name, (own, wanted) in changes.items()
         if own != wanted and name in rows.columns
     ]

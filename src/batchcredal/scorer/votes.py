@@ -6,7 +6,7 @@ Such rows have the same results, so these are decided, and stored, only once. In
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,9 @@ _MOST_DISTINCT = 0.7
 # This many first rows are looked at before the others. If nearly all of them differ, so will those.
 _TRIAL_ROWS = 4096
 _MOST_DISTINCT_IN_TRIAL = 0.96
+# A common vote is listed again for every this many rows. A store reads and writes a thousand votes or more at a time,
+# and their rows must fit in memory.
+_MOST_ROWS_A_VOTE = 32
 _ROWS_AT_ONCE = 2**15  # Their sums stay in the processor's cache.
 _MOST_SUMS = 2**14  # So does a table of this many sums.
 
@@ -28,7 +31,16 @@ _MOST_SUMS = 2**14  # So does a table of this many sums.
 @dataclass(frozen=True)
 class Votes:
     inference: Inference  # of the first row that has each vote
-    of_row: NDArray[np.int32]  # for each accepted row of the chunk, the index of its vote
+    # The chunk's accepted rows, numbered from 0 and sorted by vote. Vote v has `rows[offsets[v]:offsets[v + 1]]`.
+    rows: Indices
+    offsets: Indices
+
+    @cached_property
+    def of_row(self) -> Indices:
+        """The index of each accepted row's vote."""
+        of_row = np.empty_like(self.rows)
+        of_row[self.rows] = np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+        return of_row
 
 
 def shared_votes(inference: Inference) -> Votes | None:
@@ -44,12 +56,16 @@ def shared_votes(inference: Inference) -> Votes | None:
     encoded = pc.dictionary_encode(_signatures(inference, row_count))
     if len(encoded.dictionary) > _MOST_DISTINCT * row_count:
         return None
-    of_row = encoded.indices.to_numpy()
-    # Arrow numbers the values in the order in which they first appear.
-    firsts: Indices = np.flatnonzero(np.diff(np.maximum.accumulate(of_row), prepend=-1))
+    # Sorting values is quicker than argsort, so each row's vote and position are packed into one number.
+    positions = np.arange(row_count)
+    vote_of, rows = np.divmod(np.sort(encoded.indices.to_numpy().astype(np.int64) * row_count + positions), row_count)
+    counts = np.bincount(vote_of)
+    place_in_vote = positions - np.repeat(np.cumsum(counts) - counts, counts)
+    offsets = np.append(np.flatnonzero(place_in_vote % _MOST_ROWS_A_VOTE == 0), row_count)
+    firsts = rows[offsets[:-1]]
     groups = None if inference.groups is None else inference.groups.take(firsts)
     answers = inference.answers.T.take(firsts, axis=1).T
-    return Votes(replace(inference, accepted=inference.accepted[firsts], answers=answers, groups=groups), of_row)
+    return Votes(replace(inference, accepted=inference.accepted[firsts], answers=answers, groups=groups), rows, offsets)
 
 
 def _signatures(inference: Inference, row_count: int) -> pa.Array:

@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchcredal.columns import whole
 from batchcredal.decide.grid import Indices
+from batchcredal.scorer.arrow_lists import lists
 from batchcredal.scorer.calibration_overlap import feature_signatures
 from batchcredal.scorer.decisions import Decisions
 from batchcredal.scorer.feature_counts import NO_COUNTS, Counts
@@ -54,13 +56,15 @@ class PartWriter:
         return rejects, counts
 
     def _write_votes(self, votes: Votes, carried: pa.Table, keys: pa.Table, first_row: int) -> None:
-        """Writes each vote's results, and each row's vote. The ids start at `first_row`, so no two chunks share one."""
+        """Writes each vote with lists of its rows' columns, as the store holds it, and each row with its vote's id.
+
+        The latter is what a run's checks read. The ids start at `first_row`, so no two chunks share one.
+        """
         results = self._write_vertices(self.scorer.decide_each(votes.inference), keys, first_row)
-        ids = pa.table({VOTE: first_row + np.arange(results.num_rows), VOTER_COUNT: np.bincount(votes.of_row)})
-        self.stage.write("votes", first_row, [self._rows(ids, results)])
-        self.stage.write(
-            "voters", first_row, [self._rows(carried, pa.table({VOTE: votes.of_row + np.int64(first_row)}))]
-        )
+        by_vote = {name: lists(votes.offsets, whole(carried[name].take(votes.rows))) for name in carried.column_names}
+        ids = {VOTE: first_row + np.arange(results.num_rows), VOTER_COUNT: np.diff(votes.offsets)}
+        self.stage.write("votes", first_row, [self._rows(pa.table(by_vote | ids), results)])
+        self.stage.write("voters", first_row, [self._rows(carried, pa.table({VOTE: first_row + votes.of_row}))])
 
     def _infer(self, chunk: Chunk, carried: pa.Table) -> tuple[Inference, Indices, Counts]:
         """Runs the model. It also returns the positions of the chunk's calibration rows, and its features' counts."""

@@ -1,12 +1,12 @@
 """The store that keeps results in a DuckDB file. Readers are locked out only while a transaction is being written."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from batchcredal.columns import ByColumn
 from batchcredal.db.instance import Connection, DuckDb, Relation
-from batchcredal.db.types import with_types
+from batchcredal.db.types import converted, converted_items, with_types
 from batchcredal.hashing import short_hash
 from batchcredal.job.settings import Job
 from batchcredal.storage.atomic import written_aside
@@ -16,14 +16,13 @@ from batchcredal.store.base import OpenStore, Store
 from batchcredal.store.outbox import Outbox
 from batchcredal.store.part_formats import PackedParts
 from batchcredal.store.records import Attempt
-from batchcredal.store.schema.layout import VOTER_COUNT, Layout
+from batchcredal.store.schema.layout import VOTE, VOTER_COUNT, Layout
 from batchcredal.store.schema.results_schema import ResultsSchema
 from batchcredal.store.staging import Parts, read_parts
 from batchcredal.store.workspace import WorkArea
 
 _TABLES = {
     "predictions": "_scored",
-    "voters": "_voters",
     "votes": "_votes",
     "rejects": "_rejects",
     "calibration_rows": "_calibration_rows",
@@ -32,7 +31,6 @@ _TABLES = {
     "adapt_history": "_adapt_rows",
 }
 _RESULT_TABLES = ("_scored", "_votes")
-_PREDICTION_TABLES = (*_RESULT_TABLES, "_voters")
 # Until an INSERT ends, DuckDB holds buffers for each part that it has read. Thousands of small parts would exhaust its
 # memory, so they are inserted in batches.
 _PARTS_AT_ONCE = 64
@@ -49,9 +47,9 @@ class _TableRows:
         self._schema = schema
 
     def add(self, table: RowTable, run: Attempt, parts: Parts, layout: Layout | None = None) -> None:
-        ids = {"run_id": run.run_id} | (
-            {"partition_id": run.partition_id} if _TABLES[table] in _PREDICTION_TABLES else {}
-        )
+        if table == "voters":  # The votes hold these rows too.
+            return
+        ids = {"run_id": run.run_id} | ({"partition_id": run.partition_id} if _TABLES[table] in _RESULT_TABLES else {})
         values = ", ".join(f"${name} AS {name}" for name in ids)
         files = parts.files[table]
         # Parts of votes do not fill whole row groups. To keep their order, DuckDB would write each group twice.
@@ -59,9 +57,9 @@ class _TableRows:
         for start in range(0, len(files), _PARTS_AT_ONCE):
             staged = read_parts(self._connection, files[start : start + _PARTS_AT_ONCE])
             if table == "votes":
-                staged = staged.project(f"* EXCLUDE ({VOTER_COUNT})")
-            elif layout is not None:
-                staged = self._in_stored_types(staged, layout)
+                staged = staged.project(f"* EXCLUDE ({VOTE}, {VOTER_COUNT})")
+            if layout is not None:
+                staged = self._in_stored_types(staged, layout, converted_items if table == "votes" else converted)
             self._connection.register("_staged", staged)
             self._connection.execute(f"INSERT INTO {_TABLES[table]} BY NAME SELECT {values}, * FROM _staged", ids)
         self._connection.execute("RESET preserve_insertion_order")
@@ -70,9 +68,7 @@ class _TableRows:
         if table == "vertices":
             changes = [f"UPDATE {stored} SET _vertices = NULL, _vertex_values = NULL" for stored in _RESULT_TABLES]
         else:
-            changes = [
-                f"DELETE FROM {own}" for own in (_PREDICTION_TABLES if table == "predictions" else [_TABLES[table]])
-            ]
+            changes = [f"DELETE FROM {own}" for own in (_RESULT_TABLES if table == "predictions" else [_TABLES[table]])]
         for run_id in run_ids:  # one at a time, so that the other runs' row groups are skipped
             for change in changes:
                 self._connection.execute(f"{change} WHERE run_id = ?", [run_id])
@@ -88,10 +84,10 @@ class _TableRows:
     def show(self) -> None:
         """Nothing to do: the views read these tables directly."""
 
-    def _in_stored_types(self, staged: Relation, run: Layout) -> Relation:
+    def _in_stored_types(self, staged: Relation, run: Layout, convert: Callable[[str, str, str], str]) -> Relation:
         assert self._schema.layout is not None
         stored = ByColumn(self._schema.layout.carried)
-        return with_types(staged, {name: (kind, stored[name]) for name, kind in run.carried.items()})
+        return with_types(staged, {name: (kind, stored[name]) for name, kind in run.carried.items()}, convert)
 
 
 def database_work_area(path: Path, job: Job) -> WorkArea:

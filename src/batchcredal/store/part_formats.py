@@ -70,7 +70,7 @@ class PublicParts:
 
 
 class PackedParts:
-    """The part format of a DuckDB store, which imports the parts into the tables `_scored`, or `_voters` and `_votes`.
+    """The part format of a DuckDB store, which imports the parts into the tables `_scored` and `_votes`.
 
     Bounds and vertices are packed into integers here, and sql/views/database.sql unpacks them.
     """

@@ -63,8 +63,8 @@ class Parts:
         own = read_parts(connection, self.files[table]) if table in self.files else None
         if table != "predictions" or "votes" not in self.files:
             return own
-        voters, votes = (read_parts(connection, files) for files in self._of("voters", "votes"))
-        shared = voters.set_alias("_voters").join(votes.set_alias("_votes"), VOTE)
+        voters = read_parts(connection, self.files["voters"])
+        shared = voters.set_alias("_voters").join(self._votes(connection).set_alias("_votes"), VOTE)
         shared = shared.project(f"* EXCLUDE ({VOTE}, {VOTER_COUNT})")
         return shared if own is None else own.union(shared)
 
@@ -72,7 +72,7 @@ class Parts:
         """Returns the results of `predictions` alone. If there are votes, each row counts as `VOTER_COUNT` says."""
         if "votes" not in self.files:
             return self.rows(connection, "predictions")
-        votes = read_parts(connection, self.files["votes"]).project(f"* EXCLUDE ({VOTE})")
+        votes = self._votes(connection).project(f"* EXCLUDE ({VOTE})")
         if "predictions" not in self.files:
             return votes
         own = read_parts(connection, self.files["predictions"]).project(f"*, 1 AS {VOTER_COUNT}")
@@ -83,6 +83,11 @@ class Parts:
         tables = self._of("predictions", "voters", "rejects")
         files = [file for own in tables for file in own]
         return read_parts(connection, files, by_name=len(tables) > 1).project(", ".join(map(quoted, key)))
+
+    def _votes(self, connection: Connection) -> Relation:
+        """Returns the votes without the lists of their rows' columns, which come before the id."""
+        votes = read_parts(connection, self.files["votes"])
+        return votes.project(", ".join(votes.columns[votes.columns.index(VOTE) :]))
 
     def _of(self, *tables: RowTable) -> list[Sequence[AnyPath]]:
         return [self.files[table] for table in tables if table in self.files]

@@ -5,17 +5,12 @@ import re
 from batchcredal.db.sql_text import migration_paths, quoted, scored_columns, script, sql_file
 from batchcredal.hashing import short_hash
 from batchcredal.scorer.output_columns import RESULT_COLUMNS
-from batchcredal.store.schema.layout import VOTE, Layout
+from batchcredal.store.schema.layout import Layout
 from batchcredal.store.schema.public_tables import public_tables
 
 _VIEW_PATHS = ("views/runs.sql", "views/database.sql", "views/current.sql")
 _ANALYSIS_PATH = "views/analysis.sql"
 _RESULTS = ", ".join(f"{column.unpacked_by or column.name} AS {column.name}" for column in RESULT_COLUMNS)
-_STORED = [column.name for column in RESULT_COLUMNS if column.unpacked_by is None]
-_PACKED = ", ".join(
-    f"CASE WHEN _scored.{VOTE} IS NULL THEN _scored.{name} ELSE _votes.{name} END AS {name}"
-    for name in [*_STORED, "_reference", "_bounds", "_vertices", "_vertex_values"]
-)
 
 
 def migrations(layout: Layout) -> dict[int, str]:
@@ -27,7 +22,8 @@ def migrations(layout: Layout) -> dict[int, str]:
 
 def result_views(layout: Layout) -> str:
     columns = {"key_columns": scored_columns(layout.key), "carried_columns": scored_columns(layout.carried)}
-    return "".join(script(path, result_columns=_RESULTS, packed_columns=_PACKED, **columns) for path in _VIEW_PATHS)
+    columns["unnested_columns"] = ", ".join(f"unnest({name}) AS {name}" for name in map(quoted, layout.carried))
+    return "".join(script(path, result_columns=_RESULTS, **columns) for path in _VIEW_PATHS)
 
 
 def analysis_views(layout: Layout) -> str:

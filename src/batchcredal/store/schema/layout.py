@@ -9,7 +9,7 @@ from batchcredal.scorer.output_columns import RESULT_COLUMNS, RESULT_NAMES
 from batchcredal.vocabulary import OWN_SLICES
 
 ROW_NUMBER = "row_number"
-VOTE = "_batchcredal_vote"  # the id of a row's vote within its run, where its results are stored with that
+VOTE = "_batchcredal_vote"  # the id of a row's vote among a run's staged parts
 VOTER_COUNT = "_batchcredal_rows"  # how many rows have a staged vote
 CLASS_TYPES = {"boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE", "string": "VARCHAR"}
 

@@ -8,7 +8,7 @@ import duckdb
 
 from batchcredal.db.instance import Connection, Relation, one_value, records
 from batchcredal.db.sql_text import migration_paths, quoted, script
-from batchcredal.db.types import converted
+from batchcredal.db.types import converted, converted_items
 from batchcredal.errors import UsageError, listed
 from batchcredal.store.schema.ddl import analysis_views, migrations, names_made_by, result_views, views_checksum
 from batchcredal.store.schema.layout import RESERVED_NAMES, Layout, present_name, results_added_after
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = max(migration_paths())
 
-_TABLES_WITH_KEPT = ("_scored", "_voters")
+_TABLES_WITH_KEPT = ("_scored", "_votes")
 _KEYED_TABLES = (*_TABLES_WITH_KEPT, "_rejects", "_calibration_rows")
 
 
@@ -178,12 +178,13 @@ class ResultsSchema:
         for name, kind in wanted.carried.items():
             if name not in stored:
                 for table in self._own.intersection(_TABLES_WITH_KEPT):
-                    execute(f"ALTER TABLE {table} ADD COLUMN {quoted(name)} {kind}")
+                    execute(f"ALTER TABLE {table} ADD COLUMN {quoted(name)} {kind}{'[]' * (table == '_votes')}")
             elif kind != stored[name]:
                 log.warning('Column "%s" of the results changes from %s to %s.', name, stored[name], kind)
-                value = converted(quoted(name), stored[name], kind)
                 for table in _KEYED_TABLES if name in wanted.key else _TABLES_WITH_KEPT:
-                    execute(f"ALTER TABLE {table} ALTER COLUMN {quoted(name)} TYPE {kind} USING {value}")
+                    convert, suffix = (converted_items, "[]") if table == "_votes" else (converted, "")
+                    value = convert(quoted(name), stored[name], kind)
+                    execute(f"ALTER TABLE {table} ALTER COLUMN {quoted(name)} TYPE {kind}{suffix} USING {value}")
         self.layout = wanted
 
     def _start_over(self, layout: Layout) -> None:
