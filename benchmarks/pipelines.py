@@ -10,6 +10,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 
@@ -37,6 +38,10 @@ class Mapie:
         self.features = calibration.drop_columns("label").column_names
         self._classes = pa.array(model.classes_)
         self._takes_frames = not all(map(pa.types.is_floating, calibration.select(self.features).schema.types))
+        if self._takes_frames:
+            # MAPIE tries a model that knows its width on an array of zeros, which CatBoost's categories cannot be.
+            shown = ("fit", "predict", "predict_proba", "classes_")
+            model = SimpleNamespace(**{name: getattr(model, name) for name in shown})
         self._conformal = SplitConformalClassifier(model, confidence_level=0.9, conformity_score="lac", prefit=True)
         self._conformal.conformalize(self._input(calibration), np.array(calibration["label"].to_pylist()))
 
