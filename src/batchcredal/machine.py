@@ -1,7 +1,9 @@
 """How many cores and how much memory this process may use, which in a container is less than its host has."""
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -28,6 +30,15 @@ def default_duckdb_bytes(threads: int) -> int:
     """A share for each thread, and never less than two shares, within half of the process's memory."""
     wanted = _DUCKDB_BYTES_PER_THREAD * max(2, threads)
     return int(max(_LEAST_DUCKDB_BYTES, min(wanted, _memory_limit() / 2)))
+
+
+def return_free_memory() -> None:
+    """Hand back to the system what glibc's allocator holds free. Other allocators have no such call, and less need.
+
+    Small arrays that outlive a chunk split the gaps that its large ones leave, and the heap then grows with each chunk.
+    """
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _cpu_quotas() -> Iterator[float]:

@@ -14,6 +14,7 @@ import numpy as np
 from batchcredal.db.instance import DuckDb
 from batchcredal.decide.grid import Indices
 from batchcredal.job.settings import Job
+from batchcredal.machine import return_free_memory
 from batchcredal.model.directory import ONE_MEMBER, Model
 from batchcredal.monitoring.coverage import SliceCounts, baseline_counts, baseline_table
 from batchcredal.monitoring.outcome_counts import class_names
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 OnBlock = Callable[[Decisions, Indices], None]
 
 _ANSWER_BYTES_IN_MEMORY = 2**25  # Beyond this, the answers that wait for the second pass go to a file.
+_CHUNKS_BETWEEN_TRIMS = 4  # The calibration rows of most jobs are fewer chunks, and are spared the time.
 
 
 def calibrate_on(
@@ -53,9 +55,11 @@ def calibrate_on(
     waiting: list[tuple[Inference, Indices]] = []
 
     def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
-        for item in items:
+        for number, item in enumerate(items, 1):
             if abandoned is not None and abandoned.is_set():
                 raise CancelledError
+            if number % _CHUNKS_BETWEEN_TRIMS == 0:
+                return_free_memory()
             yield item
 
     def saved(observed: Iterable[Observed]) -> Iterator[Observed]:

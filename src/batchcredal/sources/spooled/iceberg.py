@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 from pyiceberg import expressions, transforms
@@ -143,10 +143,11 @@ def _surely_has_rows(task: FileScanTask) -> bool:
 
 def _row_filter(rows: Rows | None) -> expressions.BooleanExpression:
     # mypy takes these classes' pydantic fields for their parameters, and overlooks their own constructors.
+    untyped: Any = expressions
     if rows is None:
         return expressions.AlwaysTrue()
     if isinstance(rows, Between):
-        from_start = expressions.GreaterThanOrEqual(rows.column, rows.start.isoformat())  # type: ignore[call-arg, misc]
-        before_end = expressions.LessThan(rows.column, rows.end.isoformat())  # type: ignore[call-arg, misc]
+        from_start = untyped.GreaterThanOrEqual(rows.column, rows.start.isoformat())
+        before_end = untyped.LessThan(rows.column, rows.end.isoformat())
         return expressions.And(from_start, before_end)
-    return expressions.In(rows.column, rows.values)  # type: ignore[call-arg, misc]
+    return cast(expressions.BooleanExpression, untyped.In(rows.column, rows.values))
