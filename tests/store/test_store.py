@@ -166,8 +166,10 @@ def test_reading_one_partition_scans_no_other(project):
     """More rows than a row group holds, so that a DuckDB file has some to skip."""
     many = project.source.join(pl.DataFrame({"copy": range(120)}), how="cross")
     project.write_source(many)
+    # Under a randomised score no rows share a vote, so each is stored by itself, and they fill row groups.
+    settings = {"conformal": {"score": "aps"}, "output": {"vertices": "imprecise"}}
     for day in "abcde":
-        project.run(day, source={"key": ["customer_id", "copy"]}, output={"vertices": "imprecise"})
+        project.run(day, source={"key": ["customer_id", "copy"]}, **settings)
     with project.connect() as connection:
         for table, day in [("predictions", "'c'"), ("predictions", "(SELECT max(partition_id) FROM runs)")]:
             query = (
