@@ -11,6 +11,7 @@ import numpy as np
 
 from batchcredal.decide.grid import Floats, Indices, Mask, Ticks, to_ticks
 from batchcredal.decide.members import Distributions, Members
+from batchcredal.decide.ragged import extremes
 from batchcredal.decide.ranking import Ranking, rank_members
 from batchcredal.decide.rules import RULES
 from batchcredal.vocabulary import Rule
@@ -54,28 +55,30 @@ class CredalMethod:
         kept = ranking.keep(keep)
         reference = to_ticks(ranking.reference)
         reference_gains = reference if self.credits is None else to_ticks(ranking.reference @ self.credits)
-        sets = np.empty(reference.shape, dtype=bool)
-        lower, upper = np.empty_like(reference), np.empty_like(reference)
-        for rows, entries in kept.blocks():
-            ids = kept.ids[entries]
-            gains = vertices = self._at_vertices(kept.distributions.ticks, ids, reference, rows)
-            if self.credits is not None:
-                gains = self._at_vertices(self._gains_of(kept.distributions, self.credits), ids, reference_gains, rows)
-            sets[rows] = RULES[self.rule](gains)
-            lower[rows], upper[rows] = vertices.min(axis=0), vertices.max(axis=0)
+        lower, upper = worst, best = self._bounds(kept, kept.distributions.ticks, reference)
+        gains = kept.distributions.ticks if self.credits is None else self._gains_of(kept.distributions, self.credits)
+        if self.credits is not None:
+            worst, best = self._bounds(kept, gains, reference_gains)
+        # Every rule drops a class whose best gain is below another's worst. Most rows have only one class left then.
+        sets = best >= np.take_along_axis(worst, worst.argmax(axis=1)[:, None], axis=1)
+        is_open = np.einsum("rk->r", sets, dtype=np.int32) > 1
+        for rows, entries in kept.blocks(np.flatnonzero(is_open)):
+            at_vertices = gains.take(kept.ids[entries], axis=0)
+            if self.include_reference:
+                at_vertices = np.concatenate([at_vertices, reference_gains.take(rows, axis=0)[None]])
+            sets[rows] = RULES[self.rule](at_vertices)
         # Among the classes with the highest gain, prefer one in the set. The gains are doubled, so that adding 1 for
         # being in the set can break a tie but never overturn a lead.
         prediction = (2 * reference_gains + sets).argmax(axis=1)
         return CredalDecisions(kept, sets, prediction, reference, lower, upper)
 
-    def _at_vertices(self, table: Ticks, ids: Ticks, at_reference: Ticks, rows: Indices) -> Ticks:
-        """Look up the probabilities or gains at a block's vertices, as [vertices, rows, classes]."""
-        at_members = table.take(ids, axis=0)
-        return (
-            np.concatenate([at_members, at_reference.take(rows, axis=0)[None]])
-            if self.include_reference
-            else at_members
-        )
+    def _bounds(self, kept: Members, table: Ticks, at_reference: Ticks) -> tuple[Ticks, Ticks]:
+        """Return each class's least and greatest probability or gain over each row's vertices."""
+        least, greatest = extremes(kept.offsets, kept.ids, table)
+        if self.include_reference:
+            np.minimum(least, at_reference, out=least)
+            np.maximum(greatest, at_reference, out=greatest)
+        return least, greatest
 
     def _gains_of(self, distributions: Distributions, credits: Floats) -> Ticks:
         """Return the gains under each distribution. They are cached, as a forest's leaves serve every chunk."""

@@ -24,7 +24,7 @@ def locate(members: Members, distance: str) -> tuple[Floats, Ticks]:
     centre, between = _functions(distance, members.member_count)
     reference = np.empty((members.row_count, members.distributions.class_count))
     distances = np.empty(len(members.ids), dtype=np.int32)
-    for rows, entries in members.blocks():
+    for rows, entries in members.blocks(np.arange(members.row_count)):
         points = members.distributions.probabilities.take(members.ids[entries], axis=0)
         # The repeated entries that pad a short row must get no weight.
         is_own = np.arange(len(entries))[:, None] < members.lengths[rows]

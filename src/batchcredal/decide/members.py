@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from batchcredal.decide.grid import Floats, Indices, Mask, Ticks, to_ticks
+from batchcredal.decide.ragged import means_and_distances
 
 Ids = NDArray[np.integer]  # rows of a `Distributions`, in as narrow a type as holds them
 
@@ -20,7 +20,7 @@ class Distributions:
     """A table of every distribution that a member can give, such as a forest's distinct leaves."""
 
     def __init__(self, probabilities: Floats) -> None:
-        self.probabilities = probabilities  # [distributions, classes]
+        self.probabilities = np.ascontiguousarray(probabilities)  # [distributions, classes]
 
     @property
     def class_count(self) -> int:
@@ -31,22 +31,13 @@ class Distributions:
         return to_ticks(self.probabilities)
 
     @cached_property
-    def squared_norms(self) -> Floats:
-        return np.asarray(np.einsum("dk,dk->d", self.probabilities, self.probabilities))
-
-    @cached_property
-    def corner_class(self) -> Indices:
-        """The class that each corner is certain of, and 0 for a distribution that is not a corner."""
-        classes = np.zeros(len(self.probabilities), dtype=np.intp)
-        classes[self.is_corner] = self.probabilities[self.is_corner].argmax(axis=1)
+    def corner_class(self) -> NDArray[np.int32]:
+        """The class of which each distribution is certain, as a pure leaf is, or -1 if it is no such corner."""
+        classes = np.full(len(self.probabilities), -1, dtype=np.int32)
+        rows, certain = np.divmod(np.flatnonzero(self.probabilities == 1), self.class_count)
+        is_corner = np.count_nonzero(self.probabilities[rows], axis=1) == 1
+        classes[rows[is_corner]] = certain[is_corner]
         return classes
-
-    @cached_property
-    def is_corner(self) -> Mask:
-        """Whether each distribution is a corner of the simplex: certain of one class, as a pure leaf is."""
-        is_corner = self.squared_norms == 1
-        is_corner[is_corner] = np.count_nonzero(self.probabilities[is_corner], axis=1) == 1
-        return np.asarray(is_corner)
 
 
 @dataclass(frozen=True)
@@ -115,13 +106,20 @@ class Members:
         """The row of each entry."""
         return np.repeat(np.arange(self.row_count), self.lengths)
 
-    @cached_property
+    @property
     def mean(self) -> Floats:
         """The mean of each row's members, [rows, classes]."""
-        table = self.distributions.probabilities
-        shares = self.counts / self.member_count
-        weights = csr_array((shares, self.ids, self.offsets.astype(np.int32)), (self.row_count, len(table)))
-        return np.asarray(weights @ table)
+        return self._spread[0]
+
+    @property
+    def squared_distances(self) -> Floats:
+        """Each entry's squared Euclidean distance from its row's mean (equation 13)."""
+        return self._spread[1]
+
+    @cached_property
+    def _spread(self) -> tuple[Floats, Floats]:
+        table = self.distributions
+        return means_and_distances(self.offsets, self.ids, self.counts, table.probabilities, table.corner_class)
 
     def reordered(self, order: Indices) -> "Members":
         """Return the same members with their entries in `order`, which must keep each within its row."""
@@ -144,9 +142,8 @@ class Members:
     def where(self, keep: Mask) -> "Members":
         """Return only the entries for which `keep`, [entries], is true."""
         entries = np.flatnonzero(keep)
-        offsets = np.zeros_like(self.offsets)
-        np.cumsum(np.bincount(self.rows[entries], minlength=self.row_count), out=offsets[1:])
-        return Members(self.distributions, offsets, self.ids[entries], self.counts[entries])
+        offsets = np.searchsorted(entries, self.offsets)
+        return Members(self.distributions, offsets, self.ids.take(entries), self.counts.take(entries))
 
     def merged_on_grid(self) -> "Members":
         """Merge the entries of a row that round to the same ticks into the first of them, adding their counts."""
@@ -163,15 +160,15 @@ class Members:
         counts[twins] = np.bincount(first[groups], counts[twins], minlength=len(twins))
         return Members(self.distributions, self.offsets, self.ids, counts).where(counts > 0)
 
-    def blocks(self) -> Iterator[tuple[Indices, Indices]]:
-        """Yield dense blocks of rows of similar length: the rows' indices, and their entries' as [slots, rows].
+    def blocks(self, chosen: Indices) -> Iterator[tuple[Indices, Indices]]:
+        """Yield the `chosen` rows in dense blocks of similar length: the rows, and their entries as [slots, rows].
 
         A *slot* is the position of an entry within its row. A row with fewer entries than the block has slots is padded
         by repeating its last entry.
         """
-        size_classes = np.frexp((self.lengths - 1) ** 2)[1]  # a size class spans a factor of about 1.4 in length
+        size_classes = np.frexp((self.lengths[chosen] - 1) ** 2)[1]  # Each spans a factor of about 1.4 in length.
         for size_class in np.flatnonzero(np.bincount(size_classes)):
-            alike = np.flatnonzero(size_classes == size_class)
+            alike = chosen[size_classes == size_class]
             slots = np.arange(self.lengths[alike].max())[:, None]
             step = max(1, BLOCK_VALUES // (len(slots) * self.distributions.class_count))
             for start in range(0, len(alike), step):

@@ -9,21 +9,15 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from batchcredal.model.code_cache import compiled
+from batchcredal.loops.calling import compiled
 from batchcredal.model.graph import Matrix
 from batchcredal.model.tree_tables import TreeTables
 
 # In a block of this many rows, a row's index fits 16 bits, and one feature of all the rows fits the processor's cache.
 _BLOCK_ROWS = 2**16
-
-
-def _inlined(function: Any) -> Any:
-    """Make a function part of the compiled functions that call it, so that it is cached with them."""
-    return numba.njit(inline="always")(function)
 
 
 def walk(trees: TreeTables, columns: Matrix) -> NDArray[Any]:
@@ -34,7 +28,7 @@ def walk(trees: TreeTables, columns: Matrix) -> NDArray[Any]:
     # would compete for the same few cache lines.
     by_tree = np.empty((len(trees.roots), row_count + 64), dtype=trees.leaves.dtype)
     for start, stop in _blocks(row_count):
-        _walk_block(by_feature, start, stop, *_arrays(trees), by_tree)
+        _walk_block(by_feature, start, *_arrays(trees, stop - start), by_tree)
     return by_tree[:, :row_count].T
 
 
@@ -44,43 +38,46 @@ def add_leaves(trees: TreeTables, by_feature: Matrix, values: NDArray[Any], tota
     The trees' leaves are indices into `values`, [outputs, leaves]. `by_feature` is [features, rows].
     """
     for start, stop in _blocks(by_feature.shape[1]):
-        _add_block(by_feature, start, stop, *_arrays(trees), trees.is_symmetric, values, totals)
+        reached = np.empty(stop - start, dtype=np.uint32)
+        _add_block(by_feature, start, *_arrays(trees, stop - start), trees.is_symmetric, reached, values, totals)
 
 
 def _blocks(row_count: int) -> Iterator[tuple[int, int]]:
     return pairwise(np.linspace(0, row_count, -(-row_count // _BLOCK_ROWS) + 1).astype(int))
 
 
-def _arrays(trees: TreeTables) -> tuple[Any, Any, int]:
-    return (trees.splits, trees.sets, trees.leaves), trees.roots, trees.most_splits
+def _arrays(trees: TreeTables, row_count: int) -> tuple[Any, Any, Any, Any, Any, Any]:
+    """Return the trees' tables, and then the `lists` and the `stack` that `_walk_tree` works in."""
+    lists = np.empty((2, row_count), dtype=np.uint16)
+    stack = np.empty((4, trees.most_splits + 2), dtype=np.int64)
+    return trees.splits, trees.sets, trees.leaves, trees.roots, lists, stack
 
 
 @compiled
 def _walk_block(
-    by_feature: Any, start: int, stop: int, tables: Any, roots: Any, most_splits: int, by_tree: Any
+    by_feature: Any, start: int, splits: Any, sets: Any, leaves: Any, roots: Any, lists: Any, stack: Any, by_tree: Any
 ) -> None:
-    """Send the rows from `start` to `stop` through every tree, and write their leaves' values into `by_tree`."""
-    lists = np.empty((2, stop - start), dtype=np.uint16)
-    stack = np.empty((4, most_splits + 2), dtype=np.int64)
+    """Send a block of rows from `start` on through every tree, and write their leaves' values into `by_tree`."""
     for tree in range(len(roots)):
-        _walk_tree(by_feature, start, tables, roots[tree], lists, stack, by_tree[tree, start:])
+        _walk_tree(by_feature, start, (splits, sets, leaves), roots[tree], lists, stack, by_tree[tree, start:])
 
 
 @compiled
 def _add_block(
     by_feature: Any,
     start: int,
-    stop: int,
-    tables: Any,
+    splits: Any,
+    sets: Any,
+    leaves: Any,
     roots: Any,
-    most_splits: int,
+    lists: Any,
+    stack: Any,
     is_symmetric: Any,
+    reached: Any,
     values: Any,
     totals: Any,
 ) -> None:
-    lists = np.empty((2, stop - start), dtype=np.uint16)
-    stack = np.empty((4, most_splits + 2), dtype=np.int64)
-    reached = np.empty(stop - start, dtype=np.uint32)
+    tables = (splits, sets, leaves)
     for tree in range(len(roots)):
         if is_symmetric[tree]:
             _walk_symmetric_tree(by_feature, start, tables, roots[tree], reached)
@@ -93,7 +90,6 @@ def _add_block(
                 own_totals[row] += own_values[reached[row]]
 
 
-@_inlined
 def _walk_tree(by_feature: Any, start: int, tables: Any, root: int, lists: Any, stack: Any, answers: Any) -> None:
     """Write the leaf of each row into `answers`.
 
@@ -144,7 +140,6 @@ def _walk_tree(by_feature: Any, start: int, tables: Any, root: int, lists: Any, 
         waiting += beyond > middle
 
 
-@_inlined
 def _slot_in_set(value: float, width: int) -> np.uint32:
     """Return where a row of `TreeTables.sets` has its answer for a value."""
     other = np.int32(width - 2)
@@ -152,7 +147,6 @@ def _slot_in_set(value: float, width: int) -> np.uint32:
     return np.uint32((category if category == value else other) + (value != value))
 
 
-@_inlined
 def _walk_symmetric_tree(by_feature: Any, start: int, tables: Any, root: int, reached: Any) -> None:
     """Write the leaf of each row into `reached`. All rows meet the same splits, so several are tested at a time."""
     splits, _, leaves = tables
