@@ -20,7 +20,7 @@ from batchcredal.sources.open import reader_for
 CLEAN = "id,x,town\n1,1.5,Köln\n2,,Bonn\n3,-2,\n"
 ROWS = [(1, "1.5", "Köln"), (2, None, "Bonn"), (3, "-2", None)]
 SEMICOLONS = CLEAN.replace(",", ";")
-MANY = "id,x,town\n" + "".join(f"{row},{row},Bad Godesberg\n" for row in range(60_000))  # several blocks
+MANY = "id,x,town\n" + "".join(f"{row},{row},Bad Godesberg\n" for row in range(60_000))
 
 
 @pytest.fixture(autouse=True)
@@ -147,7 +147,7 @@ def test_a_last_row_named_total_is_a_row_among_named_rows():
     assert scored(save("id,x,town\nShell,1,Ulm\nAral,2,Ulm\nTotal,3,\n"))[-1] == ("Total", "3", None)
 
 
-@pytest.mark.parametrize("length", [200_000, 3_000_000])  # beyond Python's usual limit, and beyond a block of Arrow
+@pytest.mark.parametrize("length", [200_000, 9_000_000])  # beyond Python's usual limit, and beyond a block of Arrow
 @pytest.mark.parametrize("row", [0, 1])
 def test_a_long_field_is_read_whole(length, row):
     towns = ["Ulm", "Ulm"]

@@ -29,8 +29,9 @@ from batchcredal.scorer.scoring import ChunkScorer, ScoredChunk
 from batchcredal.scorer.shortfalls import warn_of_shortfalls
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.calibration import calibrate_on
+from batchcredal.steps.chunk_size import chunk_rows
 from batchcredal.steps.context import open_job
-from batchcredal.steps.threads import chunk_rows, map_in_order
+from batchcredal.threads import map_in_order
 from batchcredal.vocabulary import GROUP_COLUMN
 
 if TYPE_CHECKING:

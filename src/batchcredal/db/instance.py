@@ -43,6 +43,7 @@ class DuckDb:
         self.scratch = Path(spill)  # `start_duckdb` removes this folder when the instance closes
         self.copies = copies or self.scratch  # for the Parquet copies of CSV files
         self.lock_wait = runtime.lock_wait
+        self.threads = runtime.threads
         # A caller may lend its own connection. Files that are attached there are then read through it.
         self.lender: Connection | None = None
         self._kept: dict[Hashable, Any] = {}

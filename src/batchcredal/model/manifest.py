@@ -66,6 +66,10 @@ class Feature(_Record):
     takes_second_class: bool = Field(False, repr=False)
     """Whether one number may stand for this array of two probabilities, as the second of them."""
 
+    @property
+    def has_numbers_as_categories(self) -> bool:
+        return bool(self.categories) and not any(isinstance(category, str) for category in self.categories)
+
 
 class Probe(_Record):
     """A made-up row with its verified answer, replayed whenever the model loads."""

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
 
 from batchcredal.decide.grid import Floats
 from batchcredal.model.manifest import Vocabulary
@@ -17,7 +16,9 @@ from batchcredal.model.manifest import Vocabulary
 
 def word_counts(vocabularies: Sequence[Vocabulary], texts: pa.Array) -> Floats:
     """Return how often each text has each term, [terms, rows], for one vocabulary after another."""
-    from sklearn.feature_extraction.text import CountVectorizer  # Few models need it, and it is slow to import.
+    # Few models need these, and they are slow to import.
+    from scipy import sparse
+    from sklearn.feature_extraction.text import CountVectorizer
 
     encoded = pc.dictionary_encode(texts.cast(pa.large_string()), null_encoding="encode")
     distinct = encoded.dictionary.to_pylist()

@@ -17,6 +17,7 @@ class ColumnUses:
     """The columns that a step reads, grouped by the role that they play in it."""
 
     features: Sequence[Feature] = ()
+    numbers: Sequence[str] = ()  # the features that a CSV file's copy may hold as numbers, and not as text
     key: Sequence[str] = ()
     # These are compared with values that do not come from CSV, where it matters that the text "1.0" is not "1".
     joined: Sequence[str] = ()

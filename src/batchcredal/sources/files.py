@@ -13,7 +13,7 @@ from batchcredal.partition_names import PARTITION_MARK, with_partition
 from batchcredal.sources.column_uses import NO_USES, ColumnUses
 from batchcredal.sources.csv.file import CsvFile, has_csv_name
 from batchcredal.sources.csv.text import CsvText
-from batchcredal.sources.csv.to_parquet import parquet_copy
+from batchcredal.sources.csv.to_parquet import parquet_copies
 from batchcredal.sources.csv.types import CsvValues
 from batchcredal.sources.fingerprints import FileStamp
 from batchcredal.sources.listing import list_files, list_partitions
@@ -54,7 +54,7 @@ class FileReader:
             raise InputMissingError.of_file(path_of(name, self.folder))
         uses = uses.at(self.location)
         csv_files = _csv_files(paths, self.location.csv, name, uses)
-        copies = {file.path: parquet_copy(file, db.copies) for file in csv_files}
+        copies = parquet_copies(csv_files, db, uses)
         start, _ = anchored(self.path, self.folder)
         files = ParquetFiles({path: copies.get(path, path) for path in paths}, self.path, start)
         with open_parquet(name, files, db) as table:

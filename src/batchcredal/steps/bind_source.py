@@ -122,7 +122,10 @@ class JobSource:
             columns = {name: as_read_by.settings["source"][name] for name in ("key", "keep", "segments")}
             source = source.model_copy(update=columns)
             features = as_read_by.input_features
+        # The fingerprints of format 2 are of the numbers' text, and its runs have no count of automated rows.
+        was_read_as_text = as_read_by is not None and as_read_by.rows_automated is None
         uses = ColumnUses(
+            numbers=[] if was_read_as_text else [name for name, is_number in features.items() if is_number],
             features=[feature for feature in self.model.features if feature.name in features],
             optional=list(features),  # An earlier run's model may have had features that this one lacks.
             key=source.key,

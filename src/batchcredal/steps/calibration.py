@@ -27,8 +27,8 @@ from batchcredal.scorer.shortfalls import log_unautomated_classes, warn_of_short
 from batchcredal.scorer.thresholds import History
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.calibration_rows import CalibrationCopy
-from batchcredal.steps.threads import Item, map_in_order
 from batchcredal.store.records import StoredCalibration
+from batchcredal.threads import Item, map_in_order
 
 log = logging.getLogger(__name__)
 

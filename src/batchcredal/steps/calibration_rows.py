@@ -24,7 +24,7 @@ from batchcredal.sources.open import reader_for
 from batchcredal.sources.reader import InputMissingError
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.bind_source import takes_as_number
-from batchcredal.steps.threads import chunk_rows
+from batchcredal.steps.chunk_size import chunk_rows
 from batchcredal.store.schema.layout import ROW_NUMBER
 
 

@@ -15,10 +15,11 @@ from batchcredal.scorer.rejects import RejectCount
 from batchcredal.sources.fingerprints import Fingerprint
 from batchcredal.sources.keys import RisingKey
 from batchcredal.sources.table import Chunk
+from batchcredal.steps.chunk_size import chunk_rows
 from batchcredal.steps.executor import Progress, Scored
-from batchcredal.steps.threads import chunk_rows, map_in_order
 from batchcredal.steps.write_parts import PartWriter
 from batchcredal.store.staging import Checkpoint, Stage
+from batchcredal.threads import map_in_order
 
 log = logging.getLogger(__name__)
 

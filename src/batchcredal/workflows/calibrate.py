@@ -18,7 +18,7 @@ from batchcredal.scorer.decisions import Decisions
 from batchcredal.scorer.from_settings import credal_method
 from batchcredal.steps.calibration import job_scorer
 from batchcredal.steps.context import open_job
-from batchcredal.steps.threads import map_in_order
+from batchcredal.threads import map_in_order
 from batchcredal.vocabulary import DISTANCES
 
 # Distances and rules are compared on a sample of at most this many calibration rows.

@@ -16,7 +16,7 @@ from batchcredal.executors.spark.tasks import for_task
 from batchcredal.scorer.inference import default_chunk_rows
 from batchcredal.scorer.output_columns import prediction_schema
 from batchcredal.steps.context import open_job
-from batchcredal.steps.threads import map_in_order
+from batchcredal.threads import map_in_order
 
 _FRAME = "the DataFrame"
 

@@ -27,9 +27,9 @@ from batchcredal.sources.open_parquet import open_piece
 from batchcredal.sources.parquet import Piece
 from batchcredal.steps.bind_source import SourceColumns
 from batchcredal.steps.calibration_rows import CalibrationProfile
+from batchcredal.steps.chunk_size import chunk_rows
 from batchcredal.steps.executor import Scored, ScoringPlan
 from batchcredal.steps.score_stream import check_counts, score_chunks, watched
-from batchcredal.steps.threads import chunk_rows
 from batchcredal.steps.write_parts import PartWriter
 from batchcredal.storage.locks import this_process
 from batchcredal.storage.paths import arrow_source

@@ -40,9 +40,10 @@ class CsvText:
 
     @cached_property
     def columns(self) -> list[str]:
-        """The columns that are in the files. Any other comes from folder names such as day=1, and is already typed."""
+        """The files' columns of text. Any other was parsed as it was copied, or comes from folder names like day=1."""
         names = column_names(name for file in self.files for name in file.header.fields)
-        return [column for column in self.relation.columns if column in names]
+        types = zip(self.relation.columns, self.relation.types, strict=True)
+        return [column for column, kind in types if column in names and kind.id == "varchar"]
 
     def exact(self, column: str) -> str:
         """Return SQL for the text as it is written, or NULL if it is one of the job's `null_values`."""

@@ -1,50 +1,64 @@
-"""Copying a CSV file to Parquet as text, a block at a time, and refusing rows that do not fit its header.
+"""Copying CSV files to Parquet, a block at a time, and refusing rows that do not fit their header.
 
-Arrow's reader is tried first, because it is quick. But it silently misreads some faulty files, and its errors name no
-line. So at any sign of trouble the copy starts again with the strict reader, `CsvFile.rows`, which either reads the
-file correctly or says where it is wrong.
+There are three ways, and each is tried only if the one before fails. Arrow's reader first parses the model's numbers as
+it goes, which spares every later step their text. If they are not all plain, it copies every column as text. Last comes
+the strict reader, `CsvFile.rows`, which either reads the file correctly or says where it is wrong.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv as arrow_csv
 
 from batchcredal.columns import in_groups, is_filled
+from batchcredal.db.instance import DuckDb
 from batchcredal.errors import DataError, TryLaterError
 from batchcredal.hashing import short_hash
+from batchcredal.sources.column_uses import ColumnUses
 from batchcredal.sources.copies import write_copy
 from batchcredal.sources.csv.file import CsvFile, Row, setting
+from batchcredal.sources.csv.quick_reading import (
+    NO_NUMBERS,
+    NumberColumns,
+    QuickReadingError,
+    quick_blocks,
+    unnamed_places,
+)
 from batchcredal.storage.atomic import written_aside
-from batchcredal.storage.paths import afresh, arrow_source, version_of
-from batchcredal.storage.urls import raise_if_s3_failed
+from batchcredal.storage.paths import AnyPath, afresh, version_of
 
 log = logging.getLogger(__name__)
 
 _STRICT_BLOCK_CHARACTERS = 2**19  # few, because Python's strings take many bytes for each character
 
 
-class _NeedsStrictReadingError(Exception):
-    """Arrow refused the file, or may have misread it."""
+def parquet_copies(files: Sequence[CsvFile], db: DuckDb, uses: ColumnUses) -> dict[AnyPath, Path]:
+    """Return each file's Parquet copy, in `db.copies`. All the copies have their numbers parsed, or none has."""
+    if numbers := NumberColumns.of(uses, files):
+        with suppress(QuickReadingError):
+            return {file.path: _copy(file, db, numbers) for file in files}
+    return {file.path: _copy(file, db, NO_NUMBERS) for file in files}
 
 
-def parquet_copy(file: CsvFile, folder: Path) -> Path:
-    """Return the file's Parquet copy in `folder`, and write it unless an earlier call did so for the same version."""
+def _copy(file: CsvFile, db: DuckDb, numbers: NumberColumns) -> Path:
+    """Return a file's copy, and write it unless an earlier call did so for the same version."""
     version = _version(file)
-    copy = folder / f"{version}.parquet"
+    copy = db.copies / f"{short_hash(version, numbers)}.parquet"
     if not copy.exists():
         _check_is_a_header(file)
         names = _field_names(file)
         with written_aside(copy) as unfinished:
             try:
-                _write(file, _quick_blocks(file, names), unfinished)
-            except _NeedsStrictReadingError:
-                _write(file, _strict_blocks(file, names), unfinished)
+                _write(file, quick_blocks(file, names, numbers, db.threads), numbers, unfinished)
+            except QuickReadingError:
+                if numbers != NO_NUMBERS:
+                    raise
+                _write(file, _strict_blocks(file, names), numbers, unfinished)
             if _version(file) != version:
                 raise TryLaterError(f"{file.path} changed while it was read. Run again once it is written.")
     return copy
@@ -81,18 +95,10 @@ def _field_names(file: CsvFile) -> list[str]:
     return names[: len(first)] + [""] * (len(first) - len(names))
 
 
-def _unnamed_places(names: list[str]) -> list[int]:
-    """Return the positions of the fields that must be empty, because they have no name.
-
-    The first field is exempt, since pandas and R write their row labels there.
-    """
-    return [place for place, name in enumerate(names) if place and not name]
-
-
-def _write(file: CsvFile, blocks: Iterator[pa.RecordBatch], copy: Path) -> None:
+def _write(file: CsvFile, blocks: Iterator[pa.RecordBatch], numbers: NumberColumns, copy: Path) -> None:
     """Write the blocks to Parquet, without blank rows, unnamed columns or padding."""
     named = [place for place, name in enumerate(file.header.fields) if name]
-    schema = pa.schema([(file.header.fields[place], pa.string()) for place in named])
+    schema = pa.schema([(name, numbers.type_of(name)) for name in file.header.fields if name])
     blank_rows = 0
 
     def cleaned(block: pa.RecordBatch) -> pa.RecordBatch:
@@ -110,58 +116,21 @@ def _write(file: CsvFile, blocks: Iterator[pa.RecordBatch], copy: Path) -> None:
 
 
 def _without_blank_rows(block: pa.RecordBatch) -> pa.RecordBatch:
-    if not is_filled(block[0]).false_count:  # usually the first column alone shows that no row is blank
+    if not _has_value(block[0]).false_count:  # usually the first column alone shows that no row is blank
         return block
-    return block.filter(reduce(pc.or_, map(is_filled, block.columns)))
+    return block.filter(reduce(pc.or_, map(_has_value, block.columns)))
+
+
+def _has_value(column: pa.Array) -> pa.Array:
+    return is_filled(column) if column.type == pa.string() else column.is_valid()
 
 
 def _unpadded(column: pa.Array) -> pa.Array:
     return pc.if_else(is_filled(column), pc.utf8_trim(column, " "), None)
 
 
-def _quick_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
-    """Read the rows with Arrow, and raise `_NeedsStrictReadingError` if it fails or cannot be trusted."""
-    if len(names) == 1:  # Arrow cannot tell a blank line from a missing value, which is written as ""
-        raise _NeedsStrictReadingError
-    places = [str(place) for place in range(len(names))]
-    reading = arrow_csv.ReadOptions(
-        column_names=places, skip_rows=file.header.last_line, encoding=file.settings.encoding, use_threads=False
-    )
-    parsing = arrow_csv.ParseOptions(delimiter=file.layout.delimiter, newlines_in_values=True, ignore_empty_lines=False)
-    converting = arrow_csv.ConvertOptions(
-        column_types=dict.fromkeys(places, pa.string()), null_values=[""], strings_can_be_null=True
-    )
-    try:
-        stream = pa.input_stream(arrow_source(file.path), compression="gzip" if file.is_compressed else None)
-        with arrow_csv.open_csv(stream, reading, parsing, converting) as reader:
-            for block in reader:
-                if _may_be_misread(block, names, file.layout.is_padded):
-                    raise _NeedsStrictReadingError
-                yield block
-    except (pa.ArrowInvalid, OSError, UnicodeError) as error:
-        raise_if_s3_failed(error)
-        raise _NeedsStrictReadingError from error
-
-
-def _may_be_misread(rows: pa.RecordBatch, names: list[str], is_padded: bool) -> bool:
-    """Return whether a block from Arrow shows a sign of something that only the strict reader can judge.
-
-    - A line break in a value may come from an unclosed quote, which Arrow lets swallow the rows below it.
-    - A NUL suggests another encoding.
-    - In a padded file, Arrow does not recognise a quote that follows a space.
-    - A value in a field without a name, or a repeat of the header, must be refused with its line.
-    """
-    texts = (column.buffers()[2].to_pybytes() for column in rows.columns)
-    is_name = (pc.equal(pc.utf8_trim_whitespace(rows[place]), name) for place, name in enumerate(names) if name)
-    return (
-        any(b"\n" in text or b"\r" in text or b"\0" in text or (is_padded and b' "' in text) for text in texts)
-        or any(is_filled(rows[place]).true_count for place in _unnamed_places(names))
-        or all(matches.true_count for matches in is_name)
-    )
-
-
 def _strict_blocks(file: CsvFile, names: list[str]) -> Iterator[pa.RecordBatch]:
-    """Read the rows with the strict reader, into blocks like those of `_quick_blocks`."""
+    """Read the rows with the strict reader, into blocks like those of `quick_blocks`."""
 
     def block_of(rows: list[list[str]]) -> pa.RecordBatch:
         columns = [pa.array([field or None for field in column], pa.string()) for column in zip(*rows, strict=True)]
@@ -176,7 +145,7 @@ def _strict_rows(file: CsvFile, names: list[str]) -> Iterator[list[str]]:
 
     A file of one column is the exception. Its blank lines are skipped here, but a line of "" is a missing value.
     """
-    unnamed = _unnamed_places(names)
+    unnamed = unnamed_places(names)
     for row in islice(file.rows(), 1, None):
         if not row.is_blank:
             yield _checked_fields(file, row, names, unnamed)

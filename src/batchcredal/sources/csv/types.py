@@ -67,7 +67,7 @@ class CsvValues:
         Features whose categories are numbers are read as numbers too.
         """
         text, known = self.text, {feature.name: feature.categories for feature in self._uses.features}
-        numeric = {*numeric, *(name for name, values in known.items() if values and not _has_text(values))}
+        numeric = {*numeric, *(feature.name for feature in self._uses.features if feature.has_numbers_as_categories)}
         columns = [column for name, column in features.items() if name in numeric and column in text.columns]
         hashed = {feature.name for feature in self._uses.features if feature.is_hashed}
         formats = DisplayFormats(text.relation, columns)
@@ -179,8 +179,10 @@ class CsvValues:
 
         Such a line is as wide as a row. So it is recognised only if it has the one word in a first column of numbers.
         """
-        column = self.text.columns[0]
-        if any(feature.name.casefold() == column.casefold() for feature in self._uses.features):
+        column = self.text.relation.columns[0]
+        if column not in self.text.columns or any(
+            feature.name.casefold() == column.casefold() for feature in self._uses.features
+        ):
             return  # the model knows which values it takes
         value = self.text.among_numbers(column)
         is_word = f"TRY_CAST({quoted(column)} AS DOUBLE) IS NULL AND NOT {matches(value, _ANY_NUMBER)}"
@@ -276,10 +278,6 @@ def _whole_number(value: str, zero_decimals: str) -> str:
     plain_digits = rf"regexp_replace({value}, '^ *(0|-?[1-9]\d*)({zero_decimals})? *$', '\1')"
     is_from_r = f"regexp_full_match({value}, '{_AS_R_WRITES_IT}') AND TRY_CAST({value} AS DOUBLE) % 1 = 0"
     return f"if({is_from_r}, TRY_CAST(TRY_CAST({value} AS DOUBLE) AS BIGINT)::TEXT, {plain_digits})"
-
-
-def _has_text(values: Sequence[ClassValue]) -> bool:
-    return any(isinstance(value, str) for value in values)
 
 
 def _remedy_for_number(value: str, mark: str) -> str:

@@ -1,22 +1,13 @@
 """Working on several chunks at once, while the next is being read."""
 
-import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from batchcredal.db.instance import row_group_rows
-from batchcredal.job.settings import Runtime
-from batchcredal.model.directory import Model
-from batchcredal.scorer.inference import default_chunk_rows
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-# Below this, a chunk's fixed costs outweigh what another thread brings.
-_LEAST_SHARED_ROWS = 2000
 
 
 def map_in_order(
@@ -40,20 +31,3 @@ def map_in_order(
         if ended is not None:
             ended.set()
         pool.shutdown(cancel_futures=True)
-
-
-def chunk_rows(model: Model, runtime: Runtime, row_count: int | None) -> int:
-    """Return the number of rows in a chunk: the job's own setting, or else a size that suits the model.
-
-    That size is a whole number of the store's row groups where they fit. If the table's length is known, the size is
-    reduced so that every thread gets a share.
-    """
-    if runtime.chunk_rows is not None:
-        return runtime.chunk_rows
-    most = default_chunk_rows(model)
-    group = row_group_rows(most)
-    most = most // group * group or most
-    if not row_count:
-        return most
-    share = max(_LEAST_SHARED_ROWS, math.ceil(row_count / runtime.threads))
-    return min(most, share if share < group else math.ceil(share / group) * group)
