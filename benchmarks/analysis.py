@@ -51,10 +51,10 @@ def prepare(file: Path, folder: Path, nights: int, row_count: int) -> None:
 
 
 def query_seconds(results: Path, query: str) -> float:
-    """From a new connection to the last row."""
+    """From a new connection to the last row, in Arrow. Making a million Python tuples would take a second by itself."""
     started = time.perf_counter()
     with duckdb.connect(results, read_only=True) as connection:
-        connection.execute(query).fetchall()
+        connection.sql(query).to_arrow_table()
     return time.perf_counter() - started
 
 

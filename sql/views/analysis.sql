@@ -48,7 +48,7 @@ CREATE OR REPLACE VIEW class_probabilities AS
 SELECT
     _rows.* EXCLUDE (_search),
     _steps._p_values[list_reduce(
-        list_transform(range(23, -1, -1), lambda _power: 1::BIGINT << _power),
+        _steps._jumps,
         lambda _step, _jump: CASE
             WHEN _step + _jump <= _search.last_step AND _steps._scores[_step + _jump] <= _search.score THEN _step + _jump
             ELSE _step
@@ -85,7 +85,12 @@ FROM (
         AND _grouped.group_name = _scored.conformal_group
 ) AS _rows
 CROSS JOIN (
-    SELECT flatten(list(scores ORDER BY last_step)) AS _scores, flatten(list(p_values ORDER BY last_step)) AS _p_values
+    SELECT
+        flatten(list(scores ORDER BY last_step)) AS _scores,
+        flatten(list(p_values ORDER BY last_step)) AS _p_values,
+        list_transform(
+            range(floor(log2(greatest(max(len(scores)), 1)))::BIGINT, -1, -1), lambda _power: 1::BIGINT << _power
+        ) AS _jumps
     FROM _cells
 ) AS _steps;
 

@@ -43,7 +43,7 @@ def test_means_and_distances_treat_corners_like_any_distribution(counts, class_c
 
 def test_extremes_are_each_columns_least_and_greatest():
     rng = np.random.default_rng(4)
-    table = rng.integers(10**7, size=(500, 19), dtype=np.int32)
+    table = rng.random((500, 19))
     ids = rng.integers(len(table), size=OFFSETS[-1], dtype=np.int32)
     least, greatest = extremes(OFFSETS, ids, table)
     assert least.tolist() == [table[ids[row]].min(axis=0).tolist() for row in ROWS]

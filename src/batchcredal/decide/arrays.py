@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from batchcredal.decide.conformal import complete_accretively, conformal_sets, fit_thresholds
 from batchcredal.decide.credal import CredalMethod, credits_for
 from batchcredal.decide.distances import locate
-from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Mask, are_distributions, normalised, to_ticks
+from batchcredal.decide.grid import TICKS_IN_ONE, Floats, Indices, Mask, normalised, to_ticks
 from batchcredal.decide.members import BLOCK_VALUES, Members
 from batchcredal.decide.ranking import kept_count
 from batchcredal.decide.rules import RULES
@@ -300,14 +300,14 @@ def _distributions(values: ArrayLike, name: str, axes: tuple[str, ...]) -> Float
     array = _numbers(values, name)
     if array.ndim != len(axes) or 0 in array.shape[1:]:
         raise UsageError(f"{name} must have the shape [{', '.join(axes)}], but has {list(array.shape)}.")
-    is_valid = are_distributions(array)
+    distributions, is_valid = normalised(array)
     if not is_valid.all():
         index = np.argwhere(~is_valid)[0].tolist()
         raise DataError(
             f"{name}{index} is [{listed(array[tuple(index)])}], which is not a distribution. "
             "Give probabilities from 0 to 1 that sum to 1, within 0.01."
         )
-    return normalised(array)
+    return distributions
 
 
 def _positions(labels: ArrayLike, row_count: int, class_count: int) -> Indices:

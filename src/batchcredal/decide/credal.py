@@ -45,7 +45,7 @@ class CredalMethod:
     rule: Rule
     include_reference: bool
     credits: Floats | None = None
-    _gains: WeakKeyDictionary[Distributions, Ticks] = field(default_factory=WeakKeyDictionary, init=False)
+    _gains: WeakKeyDictionary[Distributions, Floats] = field(default_factory=WeakKeyDictionary, init=False)
 
     def rank(self, members: Members) -> Ranking:
         return rank_members(members, self.distance)
@@ -55,15 +55,16 @@ class CredalMethod:
         kept = ranking.keep(keep)
         reference = to_ticks(ranking.reference)
         reference_gains = reference if self.credits is None else to_ticks(ranking.reference @ self.credits)
-        lower, upper = worst, best = self._bounds(kept, kept.distributions.ticks, reference)
-        gains = kept.distributions.ticks if self.credits is None else self._gains_of(kept.distributions, self.credits)
+        gains = kept.distributions.probabilities
+        lower, upper = worst, best = self._bounds(kept, gains, reference)
         if self.credits is not None:
+            gains = self._gains_of(kept.distributions, self.credits)
             worst, best = self._bounds(kept, gains, reference_gains)
         # Every rule drops a class whose best gain is below another's worst. Most rows have only one class left then.
         sets = best >= np.take_along_axis(worst, worst.argmax(axis=1)[:, None], axis=1)
         is_open = np.einsum("rk->r", sets, dtype=np.int32) > 1
         for rows, entries in kept.blocks(np.flatnonzero(is_open)):
-            at_vertices = gains.take(kept.ids[entries], axis=0)
+            at_vertices = to_ticks(gains.take(kept.ids[entries], axis=0))
             if self.include_reference:
                 at_vertices = np.concatenate([at_vertices, reference_gains.take(rows, axis=0)[None]])
             sets[rows] = RULES[self.rule](at_vertices)
@@ -72,16 +73,16 @@ class CredalMethod:
         prediction = (2 * reference_gains + sets).argmax(axis=1)
         return CredalDecisions(kept, sets, prediction, reference, lower, upper)
 
-    def _bounds(self, kept: Members, table: Ticks, at_reference: Ticks) -> tuple[Ticks, Ticks]:
+    def _bounds(self, kept: Members, table: Floats, at_reference: Ticks) -> tuple[Ticks, Ticks]:
         """Return each class's least and greatest probability or gain over each row's vertices."""
-        least, greatest = extremes(kept.offsets, kept.ids, table)
+        least, greatest = map(to_ticks, extremes(kept.offsets, kept.ids, table))
         if self.include_reference:
             np.minimum(least, at_reference, out=least)
             np.maximum(greatest, at_reference, out=greatest)
         return least, greatest
 
-    def _gains_of(self, distributions: Distributions, credits: Floats) -> Ticks:
+    def _gains_of(self, distributions: Distributions, credits: Floats) -> Floats:
         """Return the gains under each distribution. They are cached, as a forest's leaves serve every chunk."""
         if distributions not in self._gains:
-            self._gains[distributions] = to_ticks(distributions.probabilities @ credits)
+            self._gains[distributions] = distributions.probabilities @ credits
         return self._gains[distributions]

@@ -34,27 +34,21 @@ def from_ticks(ticks: Ticks) -> NDArray[np.float32]:
     return np.divide(ticks, TICKS_IN_ONE, dtype=np.float32)
 
 
-def are_distributions(values: Floats) -> Mask:
-    """Return whether the values along the last axis are non-negative and sum to 1, within a tolerance.
+def normalised(values: Floats) -> tuple[Floats, Mask]:
+    """Clip the distributions along the last axis at 0, scale each to sum to 1, and say whether each is valid.
 
-    A value may be below 0 by a tick or so, as arithmetic in float32 can leave it.
+    A valid one is non-negative and sums to 1, within a tolerance. A value may be below 0 by a tick or so, as arithmetic
+    in float32 can leave it. Those that are off by floating-point error alone are not scaled, since that could break a
+    tie between them.
     """
-    is_valid = np.abs(np.einsum("...k->...", values) - 1) <= _SUM_TOLERANCE
+    sums = np.einsum("...k->...", values)
+    is_valid = np.asarray(np.abs(sums - 1) <= _SUM_TOLERANCE)
     if not values.min(initial=0) >= 0:
         is_valid &= (values > -2 / TICKS_IN_ONE).all(axis=-1)
-    return np.asarray(is_valid)
-
-
-def normalised(distributions: Floats) -> Floats:
-    """Clip distributions at 0, and scale each to sum to 1.
-
-    Those that are off by floating-point error alone are not scaled, since that could break a tie between them.
-    """
-    if distributions.min(initial=0) < 0:
-        distributions = np.maximum(distributions, 0)
-    sums = np.einsum("...k->...", distributions)[..., None]
-    is_off = np.abs(sums - 1) > _SUM_NOISE
-    return np.asarray(distributions / np.where(is_off, sums, 1)) if is_off.any() else distributions
+        values = np.where(is_valid[..., None], np.maximum(values, 0), values)
+        sums = np.einsum("...k->...", values)
+    is_off = is_valid & (np.abs(sums - 1) > _SUM_NOISE)
+    return (values / np.where(is_off, sums, 1)[..., None] if is_off.any() else values), is_valid
 
 
 def exact(share: float) -> Fraction:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchcredal.decide.grid import Floats, Indices, Ticks
+from batchcredal.decide.grid import Floats, Indices
 from batchcredal.loops.calling import compiled
 
 Integers = NDArray[np.int32]
@@ -101,7 +101,7 @@ def _ranks(
             ties[place] += 1
 
 
-def extremes(offsets: Indices, ids: Integers, table: Ticks) -> tuple[Ticks, Ticks]:
+def extremes(offsets: Indices, ids: Integers, table: Floats) -> tuple[Floats, Floats]:
     """Return each column's least and greatest value over each row's entries. No row may be empty."""
     least = table.take(ids.take(offsets[:-1]), axis=0)
     greatest = least.copy()

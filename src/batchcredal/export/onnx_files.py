@@ -11,7 +11,7 @@ import pyarrow as pa
 from scipy.special import expit, softmax
 
 from batchcredal.columns import find_columns, is_list
-from batchcredal.decide.grid import Floats, are_distributions
+from batchcredal.decide.grid import Floats, normalised
 from batchcredal.errors import ModelError, UsageError, listed
 from batchcredal.export import probes
 from batchcredal.export.conversion import Conversion
@@ -148,7 +148,8 @@ class _File:
             members_first,
             own_count < len(positions),
         )
-        if are_distributions(self.probabilities(trial, reading)).all() == logits:
+        _, is_valid = normalised(self.probabilities(trial, reading))
+        if is_valid.all() == logits:
             seen, remedy = ("probabilities already", "Leave out") if logits else ("no probabilities", "For logits, add")
             raise ModelError(f"{self.path} gives {seen}. {remedy} --logits.")
         return replace(reading, logits=logits)

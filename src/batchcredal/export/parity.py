@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchcredal.decide.grid import Floats, are_distributions
+from batchcredal.decide.grid import Floats, normalised
 from batchcredal.errors import DataError, ModelError, listed
 from batchcredal.export.conversion import Conversion
 from batchcredal.export.refusals import ANY_MODEL
@@ -77,7 +77,7 @@ def _check_block(
 def _compare(exported: Floats, original: Floats, subject: str, what: str, advice: str) -> None:
     # A row also agrees if neither side gives a valid distribution for it, since a job rejects such a row.
     agrees = (np.abs(exported - original) <= TOLERANCE).all(axis=1)
-    agrees |= ~(are_distributions(exported) | are_distributions(original))
+    agrees |= ~(normalised(exported)[1] | normalised(original)[1])
     if not agrees.all():
         row = int(agrees.argmin())
         raise ModelError(

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
-from batchcredal.decide.grid import Floats, Indices, are_distributions, normalised
+from batchcredal.decide.grid import Floats, Indices, normalised
 from batchcredal.decide.members import Ids, Members
 from batchcredal.job.settings import Conformal
 from batchcredal.model.directory import Model
@@ -60,7 +60,7 @@ class Inference:
         for start in range(0, len(self.answers), step):
             answers = self.answers[start : start + step]
             if table is None:
-                members = Members.from_probabilities(normalised(np.asarray(answers, dtype=np.float64)))
+                members = Members.from_probabilities(cast(Floats, answers))
             else:
                 members = Members.from_ids(table, cast(Ids, answers))
             groups, noise = (None if own is None else own[start : start + step] for own in (self.groups, self.noise))
@@ -97,8 +97,9 @@ def _answer(model: Model, bound: BoundRows) -> Inference:
         return Inference(model, bound.accepted, np.empty(0), bound.rejects)
     answers, undefined = model.ensemble.run(bound.matrix)
     faults = {"undefined": undefined, "not a distribution": {}}
-    if model.ensemble.distributions is None and not (is_valid := are_distributions(np.asarray(answers, float))).all():
-        members = {row: is_valid[row].argmin() for row in np.flatnonzero(~is_valid.all(axis=1)).tolist()}
+    if model.ensemble.distributions is None:
+        answers, is_valid = normalised(np.asarray(answers, dtype=np.float64))
+        members = {row: is_valid[row].argmin() for row in np.unique(np.nonzero(~is_valid)[0]).tolist()}
         faults["not a distribution"] = {
             row: f"member {member + 1}: {answers[row, member].tolist()}"
             for row, member in members.items()

@@ -6,13 +6,15 @@ of values is found by a 64-bit key.
 """
 
 import json
-from functools import cached_property
+from functools import cached_property, partial, reduce
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from batchcredal.export.nodes.tensor import Tensor, joined
+from batchcredal.export.nodes.tensor import Tensor
 from batchcredal.model.matching import category_hash
 
 # Each value v of a combination turns its key k into M * (k + M * v), modulo 2^64.
@@ -74,7 +76,7 @@ class DerivedColumns:
     def _statistics_of(self, signed: Tensor, floats: Tensor) -> str:
         """Add the nodes for the statistics, [statistics, rows]. A column at a time is quicker to pick than a row."""
         graph = signed.graph
-        combinations = list(dict.fromkeys(_combination(statistic) for statistic in self._statistics))
+        combinations = sorted(dict.fromkeys(map(_combination, self._statistics)), key=len)
         stored = [_stored_counts(self._counts[statistic["identifier"]]) for statistic in self._statistics]
         owners = np.array([combinations.index(_combination(statistic)) for statistic in self._statistics])
         keys = [
@@ -83,7 +85,8 @@ class DerivedColumns:
         ]
         shifts = _wrapped([_SHIFT * number for number in range(len(combinations))])
         known = np.concatenate([own + shift for own, shift in zip(keys, shifts, strict=True)])
-        found = graph.looked_up(self._keys(combinations, shifts, signed, floats), known)
+        shifted = graph.add("Add", self._keys(combinations, signed, floats), graph.constant(shifts[:, None]))
+        found = graph.looked_up(shifted, known)
         # A key that is not known gets the place after its combination's last, where each table has the prior alone.
         ends = np.cumsum(list(map(len, keys)))
         places = graph.add("Min", found, graph.constant(ends[:, None]))
@@ -93,34 +96,47 @@ class DerivedColumns:
         ]
         offsets = np.cumsum(list(map(len, tables))) - 1 - ends[owners]
         places = graph.add("Add", graph.add("Gather", places, graph.constant(owners)), graph.constant(offsets[:, None]))
-        return graph.add("Gather", graph.constant(np.concatenate(tables)), places)
+        # For single values, GatherElements is several times as quick as Gather.
+        values = graph.add("GatherElements", graph.constant(np.concatenate(tables)), graph.reshape(places, [-1]))
+        return graph.reshape(values, [len(tables), -1])
 
-    def _keys(
-        self, combinations: list[tuple[str, ...]], shifts: NDArray[np.int64], signed: Tensor, floats: Tensor
-    ) -> str:
-        """Add the nodes for each combination's shifted key. Multiplied out, that is a weighted sum of its values."""
+    def _keys(self, combinations: list[tuple[str, ...]], signed: Tensor, floats: Tensor) -> str:
+        """Add the nodes for each combination's key. Multiplied out, that is a sum of values times powers of M.
+
+        The combinations must be in order of length. Each product is made once, however many of them share it.
+        """
         graph = signed.graph
-        elements = list(dict.fromkeys(element for own in combinations for element in own))
-        values = joined([self._value(json.loads(element), signed, floats) for element in elements], axis=0)
-        whole_values = graph.cast(values.name, np.int64)
-        total = graph.constant(shifts[:, None])
-        for place in range(max(map(len, combinations))):
-            rows = [elements.index(own[place]) if place < len(own) else 0 for own in combinations]
-            weights = _wrapped([_M ** (len(own) - place + 1) if place < len(own) else 0 for own in combinations])
-            picked = graph.add("Gather", whole_values, graph.constant(np.array(rows)))
-            total = graph.add("Add", total, graph.add("Mul", picked, graph.constant(weights[:, None])))
-        return total
+        sums = [[(element, len(own) - place + 1) for place, element in enumerate(own)] for own in combinations]
+        terms = sorted({term for own in sums for term in own}, key=lambda term: (self._test(term[0])[0], term))
+        values = []
+        for kind, alike in groupby((self._test(element) for element, _ in terms), key=itemgetter(0)):
+            _, columns, constants = zip(*alike, strict=True)
+            own = _rows(signed if kind in ("Cast", "Equal") else floats, columns)
+            if kind != "Cast":
+                own = own.node(kind, own, np.array(constants)[:, None])
+            values.append(graph.cast((~own if kind == "LessOrEqual" else own).name, np.int64))
+        weights = graph.constant(_wrapped([_M**power for _, power in terms])[:, None])
+        products = graph.add("Mul", graph.add("Concat", *values, axis=0), weights)
+        row_of = {term: row for row, term in enumerate(terms)}
+        keys = []
+        for _, equally_long in groupby(sums, key=len):
+            by_place = np.array([[row_of[term] for term in own] for own in equally_long]).T
+            picked = [graph.add("Gather", products, graph.constant(rows)) for rows in by_place]
+            keys.append(reduce(partial(graph.add, "Add"), picked))
+        return graph.add("Concat", *keys, axis=0)
 
-    def _value(self, element: dict[str, Any], signed: Tensor, floats: Tensor) -> Tensor:
+    def _test(self, stored_element: str) -> tuple[str, int, float]:
+        """Return the operator that gives an element's value, with its column and the constant to compare that with.
+
+        A category's hash is only cast. The opposite of LessOrEqual is for a split that a missing value passes.
+        """
+        element = json.loads(stored_element)
         if element["combination_element"] == "float_feature":
             feature = self._floats[element["float_feature_index"]]
-            values = _rows(floats, [feature["flat_feature_index"]])
-            border = np.float32(element["border"])
-            if feature["nan_value_treatment"] == "AsTrue":
-                return values.node("Not", values.node("LessOrEqual", values, border))
-            return values.node("Greater", values, border)
-        values = _rows(signed, [self._categoricals[element["cat_feature_index"]]["flat_feature_index"]])
-        return values.node("Equal", values, element["value"]) if "value" in element else values
+            operator = "LessOrEqual" if feature["nan_value_treatment"] == "AsTrue" else "Greater"
+            return operator, feature["flat_feature_index"], float(np.float32(element["border"]))
+        column = self._categoricals[element["cat_feature_index"]]["flat_feature_index"]
+        return ("Equal", column, element["value"]) if "value" in element else ("Cast", column, 0)
 
     def _table(
         self, statistic: dict[str, Any], own_keys: NDArray[np.int64], counts: Any, keys: NDArray[np.int64]
