@@ -12,6 +12,7 @@ import numpy as np
 
 from batchcredal.decide.grid import Floats
 from batchcredal.decide.members import Distributions, Ids
+from batchcredal.errors import ModelError
 from batchcredal.model.graph import Graph, Matrix
 from batchcredal.model.operators import TREE_OPERATOR, count_operators
 from batchcredal.model.trees import Answer, Trees
@@ -75,7 +76,7 @@ class OnnxEnsemble:
         self.distributions: Distributions | None = None
         if ANSWERS_OUTPUT in loaded[0].outputs:
             self.distributions = Distributions(loaded[0].run(DISTRIBUTIONS_OUTPUT, np.zeros((1, self.column_count))))
-            self._stock: Answer = partial(loaded[0].run, ANSWERS_OUTPUT)
+            self._stock: Answer = partial(_checked_answers, loaded[0], len(self.distributions.probabilities))
             load_walk = partial(_walk_forest, graphs[0], self.column_count, len(self.distributions.probabilities))
         else:
             # A user's own file may have the older operators, TreeEnsembleClassifier and TreeEnsembleRegressor.
@@ -94,6 +95,14 @@ class OnnxEnsemble:
                 rows = np.flatnonzero(outputs[FAULT_OUTPUT])
                 faults = dict(zip(rows.tolist(), outputs[FAULT_TEXTS_OUTPUT][outputs[FAULT_OUTPUT][rows]], strict=True))
         return Outcome(self.trees.answers(columns) if self.trees else self._stock(columns), faults)
+
+
+def _checked_answers(forest: Graph, answer_count: int, columns: Matrix) -> Ids:
+    """Run a forest in onnxruntime. Its answers are used as indices by compiled loops, which do not check them."""
+    answers: Ids = forest.run(ANSWERS_OUTPUT, columns)
+    if answers.dtype.kind not in "iu" or not 0 <= answers.min() <= answers.max() < answer_count:
+        raise ModelError("The model's trees give answers that are not among its distributions. Export it again.")
+    return answers
 
 
 def _probabilities(graphs: Sequence["Graph | CutGraph"], rows_at_once: int, columns: Matrix) -> Floats:

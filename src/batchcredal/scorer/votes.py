@@ -4,16 +4,16 @@ Such rows have the same results, so these are decided, and stored, only once. In
 131,072 rows often has only a few thousand votes.
 """
 
-import math
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from batchcredal.decide.grid import Indices
+from batchcredal.loops.calling import compiled
 from batchcredal.scorer.inference import Inference
 
 # Sharing pays if no more than this share of a chunk's rows have a vote of their own.
@@ -24,8 +24,7 @@ _MOST_DISTINCT_IN_TRIAL = 0.96
 # A common vote is listed again for every this many rows. A store reads and writes a thousand votes or more at a time,
 # and their rows must fit in memory.
 _MOST_ROWS_A_VOTE = 32
-_ROWS_AT_ONCE = 2**15  # Their sums stay in the processor's cache.
-_MOST_SUMS = 2**14  # So does a table of this many sums.
+_FIRST_GROUP = 2**32  # Groups are numbered from here, so that none has the hash of an answer.
 
 
 @dataclass(frozen=True)
@@ -69,33 +68,23 @@ def shared_votes(inference: Inference) -> Votes | None:
 
 
 def _signatures(inference: Inference, row_count: int) -> pa.Array:
-    """Add up a random 64-bit number for each member's answer, and one for the row's group.
+    """Add up a 64-bit hash of each member's answer, and one of the row's group.
 
     Two different votes get the same sum with a chance of about 2^-64, which is one chunk in two billion.
     """
-    assert inference.model.ensemble.distributions is not None
-    answer_count = len(inference.model.ensemble.distributions.probabilities)
-    # Where there are few answers, those of several members are read as the digits of one number, and looked up at once.
-    digits = max(1, int(math.log(_MOST_SUMS, max(2, answer_count))))
     sums = np.zeros(row_count, dtype=np.uint64)
-    for start in range(0, row_count, _ROWS_AT_ONCE):
-        own = sums[start : start + _ROWS_AT_ONCE]
-        by_member = inference.answers[start : start + len(own)].T
-        for first in range(0, len(by_member), digits):
-            number, *others = by_member[first : first + digits]
-            for digit in others:
-                number = number * np.uint16(answer_count) + digit
-            own += _salt_sums(answer_count, 1 + len(others)).take(number, mode="wrap")
+    for answers in inference.answers[:row_count].T:
+        _add_scattered(np.ascontiguousarray(answers), 1, sums)
     if (groups := inference.groups) is not None:
-        sums += _salts(len(groups.dictionary), 1).take(groups.indices.to_numpy()[:row_count])
+        _add_scattered(groups.indices.to_numpy()[:row_count], _FIRST_GROUP, sums)
     return pa.array(sums)
 
 
-@lru_cache(maxsize=4)
-def _salt_sums(answer_count: int, member_count: int) -> NDArray[np.uint64]:
-    """Return the sum of the answers' random numbers for every way in which some members can answer."""
-    return reduce(np.add.outer, [_salts(answer_count, 0)] * member_count).ravel()
-
-
-def _salts(count: int, seed: int) -> NDArray[np.uint64]:
-    return np.random.default_rng(seed).integers(2**64, size=count, dtype=np.uint64)
+@compiled
+def _add_scattered(numbers: Any, first: int, sums: Any) -> None:
+    """Add to each sum the hash of `first` plus its number. The steps are SplitMix64's, and numpy would store each."""
+    for row in range(len(sums)):
+        mixed = np.uint64(first + numbers[row]) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        sums[row] += mixed ^ mixed >> np.uint64(31)
