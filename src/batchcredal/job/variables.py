@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from batchcredal.errors import UsageError
 from batchcredal.job.query_tokens import open_quote
-from batchcredal.storage.urls import has_credentials, may_hold_secret, names_a_password
+from batchcredal.storage.urls import has_credentials, is_an_address_with_credentials, may_hold_secret, names_a_password
 
 # The last alternative matches a "${" that begins no variable, which is a mistake.
 _REFERENCE = re.compile(r"(?P<escape>\$\$\{)|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\}|\$\{")
@@ -72,6 +72,11 @@ def _filled_text(text: str, names: tuple[str, ...], problems: list[str]) -> str:
         problems.append(
             f"{setting} is recorded in `runs`, and ${{{secret_names[0]}}} seems to be a secret. Only a server's URI in "
             '"database", and "webhook", may hold one. If it is none, give the variable another name.'
+        )
+    elif is_an_address_with_credentials(filled) and not stays_hidden:
+        problems.append(
+            f"{setting} has a URL with credentials or options in it, and is recorded in `runs`. Give those in the "
+            'environment. Only a server\'s URI in "database", and "webhook", may hold them.'
         )
     return filled
 

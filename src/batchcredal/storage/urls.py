@@ -13,6 +13,7 @@ _HAS_CREDENTIALS = re.compile(
     re.I,
 )
 _CONNECTION_STRING = re.compile(r"://|^\W*postgres(ql)?:|^[^/\\]{2,}:.*@", re.I)
+_ADDRESS_START = re.compile(r"\s*([\w+:]+://|\w+\s*=)")
 _PASSWORD_OPTION = re.compile(r"\b(password|pwd)\s*=", re.I)
 # How DuckDB quotes an error that one of its reads of S3 raised.
 _QUOTED_FAILURE = re.compile(r"\b(TryLaterError|UsageError): ((?:S3 did not answer|S3 refused|s3://).*)")
@@ -29,6 +30,11 @@ def has_credentials(url: str) -> bool:
 def names_a_password(text: str) -> bool:
     """Return whether a text has a password in the way of libpq's and ODBC's connection strings: host=a password=b."""
     return bool(_PASSWORD_OPTION.search(text))
+
+
+def is_an_address_with_credentials(text: str) -> bool:
+    """Return whether a whole text is such a URL or connection string. A query that merely mentions one is not."""
+    return bool(_ADDRESS_START.match(text)) and (has_credentials(text) or names_a_password(text))
 
 
 def may_hold_secret(text: str) -> bool:
