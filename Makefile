@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# onnxruntime has no build for Python 3.15 yet, so the default `python3` may be too new.
+PYTHON ?= python$(shell cat .python-version)
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := pip install --quiet --disable-pip-version-check
@@ -20,7 +21,6 @@ test: $(VENV)/.dev
 quick: $(VENV)/.dev
 	OLD_DUCKDB=$(VENV)/old-duckdb $(BIN)/pytest $(PARALLEL) -m "not slow"
 
-# Use Python 3.11, since some of the old releases have no wheels for a later one.
 oldest: $(OLDEST_VENV)/.installed
 	rm -rf $(OLDEST_VENV)/batchcredal-demo
 	cd $(OLDEST_VENV) && bin/batchcredal demo

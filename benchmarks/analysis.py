@@ -47,7 +47,7 @@ def prepare(file: Path, folder: Path, nights: int, row_count: int) -> None:
             table = table.append_column(name, pa.array(column))
         pq.write_table(table, folder / "rows.parquet")
         for store in STORES:
-            batchcredal.run_job(folder / f"{store}.toml", str(np.datetime64("2027-01-01") + night))
+            batchcredal.run_job(folder / f"{store}.toml", str(np.datetime64("2027-01-01") + np.timedelta64(night, "D")))
 
 
 def query_seconds(results: Path, query: str) -> float:

@@ -3,17 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchcredal.errors import DataError, UsageError, did_you_mean, listed
 
-Value = TypeVar("Value")
 
-
-class ByColumn(Mapping[str, Value]):
+class ByColumn[Value](Mapping[str, Value]):
     """A mapping from column names that ignores their letter case, as SQL does."""
 
     def __init__(self, values: Mapping[str, Value] | Iterable[tuple[str, Value]]) -> None:
@@ -77,7 +75,7 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def in_groups(items: Iterable[Value], size_of: Callable[[Value], int], least: int) -> Iterator[list[Value]]:
+def in_groups[Value](items: Iterable[Value], size_of: Callable[[Value], int], least: int) -> Iterator[list[Value]]:
     """Yield consecutive items in groups whose sizes add up to at least `least`. The last group may be smaller."""
     group = []
     size = 0

@@ -21,7 +21,7 @@ _LEAST_DUCKDB_BYTES = 160 * 10**6
 
 def default_threads() -> int:
     """One for each core that the process may use, as far as its memory allows."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     fitting = (_memory_limit() - _BASE_BYTES) / (_CHUNK_BYTES_PER_THREAD + _DUCKDB_BYTES_PER_THREAD)
     return max(1, int(min(cores, fitting, *map(math.ceil, _cpu_quotas()))))
 

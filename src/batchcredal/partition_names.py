@@ -116,7 +116,7 @@ def _formatted_span(name: str, partition_format: str | None) -> Span | None:
             return Span(start, start + length)
         is_month = re.search("%[mbB]", partition_format)
         return Span(start, _next_month(start) if is_month else start.replace(year=start.year + 1))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

@@ -4,13 +4,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def map_in_order(
+def map_in_order[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int, ended: threading.Event | None = None
 ) -> Generator[Result]:
     """Apply `work` to items on a pool of threads, and yield the results in order.

@@ -12,7 +12,6 @@ from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA, KernelPCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.dummy import DummyClassifier
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
@@ -21,6 +20,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.semi_supervised import LabelSpreading
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
@@ -272,7 +272,7 @@ def test_probabilities_of_a_binary_forest_stay_within_0_and_1(tmp_path):
 
 def test_each_member_that_is_not_a_tree_has_a_file_and_a_new_export_leaves_none_behind(tmp_path):
     rows = pl.DataFrame({"x": [0.0, 1.0]})
-    members = [LogisticRegression(C=c).fit(rows.to_numpy(), [0, 1]) for c in (1, 2, 3)]
+    members = [LogisticRegression(alpha=alpha).fit(rows.to_numpy(), [0, 1]) for alpha in (1, 2, 3)]
     for count in (3, 2):
         batchcredal.export_model(members[:count], rows, tmp_path)
     assert sorted(file.name for file in tmp_path.glob("*.onnx")) == ["members-1.onnx", "members-2.onnx"]
@@ -297,7 +297,7 @@ VOTERS = [("a", LogisticRegression()), ("b", GaussianNB())]
         (ensemble.VotingClassifier(VOTERS), "soft voting"),
         (RidgeClassifier(), "RidgeClassifier that gives no probabilities"),
         (LinearRegression(), "LinearRegression, which has no classes"),
-        (DummyClassifier(), "DummyClassifier, which skl2onnx cannot convert"),
+        (LabelSpreading(), "LabelSpreading, which skl2onnx cannot convert"),
         (Pipeline([("shrink", KernelPCA(2)), ("fit", LogisticRegression())]), 'the step "shrink", a KernelPCA'),
         (behind(lambda rows: rows - rows.mean()), "functiontransformer.*use of .mean is not supported"),
         (behind(lambda rows: np.floor(np.log1p(abs(rows)))), "floor of an inexact value"),

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -202,12 +203,28 @@ def test_isotonic_steps_among_tiny_probabilities():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "shifts", "kind"),
-    [("isotonic", (0, 9), float), ("isotonic", (-1, 1), "float32"), ("temperature", (-1, 1), "float32")],
+    [
+        (method, *rows)
+        for method in ("isotonic", "temperature", "sigmoid")
+        for rows in [((0, 9), float), ((-1, 1), "float32")]
+    ],
 )
 def test_a_calibrator_that_would_magnify_rounding_is_refused(method, shifts, kind):
     estimator, frame = calibrated_bayes(method, shifts, kind)
-    with pytest.raises(batchcredal.ModelError, match=rf"{method}.*the last (bits|digits).*sigmoid.*\[members\]"):
+    with pytest.raises(batchcredal.ModelError, match=rf"{method}.*the last (bits|digits).*\[members\]"):
         probabilities(estimator, frame[:20], frame)
+
+
+def test_a_saved_calibrator_from_before_scikit_learn_changed_its_formulas_is_refused(tmp_path, monkeypatch):
+    estimator, frame = calibrated_bayes("isotonic", (-1, 1), float)
+    for release in ("1.9.1", "1.10.99"):
+        with monkeypatch.context() as patch:
+            patch.setattr("sklearn.base.__version__", release)
+            joblib.dump(estimator, tmp_path / release)
+    with pytest.raises(batchcredal.ModelError, match=r"scikit-learn 1\.9\.1.*fit it again"):
+        batchcredal.export_model(tmp_path / "1.9.1", frame, tmp_path / "model")
+    with pytest.warns(UserWarning, match="1.10.99"):
+        batchcredal.export_model(tmp_path / "1.10.99", frame, tmp_path / "model")
 
 
 def test_catboost_knows_integers_that_the_sample_lacks_in_any_type():

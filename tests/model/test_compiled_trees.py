@@ -27,6 +27,7 @@ from batchcredal.export.graphs.trees import Tree, tree_node
 from batchcredal.export.nodes.builder import GraphBuilder
 from batchcredal.model import trees
 from batchcredal.model.directory import load_model
+from batchcredal.model.ensemble import OnnxEnsemble
 from batchcredal.model.tree_tables import read_forest
 
 FORESTS = {
@@ -112,6 +113,14 @@ def test_a_job_records_its_engine_and_stores_the_same_with_either(project, monke
     project.run(force=True)
     assert stored == [project.contents()] * 3
     assert project.sql("SELECT trees FROM runs ORDER BY run_id") == [("onnxruntime",), ("compiled",)] * 2
+
+
+def test_an_answer_from_onnxruntime_that_names_no_distribution_is_refused(template):
+    model = onnx.load(next(template.folder.glob("model/*.onnx")))
+    (table,) = (own for own in model.graph.initializer if len(own.dims) == 2 and own.data_type == own.DOUBLE)
+    table.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(table)[:1], table.name))
+    with pytest.raises(batchcredal.ModelError, match="not among its distributions"):
+        OnnxEnsemble(None, [model.SerializeToString()]).run(template.holdout[FEATURES].to_numpy())
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def template(tmp_path_factory):
 
 def night(project, number, rows, labels=None, **changes):
     """Runs one night with the given labels, if any, and returns the command's result."""
-    day = str(np.datetime64("2027-01-01") + number - 1)
+    day = str(np.datetime64("2027-01-01") + np.timedelta64(number - 1, "D"))
     project.write_night(day, rows.drop("outcome"))
     if labels is not None:
         project.write_night(day, labels["customer_id", "outcome"], "outcomes")

@@ -113,7 +113,7 @@ def test_the_charts_text_stands_out_in_every_theme(browser, pages, media):
 
     def luminance(colour):
         channels = [(int(value) / 255) ** 2.2 for value in re.findall(r"\d+", colour)[:3]]
-        return 0.05 + sum(map(operator.mul, channels, (0.2126, 0.7152, 0.0722)))
+        return 0.05 + sum(map(operator.mul, channels, (0.2126, 0.7152, 0.0722), strict=True))
 
     assert (luminance(paper) < 0.5) == (media["color_scheme"] == "dark")
     assert not [ink for ink in inks if 1 / 4.5 < luminance(ink) / luminance(paper) < 4.5]

@@ -135,6 +135,7 @@ def test_a_passing_fault_exits_75_wherever_a_run_reads(project, proxy, step, fau
 
 def test_a_fault_in_the_middle_of_a_long_csv_file_exits_75(project, proxy, monkeypatch):
     monkeypatch.setattr("batchcredal.storage.paths._READ_AHEAD", 2**16)
+    monkeypatch.setattr("batchcredal.sources.csv.quick_reading._BLOCK_BYTES", 2**20)
     header, _, rows = project.source.write_csv().partition("\n")
     s3_server.upload(project.url, {"long.csv": f"{header}\n{rows * (3 * 2**20 // len(rows))}".encode()})
 

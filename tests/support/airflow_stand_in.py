@@ -18,7 +18,7 @@ class AirflowFailException(Exception):
 class Task:
     function: Callable
     trigger_rule: str
-    upstream: list["Task"] = field(default_factory=list)
+    upstream: list[Task] = field(default_factory=list)
 
     def __rshift__(self, later):
         later.upstream.append(self)

@@ -32,7 +32,7 @@ def drifting_project(folder, store="database"):
 
 
 def day(number):
-    return str(np.datetime64("2027-01-01") + number - 1)
+    return str(np.datetime64("2027-01-01") + np.timedelta64(number - 1, "D"))
 
 
 def deliver(project, number, rows, *, labelled=True):

@@ -252,6 +252,8 @@ def test_a_signal_does_not_wait_for_a_slow_chunk(project):
     with subprocess.Popen([sys.executable, "-m", "batchcredal", "run", job], stderr=subprocess.PIPE, text=True) as run:
         try:
             assert "Calibrating" in run.stderr.readline()
+            while run.poll() is None and not (project.folder / project.results).exists():
+                time.sleep(0.1)
             time.sleep(2)
             run.send_signal(signal.SIGTERM)
             assert run.wait(20) == 130

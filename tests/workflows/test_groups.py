@@ -52,7 +52,7 @@ def test_sets_and_p_values_are_the_literal_ones_with_small_null_and_unseen_group
         assert project.positions(row["conformal_set"]) == [
             k for k in range(4) if scores[k] >= reference.threshold_of(cells[k], 0.1)
         ]
-        assert p_values == pytest.approx(list(map(reference.p_value, cells, scores)))
+        assert p_values == pytest.approx(list(map(reference.p_value, cells, scores, strict=True)))
         assert row["conformal_group"] == f"Region={row['Region'] or 'NULL'}"
     assert project.sql("SELECT DISTINCT group_name FROM calibration WHERE is_shared") == [("Region=tiny",)]
 

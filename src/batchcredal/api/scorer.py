@@ -1,9 +1,12 @@
 """`Scorer`: the job's answers for a table in memory, with no database."""
 
+# Some annotations name libraries that are not imported, and `inspect.signature` would fail on evaluating them.
+from __future__ import annotations
+
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +16,8 @@ from batchcredal.api.models import model_of
 from batchcredal.columns import as_arrow, check_are_not_results, find_columns
 from batchcredal.db.instance import start_duckdb
 from batchcredal.errors import UsageError, did_you_mean, listed
-from batchcredal.job.loading import SectionT, validated
+from batchcredal.job.loading import validated
+from batchcredal.job.section import Section
 from batchcredal.job.settings import Automation, Checks, Conformal, Credal, Runtime
 from batchcredal.model.directory import Model
 from batchcredal.model.features import REJECT_SCHEMA
@@ -40,7 +44,7 @@ if TYPE_CHECKING:
 
     from batchcredal.export.exporting import Classifier
 
-    Table: TypeAlias = pa.Table | pl.DataFrame | pd.DataFrame
+    type Table = pa.Table | pl.DataFrame | pd.DataFrame
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +75,7 @@ class Scorer:
         self._checks = checks
 
     @classmethod
-    def from_job(cls, path: str | os.PathLike[str], partition: str | None = None) -> "Scorer":
+    def from_job(cls, path: str | os.PathLike[str], partition: str | None = None) -> Scorer:
         """Make a scorer with a job's model, settings and calibration rows.
 
         Its source is not opened, and its output only if its thresholds adapt.
@@ -108,13 +112,13 @@ class Scorer:
     @classmethod
     def from_model(
         cls,
-        model: "str | os.PathLike[str] | Classifier | Sequence[Classifier]",
-        calibration: "Table | None" = None,
+        model: str | os.PathLike[str] | Classifier | Sequence[Classifier],
+        calibration: Table | None = None,
         label: str | None = None,
         *,
-        sample: "Table | None" = None,
+        sample: Table | None = None,
         **settings: object,
-    ) -> "Scorer":
+    ) -> Scorer:
         """Make a scorer from a model directory or a fitted estimator, with no job file.
 
         Parameters
@@ -211,7 +215,7 @@ class Scorer:
         """
         return None if self._scorer.calibration is None else self._scorer.calibration.automation
 
-    def score(self, table: "Table", keep: Sequence[str] = ()) -> pa.Table:
+    def score(self, table: Table, keep: Sequence[str] = ()) -> pa.Table:
         """Give each of a table's rows its prediction, its sets and its probabilities.
 
         Parameters
@@ -250,7 +254,7 @@ class Scorer:
         results = self._map(rows, schema, lambda scored, _: [scored.row_for_row()])
         return pa.table([*rows.select(kept).columns, *results.columns], names=[*kept, *schema.names])
 
-    def evaluate(self, table: "Table", label: str) -> pa.Table:
+    def evaluate(self, table: Table, label: str) -> pa.Table:
         """Measure the answers for a labelled table, as a job measures a run.
 
         Rows that the scorer was calibrated on count as unlabelled, since they would flatter it.
@@ -305,7 +309,7 @@ class Scorer:
             )
         return coverage
 
-    def vertices(self, table: "Table") -> pa.Table:
+    def vertices(self, table: Table) -> pa.Table:
         """Give the distributions that span each row's credal set.
 
         Parameters
@@ -339,7 +343,7 @@ class Scorer:
 
         return self._map(rows, VERTEX_SCHEMA, vertex_rows)
 
-    def rejects(self, table: "Table") -> pa.Table:
+    def rejects(self, table: Table) -> pa.Table:
         """Find the rows that the model cannot score, however many there are.
 
         Parameters
@@ -391,7 +395,7 @@ class Scorer:
         return pa.concat_tables(parts)
 
 
-def _own(section: type[SectionT], settings: dict[str, object]) -> SectionT:
+def _own[Kind: Section](section: type[Kind], settings: dict[str, object]) -> Kind:
     return validated(
         section, {name: settings[name] for name in section.model_fields if name in settings}, "the settings"
     )
@@ -403,7 +407,7 @@ def _numbered(rejects: Sequence[tuple[int, pa.Table]]) -> pa.Table:
     return pa.concat_tables([REJECT_SCHEMA.empty_table(), *parts]).sort_by("row").rename_columns({"row": "row_number"})
 
 
-def _needed_columns(table: "Table", model: Model, others: Sequence[str] = ()) -> pa.Table:
+def _needed_columns(table: Table, model: Model, others: Sequence[str] = ()) -> pa.Table:
     return as_arrow(table, [*(feature.name for feature in model.features), *others])
 
 

@@ -1,5 +1,8 @@
 """`score_spark`, which can be imported without Spark."""
 
+# Some annotations name libraries that are not imported, and `inspect.signature` would fail on evaluating them.
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -11,8 +14,8 @@ if TYPE_CHECKING:
 
 
 def score_spark(
-    frame: "DataFrame", path: str | os.PathLike[str], keep: Sequence[str] | None = None, partition: str | None = None
-) -> "DataFrame":
+    frame: DataFrame, path: str | os.PathLike[str], keep: Sequence[str] | None = None, partition: str | None = None
+) -> DataFrame:
     """Score a Spark DataFrame as a job would. The result is lazy, and nothing is stored.
 
     Parameters

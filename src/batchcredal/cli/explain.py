@@ -53,7 +53,7 @@ def _set(classes: list[bool | int | float | str] | None) -> str:
     return "none, since the job has no calibration" if classes is None else f"[{', '.join(map(str, classes))}]"
 
 
-def _classes_to_show(found: "Explanation") -> list["ClassAccount"]:
+def _classes_to_show(found: Explanation) -> list[ClassAccount]:
     """Return the most probable classes and any others that are in a set, most probable first."""
     ranked = sorted(found.classes, key=lambda account: -account.probability)
     return [
@@ -61,7 +61,7 @@ def _classes_to_show(found: "Explanation") -> list["ClassAccount"]:
     ]
 
 
-def _print_classes(found: "Explanation", shown: list["ClassAccount"]) -> None:
+def _print_classes(found: Explanation, shown: list[ClassAccount]) -> None:
     click.echo()
     print_table(
         ["class", "probability", "lower", "upper", "credal", "threshold", "conformal"],
@@ -81,7 +81,7 @@ def _print_classes(found: "Explanation", shown: list["ClassAccount"]) -> None:
     _say("Lower and upper range over the vertices. For a forest with pure leaves they are coarse, mostly 0 or 1.")
 
 
-def _print_reasons(found: "Explanation", shown: list["ClassAccount"]) -> None:
+def _print_reasons(found: Explanation, shown: list[ClassAccount]) -> None:
     better = "a lower expected cost" if found.has_costs else "more probable"
     click.echo(f'\nCredal set, by {found.rule.replace("_", " ")}, where "better" means {better}:')
     if not found.vertices:
@@ -94,7 +94,7 @@ def _print_reasons(found: "Explanation", shown: list["ClassAccount"]) -> None:
             click.echo(f"  {own.value} is {_in_or_out(own.in_conformal_set)}: {own.conformal_reason}.")
 
 
-def _print_vertices(found: "Explanation", shown: list["ClassAccount"]) -> None:
+def _print_vertices(found: Explanation, shown: list[ClassAccount]) -> None:
     if not found.vertices:
         return
     members = sum(vertex["members"] for vertex in found.vertices)

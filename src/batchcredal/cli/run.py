@@ -77,7 +77,7 @@ def _days(first: str | None, last: str | None) -> list[str]:
     return [day if "-" in first else day.replace("-", "") for day in days]
 
 
-def _describe(result: "RunResult") -> str:
+def _describe(result: RunResult) -> str:
     which = f"Run {result.run_id}" + (f" of partition {result.partition_id}" if result.partition_id else "")
     if result.skipped:
         return f"{which} still stands: nothing has changed since it scored {result.rows_scored:,} rows."

@@ -43,7 +43,7 @@ def status(job: JobPath, max_age: timedelta | None, prometheus: bool, as_json: b
         raise Alerted
 
 
-def _describe(found: "Status") -> list[str]:
+def _describe(found: Status) -> list[str]:
     lines = [f"Job:         {found.job}, in {found.output}", f"Partitions:  {found.partitions:,}"]
     if newest := found.newest:
         ago = timedelta(seconds=round(found.age_seconds or 0))
@@ -58,7 +58,7 @@ def _describe(found: "Status") -> list[str]:
     return lines + [f"{f'{run.status.capitalize()}:':13}{_name(run)}. {run.message}" for run in found.failing]
 
 
-def _standing(target: "TargetStatus") -> str:
+def _standing(target: TargetStatus) -> str:
     if target.error is not None:
         return f"could not be read. {target.error}"
     count = len(target.behind)
@@ -72,5 +72,5 @@ def _standing(target: "TargetStatus") -> str:
     return f"{text}."
 
 
-def _name(run: "AttemptSummary") -> str:
+def _name(run: AttemptSummary) -> str:
     return f"run {run.run_id}" + (f" of partition {run.partition_id}" if run.partition_id else "")

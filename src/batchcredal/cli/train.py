@@ -123,7 +123,7 @@ def train(
         _describe(result, has_partitions="{partition}" in (score or "") or score_partition_column is not None)
 
 
-def _source_to_score(score: str, table: str | None, partition_column: str | None, csv: dict[str, object]) -> "Location":
+def _source_to_score(score: str, table: str | None, partition_column: str | None, csv: dict[str, object]) -> Location:
     """Return the location that `--score` names. The CSV options apply to it only if it is named as CSV."""
     from batchcredal.sources.files import is_named_as_csv
     from batchcredal.sources.load import location_of

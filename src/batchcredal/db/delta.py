@@ -27,7 +27,7 @@ _REFUSED_BY_S3 = re.compile(r"status code:? (40[013-7]|501)(?!.*(RequestTimeout|
 _GONE = re.compile(r"Object at location .* not found")
 
 
-def open_table(folder: AnyPath) -> "DeltaTable | None":
+def open_table(folder: AnyPath) -> DeltaTable | None:
     """Open the latest version of the Delta table in a folder, or return None if there is no table yet.
 
     The table stays at that version, whatever is committed later. Use `translating` for the errors of its methods.

@@ -25,7 +25,7 @@ def translating(explain: Callable[[Exception], Exception]) -> Iterator[None]:
     """
     try:
         yield
-    except (duckdb.OutOfMemoryException, duckdb.InterruptException, BrokenPipeError):
+    except duckdb.OutOfMemoryException, duckdb.InterruptException, BrokenPipeError:
         raise
     # In mid-stream, DuckDB's errors arrive as OSError or as one of Arrow's.
     except (duckdb.Error, OSError, OverflowError, pa.ArrowException) as error:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 
 import duckdb
@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
-Kept = TypeVar("Kept")
 
 # DuckDB imports staged parts in parallel only if each part fills whole row groups, so ours are shorter than its
 # default.
@@ -71,7 +70,7 @@ class DuckDb:
             # Without prefetching, each Parquet page would cost two requests.
             self._instance.execute("SET GLOBAL disable_parquet_prefetching = false")
 
-    def once(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+    def once[Kept](self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         """Returns what `make` gave when this instance was first asked for `key`, such as the snapshot of a table."""
         if key not in self._kept:
             self._kept[key] = make()

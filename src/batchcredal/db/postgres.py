@@ -62,7 +62,7 @@ _OUTAGES = re.compile(
 
 
 @contextmanager
-def connect(address: Address) -> Iterator["Connection"]:
+def connect(address: Address) -> Iterator[Connection]:
     """Open a connection on which each statement commits by itself, unless a transaction is begun.
 
     Closing it rolls back any open transaction. Use `translating` for the errors of its statements.
@@ -91,7 +91,7 @@ def translating(task: str, remedy: str = "") -> Iterator[None]:
         raise _statement_failure(error, task, remedy) from None
 
 
-def execute(cursor: "Cursor", statement: str) -> list[tuple[Any, ...]]:
+def execute(cursor: Cursor, statement: str) -> list[tuple[Any, ...]]:
     """Run a statement that may take long, and return its few rows, if it has any. A signal cancels it.
 
     Another thread waits for the server, since this one could not heed a signal meanwhile.
@@ -111,7 +111,7 @@ def execute(cursor: "Cursor", statement: str) -> list[tuple[Any, ...]]:
                     cursor.connection.adbc_cancel()
 
 
-def _opened(address: Address) -> "Connection":
+def _opened(address: Address) -> Connection:
     is_profile = address.startswith(PROFILE_SCHEME)
     if find_spec("adbc_driver_manager" if is_profile else "adbc_driver_postgresql") is None:
         raise UsageError(f"{address} needs the `postgres` extra. Install it: pip install 'batchcredal[postgres]'")

@@ -5,7 +5,7 @@ The thresholds come from Learn then Test, by Angelopoulos, Bates, Candès, Jorda
 
 import bisect
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ NEVER = TICKS_IN_ONE + 1  # the threshold of a class that is not automated, sinc
 _STARTS = (1, 4, 16)
 _MOST_ROWS_NEEDED = 10**9  # where the estimate of the rows that a class needs is cut off
 
-Value = TypeVar("Value", bound=np.generic)
 Obstacle = Literal["turned off", "no single answers", "too few rows", "too many errors"]
 
 
@@ -44,7 +43,7 @@ def are_candidates(sets: Mask, was_empty: Mask, prediction: Indices) -> Mask:
     return np.asarray(is_single & at_prediction(sets, prediction) & ~was_empty)
 
 
-def at_prediction(values: NDArray[Value], prediction: Indices) -> NDArray[Value]:
+def at_prediction[Value: np.generic](values: NDArray[Value], prediction: Indices) -> NDArray[Value]:
     """Pick the predicted class's value from each row of [rows, classes]."""
     return values.take(np.arange(0, values.size, values.shape[1]) + prediction)
 

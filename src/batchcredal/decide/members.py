@@ -54,14 +54,14 @@ class Members:
     counts: NDArray[np.int32]  # [entries]
 
     @classmethod
-    def from_ids(cls, distributions: Distributions, ids: Ids) -> "Members":
+    def from_ids(cls, distributions: Distributions, ids: Ids) -> Members:
         """Group the members by `ids`, [rows, members], which says which of the distributions each one gave."""
         ordered = ids.astype(np.int32, order="C")  # narrower types sort slowly
         ordered.sort(axis=1)
         return cls._from_runs(distributions, ordered.ravel(), ordered.ravel(), ids.shape[1])
 
     @classmethod
-    def from_probabilities(cls, probabilities: Floats) -> "Members":
+    def from_probabilities(cls, probabilities: Floats) -> Members:
         """Group the members by their probabilities, [rows, members, classes].
 
         Equal distributions are brought together by sorting on a random projection, so the members' order is lost.
@@ -75,7 +75,7 @@ class Members:
     @classmethod
     def _from_runs(
         cls, distributions: Distributions, keys: NDArray[np.number], ids: NDArray[np.int32], member_count: int
-    ) -> "Members":
+    ) -> Members:
         """Make one entry of each run of equal keys within a row.
 
         `keys` and `ids` are flat, with `member_count` values for each row. Members that agree must be adjacent.
@@ -121,31 +121,31 @@ class Members:
         table = self.distributions
         return means_and_distances(self.offsets, self.ids, self.counts, table.probabilities, table.corner_class)
 
-    def reordered(self, order: Indices) -> "Members":
+    def reordered(self, order: Indices) -> Members:
         """Return the same members with their entries in `order`, which must keep each within its row."""
         return Members(self.distributions, self.offsets, self.ids.take(order), self.counts.take(order))
 
     @classmethod
-    def joined(cls, parts: Sequence["Members"]) -> "Members":
+    def joined(cls, parts: Sequence[Members]) -> Members:
         """Put together the rows of several, which must share their distributions."""
         offsets = np.concatenate([[0], np.cumsum(np.concatenate([part.lengths for part in parts]))])
         ids = np.concatenate([part.ids for part in parts])
         return cls(parts[0].distributions, offsets, ids, np.concatenate([part.counts for part in parts]))
 
-    def of_rows(self, rows: NDArray[np.integer]) -> tuple["Members", Indices]:
+    def of_rows(self, rows: NDArray[np.integer]) -> tuple[Members, Indices]:
         """Return the members of some rows, which may repeat, and where their entries are among these."""
         lengths = self.lengths.take(rows)
         offsets = np.concatenate([[0], np.cumsum(lengths)])
         entries = np.arange(offsets[-1]) + np.repeat(self.offsets.take(rows) - offsets[:-1], lengths)
         return Members(self.distributions, offsets, self.ids.take(entries), self.counts.take(entries)), entries
 
-    def where(self, keep: Mask) -> "Members":
+    def where(self, keep: Mask) -> Members:
         """Return only the entries for which `keep`, [entries], is true."""
         entries = np.flatnonzero(keep)
         offsets = np.searchsorted(entries, self.offsets)
         return Members(self.distributions, offsets, self.ids.take(entries), self.counts.take(entries))
 
-    def merged_on_grid(self) -> "Members":
+    def merged_on_grid(self) -> Members:
         """Merge the entries of a row that round to the same ticks into the first of them, adding their counts."""
         salts = np.random.default_rng(0).integers(2**62, size=self.distributions.class_count + 1)
         # This hashes each entry's row and ticks. The integers overflow on purpose.

@@ -24,7 +24,7 @@ class Ranking:
         """Return each row's nearest `count` members, and all that tie with the last of them."""
         return self.members.where(self.nearer < count)
 
-    def of_rows(self, rows: Indices) -> "Ranking":
+    def of_rows(self, rows: Indices) -> Ranking:
         chosen, entries = self.members.of_rows(rows)
         return Ranking(chosen, self.nearer[entries], self.reference[rows])
 

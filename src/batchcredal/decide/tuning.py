@@ -21,7 +21,7 @@ class Sweep:
     safe_discards: Indices  # for each row, the number of candidates before the first at which its set lacks its label
 
     @classmethod
-    def joined(cls, parts: Sequence["Sweep"]) -> "Sweep":
+    def joined(cls, parts: Sequence[Sweep]) -> Sweep:
         return cls(pl.concat([part.tally for part in parts]), np.concatenate([part.safe_discards for part in parts]))
 
     def curve(self) -> pl.DataFrame:

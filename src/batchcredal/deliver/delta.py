@@ -80,7 +80,7 @@ class DeltaTarget:
         self._held: Receipts = {}
         self._table_ids: dict[str, str] = {}  # of the tables that the receipts were given for
 
-    def conversion(self, value: str, kind: "DuckDBPyType") -> Conversion:
+    def conversion(self, value: str, kind: DuckDBPyType) -> Conversion:
         # A fixed-size array becomes a list. The pattern passes over the quoted names of a struct's fields.
         wanted = re.sub(r'("[^"]*")|\[\d+\]', lambda found: found[1] or "[]", replaced_in(kind, _SUBSTITUTES))
         return Conversion(f"{value}::{wanted}", wanted, takes_infinite_times=False)

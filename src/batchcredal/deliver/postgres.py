@@ -38,7 +38,7 @@ class PostgresTarget:
     conversion = staticmethod(postgres_types.conversion)
 
     def __init__(
-        self, name: str, connection: "Connection", schema: str, tables: list[str], job: str, lock_wait: float
+        self, name: str, connection: Connection, schema: str, tables: list[str], job: str, lock_wait: float
     ) -> None:
         self.name = name
         self.tables = tables

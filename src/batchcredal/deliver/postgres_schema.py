@@ -32,7 +32,7 @@ class FoundTable:
 class PostgresSchema:
     """Runs its statements on `cursor`, within whatever transaction the caller has begun."""
 
-    def __init__(self, cursor: "Cursor", name: str, job: str, where: str) -> None:
+    def __init__(self, cursor: Cursor, name: str, job: str, where: str) -> None:
         _check_length(name, "schema")
         if name.startswith("pg_"):
             raise UsageError(f'PostgreSQL keeps names such as "{name}" for schemas of its own. Set another schema.')

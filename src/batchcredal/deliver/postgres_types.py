@@ -35,7 +35,7 @@ _LISTS = ("list", "array")
 _NESTED = (*_LISTS, "struct", "map")
 
 
-def conversion(value: str, kind: "DuckDBPyType") -> Conversion:
+def conversion(value: str, kind: DuckDBPyType) -> Conversion:
     """Choose a column's type. A list becomes an array, and whatever is nested more deeply becomes jsonb.
 
     A type that `is_sent_in_binary` does not name is sent as text, for PostgreSQL to parse. The driver would turn a

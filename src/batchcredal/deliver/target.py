@@ -75,7 +75,7 @@ class Target(Protocol):
     name: str  # for messages
     tables: list[str]
 
-    def conversion(self, value: str, kind: "DuckDBPyType") -> Conversion:
+    def conversion(self, value: str, kind: DuckDBPyType) -> Conversion:
         """Say how to send the SQL `value`, which has the type `kind`, so that it arrives unchanged."""
 
     def check(self, carried: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from batchcredal.model.directory import Model
 from batchcredal.monitoring.outcome_counts import OutcomeCounter
 from batchcredal.sources.keys import check_key
 from batchcredal.sources.table import SourceTable
-from batchcredal.steps.executor import Counted, OpenLabels, Result, RunRows, Scored, ScoringPlan
+from batchcredal.steps.executor import Counted, OpenLabels, RunRows, Scored, ScoringPlan
 from batchcredal.steps.score_stream import score_source
 from batchcredal.steps.write_parts import PartWriter
 from batchcredal.store.staging import Parts, Stage
@@ -28,7 +28,7 @@ class LocalExecutor:
     def expect(self, model: Model, row_count: int | None) -> None:
         model.expect(row_count)
 
-    def map_pieces(self, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
+    def map_pieces[Result](self, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
         return [work(table)]
 
     def score(self, db: DuckDb, plan: ScoringPlan) -> tuple[Scored, Parts]:

@@ -76,7 +76,7 @@ class EstimatorConverter:
         self._classes = _all_classes(self._wholes)
         check_size(len(self._members), len(self._classes))
         structure = self._preprocessing
-        sources = list(map(self._with_native_categories, sources, self._unpacked))
+        sources = list(map(self._with_native_categories, sources, self._unpacked, strict=True))
         self._originals = choose(lambda container: Originals(sources, self._names, structure, container))
         check_some_row_is_accepted(self._originals.sample)
         container = self._originals.container

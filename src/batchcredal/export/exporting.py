@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ from batchcredal.storage.paths import path_of
 log = logging.getLogger(__name__)
 
 PathArgument = str | os.PathLike[str]
-Table: TypeAlias = pa.Table | pl.DataFrame | pd.DataFrame
+type Table = pa.Table | pl.DataFrame | pd.DataFrame
 
 
 class Classifier(Protocol):
@@ -245,7 +245,7 @@ def _convert(
         try:
             conversion = EstimatorConverter(estimator, sample, choose, sparse).convert()
             return verified(conversion if classes is None else _with_named_classes(conversion, plain_values(classes)))
-        except (BatchcredalError, MemoryError, OSError):
+        except BatchcredalError, MemoryError, OSError:
             raise
         except Exception as error:  # An estimator is another's code, and may raise anything.
             seen = f"{type(error).__name__}: {summary_of(error)}"

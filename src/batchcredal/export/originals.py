@@ -69,7 +69,7 @@ class Source:
         return whole(self.estimator, columns, Feed(own_input, None, example))
 
 
-def _as_category(values: "pd.Series[Any]", encoding: Encoding) -> "pd.Categorical":
+def _as_category(values: pd.Series[Any], encoding: Encoding) -> pd.Categorical:
     """Give values the fitted categories, followed by any others that they hold.
 
     For a booster that takes no others, those become missing. They are ones that only another member knows.

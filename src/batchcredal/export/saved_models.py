@@ -1,11 +1,14 @@
 """Loads a model from the file or folder in which its library saved it."""
 
 import importlib
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import joblib
+from sklearn.exceptions import InconsistentVersionWarning
 
 from batchcredal.errors import BatchcredalError, ModelError, UsageError, listed
 from batchcredal.export.refusals import ANY_MODEL, cannot_export, summary_of
@@ -13,6 +16,7 @@ from batchcredal.export.refusals import ANY_MODEL, cannot_export, summary_of
 _FORMATS = "a joblib or pickle file, a model file of LightGBM, XGBoost or CatBoost, or an MLflow model's folder"
 # The extra that installs each library that a saved model may need.
 _EXTRAS = {"catboost": "catboost", "lightgbm": "lightgbm", "xgboost": "xgboost", "skops": "mlflow", "yaml": "mlflow"}
+_EARLIER_CALIBRATOR = r".*CalibratedClassifierCV from version (0\.|1\.\d\b)"
 _FLAVOURS = ("sklearn", "lightgbm", "xgboost", "catboost")
 
 
@@ -21,8 +25,9 @@ def load_saved(path: Path) -> Any:
     if not path.exists():
         raise UsageError(f'There is no model at "{path}". Give a fitted classifier, or the path of {_FORMATS}.')
     try:
-        return _mlflow_folder(path) if path.is_dir() else _loader_of(path)(path)
-    except (BatchcredalError, PermissionError):
+        with _refusing_earlier_calibrators(path):
+            return _mlflow_folder(path) if path.is_dir() else _loader_of(path)(path)
+    except BatchcredalError, PermissionError:
         raise
     except ModuleNotFoundError as error:
         package = str(error.name).partition(".")[0]
@@ -36,6 +41,20 @@ def load_saved(path: Path) -> Any:
             f"Cannot load {path}, which is damaged, from a newer release of its library, or not a model: "
             f"give {_FORMATS}, or {ANY_MODEL}."
         ) from error
+
+
+@contextmanager
+def _refusing_earlier_calibrators(path: Path) -> Iterator[None]:
+    """scikit-learn only warns of a model from another release. But 1.10 gives a calibrator other inputs than before."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", _EARLIER_CALIBRATOR, InconsistentVersionWarning)
+        try:
+            yield
+        except InconsistentVersionWarning as warning:
+            raise cannot_export(
+                f"{path}, whose calibrator is of scikit-learn {warning.original_sklearn_version} and now goes wrong",
+                "fit it again",
+            ) from warning
 
 
 def _loader_of(path: Path) -> Callable[[Path], Any]:

@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import pydantic
 from pydantic_core import ErrorDetails
@@ -52,10 +52,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], str]:
     return settings, f"{file} with --set" if overrides else str(file)
 
 
-SectionT = TypeVar("SectionT", bound=Section)
-
-
-def validated(section: type[SectionT], settings: Mapping[str, Any], where: str) -> SectionT:
+def validated[SectionT: Section](section: type[SectionT], settings: Mapping[str, Any], where: str) -> SectionT:
     """Build a section from its settings, or raise one UsageError that lists every mistake. `where` names them."""
     try:
         return section.model_validate(settings)

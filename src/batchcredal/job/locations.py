@@ -61,7 +61,7 @@ class Location(Section):
         return self.iceberg is None and not isinstance(self.database, Address)
 
     @property
-    def listing(self) -> "Location | None":
+    def listing(self) -> Location | None:
         """The query that lists this table's partitions, if it has one."""
         return None
 

@@ -4,19 +4,17 @@ import ctypes
 import threading
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 
 from batchcredal.loops.arguments import Kind, kind_of, words_of
 
-Arguments = ParamSpec("Arguments")
-
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _loading = threading.Lock()
 
 
-def compiled(loop: Callable[Arguments, None]) -> Callable[Arguments, None]:
+def compiled[**Arguments](loop: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """Make a loop run as machine code, during which other threads are free to run.
 
     Its arguments must be integers or C-contiguous arrays, and it gives its results by filling some of those arrays. It

@@ -93,7 +93,7 @@ def cut_at_trees(whole: Graph, content: bytes) -> CutGraph | None:
         examples = before.run(turned, whole.given(np.zeros((1, whole.input_shape[1]))))
         widths = dict(zip(read, map(len, examples), strict=True))
         compiled = {name: _CompiledSum(found, widths[found.tree.input[0]]) for name, found in sums.items()}
-    except (KeyError, IndexError, ValueError):
+    except KeyError, IndexError, ValueError:
         return None
     row_values = sum(widths.values()) + sum(own.width for own in compiled.values())
     block_rows = max(_BLOCK_VALUES // row_values, *(own.least_rows for own in compiled.values()))

@@ -105,7 +105,7 @@ def _checked_answers(forest: Graph, answer_count: int, columns: Matrix) -> Ids:
     return answers
 
 
-def _probabilities(graphs: Sequence["Graph | CutGraph"], rows_at_once: int, columns: Matrix) -> Floats:
+def _probabilities(graphs: Sequence[Graph | CutGraph], rows_at_once: int, columns: Matrix) -> Floats:
     """Run every graph on a few rows at a time, and join their members as [rows, members, classes]."""
     answers = None
     for start in range(0, len(columns), rows_at_once):

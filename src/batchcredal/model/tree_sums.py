@@ -22,9 +22,9 @@ class TreeSum:
 
     tree: onnx.NodeProto
     values: NDArray[Any]  # for each leaf
-    earlier: "TreeSum | NDArray[Any] | None" = None  # the sum so far, a constant, or nothing
+    earlier: TreeSum | NDArray[Any] | None = None  # the sum so far, a constant, or nothing
 
-    def unrolled(self) -> tuple[NDArray[Any] | None, list["TreeSum"]]:
+    def unrolled(self) -> tuple[NDArray[Any] | None, list[TreeSum]]:
         """Return the constant from which the sum starts, if it has one, and each step from there."""
         steps = [self]
         while isinstance(earlier := steps[-1].earlier, TreeSum):

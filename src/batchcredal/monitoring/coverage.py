@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from batchcredal.decide.grid import Indices
+from batchcredal.decide.grid import Indices, Mask
 from batchcredal.model.classes import Classes
 from batchcredal.monitoring.label_weights import WeightedTally
 from batchcredal.monitoring.outcome_counts import SLICE_COLUMNS, Tally
@@ -90,7 +90,7 @@ def baseline_counts(block: Decisions, labels: Indices) -> SliceCounts:
     """Count a block of calibration rows in the slices by which drift is judged, as sql/queries/tally.sql would."""
     assert block.conformal is not None and block.conformal_was_empty is not None
     counts = SliceCounts()
-    slices = [
+    slices: list[tuple[str, str, Indices | Mask]] = [
         ("point", "label", labels),
         ("credal", "set_size", block.credal.sets.sum(axis=1)),
         ("conformal", "set_size", block.conformal.sum(axis=1)),

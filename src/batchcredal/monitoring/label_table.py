@@ -92,7 +92,7 @@ class LabelTable:
             totals[name].append(own)
         return {name: short_hash(list(map(sum, zip(*own, strict=True)))) for name, own in totals.items()}
 
-    def set_aside(self, partition_id: str, key: Mapping[str, str]) -> "CopiedLabels":
+    def set_aside(self, partition_id: str, key: Mapping[str, str]) -> CopiedLabels:
         with self.table.reading():
             return set_aside(self.table.connection, self.picked(partition_id, key), key)
 

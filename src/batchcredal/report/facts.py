@@ -53,7 +53,7 @@ class Group:
     is_in_every_set: bool = False
     chance: float = 1  # of a coverage this low, if it were truly at its target
     is_short: bool = False
-    classes: list["Group"] = field(default_factory=list)  # within a segment's value
+    classes: list[Group] = field(default_factory=list)  # within a segment's value
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Candidates:
     row_counts: Indices  # for each class, all the labelled rows among which its candidates were found
 
     @classmethod
-    def of(cls, block: Decisions, labels: Indices) -> "Candidates":
+    def of(cls, block: Decisions, labels: Indices) -> Candidates:
         chosen = block.is_candidate
         prediction = block.credal.prediction
         probabilities = at_prediction(block.probabilities, prediction)
@@ -37,7 +37,7 @@ class Candidates:
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
+    def joined(cls, parts: Sequence[Candidates]) -> Candidates:
         return cls(
             np.concatenate([part.prediction for part in parts]),
             np.concatenate([part.probabilities for part in parts]),
@@ -45,7 +45,7 @@ class Candidates:
             np.sum([part.row_counts for part in parts], axis=0),
         )
 
-    def after(self, history: History, is_candidate: Mask) -> "Candidates":
+    def after(self, history: History, is_candidate: Mask) -> Candidates:
         """Return the candidates among recent labelled rows, and these too for each class that has few of those."""
         prediction = history.prediction[is_candidate]
         is_few = np.bincount(prediction, minlength=len(self.row_counts)) < LEAST_RECENT_ROWS

@@ -30,12 +30,12 @@ class Decisions:
     scores: Ticks | None = None  # the conformal scores, where they are not the probabilities
 
     @classmethod
-    def joined(cls, blocks: Sequence["Decisions"]) -> "Decisions":
+    def joined(cls, blocks: Sequence[Decisions]) -> Decisions:
         """Put the blocks of one chunk together. Their members must share one table of distributions."""
         join: dict[type, Callable[[Any], Any]] = {Members: Members.joined, pa.DictionaryArray: pa.concat_arrays}
         return _combined(blocks, lambda parts: join.get(type(parts[0]), np.concatenate)(parts))  # type: ignore[no-any-return]
 
-    def repeated(self, indices: Any, rows: Indices) -> "Decisions":
+    def repeated(self, indices: Any, rows: Indices) -> Decisions:
         """Return the decisions for other `rows`, each of which has those at its index here."""
 
         def taken(parts: Sequence[Any]) -> Any:

@@ -38,7 +38,7 @@ class RejectCount:
         self._first_row = first_row  # for a piece of a table, how many rows come before it
 
     @classmethod
-    def joined(cls, pieces: Sequence["RejectCount"]) -> "RejectCount":
+    def joined(cls, pieces: Sequence[RejectCount]) -> RejectCount:
         """Add up the counts of a table's pieces. Give them in order, so that the example is the first rejected row."""
         whole = cls(pieces[0]._most, pieces[0]._where, pieces[0]._row_count)
         whole.read = sum(piece.read for piece in pieces)

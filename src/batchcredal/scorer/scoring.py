@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +22,7 @@ from batchcredal.scorer.output_columns import prediction_columns, prediction_sch
 from batchcredal.scorer.rejects import describe_first
 from batchcredal.scorer.votes import shared_votes
 
-Rows: TypeAlias = pa.RecordBatch | pa.Table
+type Rows = pa.RecordBatch | pa.Table
 
 
 @dataclass(frozen=True)

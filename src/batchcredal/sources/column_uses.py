@@ -31,7 +31,7 @@ class ColumnUses:
     most_rows: int | None = None  # set if the step reads only the first rows
     are_rows_scored: bool = True  # False for a table of labels, where a row that matches no key does no harm
 
-    def at(self, location: Location) -> "ColumnUses":
+    def at(self, location: Location) -> ColumnUses:
         """Return these uses, together with those that a `[labels]` or `[calibration]` section adds."""
         if isinstance(location, Labels):
             joined = [*self.joined, *filter(None, [location.partition_column])]

@@ -64,7 +64,7 @@ class Fingerprint:
         self.total = (self.total + int(hashes.sum())) % 2**64
 
     @classmethod
-    def joined(cls, pieces: Sequence["Fingerprint"]) -> "Fingerprint":
+    def joined(cls, pieces: Sequence[Fingerprint]) -> Fingerprint:
         """Combine the fingerprints of a table's pieces into that of the whole table."""
         rows = sum(piece.rows for piece in pieces)
         total = sum(piece.total for piece in pieces)

@@ -23,7 +23,7 @@ class RisingKey:
         self._ends = list[int]()  # the first and the last value seen, or empty before any
 
     @classmethod
-    def joined(cls, pieces: Sequence["RisingKey"]) -> "RisingKey":
+    def joined(cls, pieces: Sequence[RisingKey]) -> RisingKey:
         """Combine the results for the pieces of a table, which must be given in the table's order."""
         ranges = [piece._ends for piece in pieces if piece._ends]
         return cls(all(piece.has_risen for piece in pieces) and all(a[-1] < b[0] for a, b in pairwise(ranges)))

@@ -107,7 +107,7 @@ class ParquetFiles:
         self._partition_names = {name for name, value in _hive_values(Path(path)).items() if PARTITION_MARK in value}
 
     @classmethod
-    def of_parts(cls, parts: Sequence[AnyPath]) -> "ParquetFiles":
+    def of_parts(cls, parts: Sequence[AnyPath]) -> ParquetFiles:
         """Describe Parquet parts that batchcredal wrote itself, all of which are in one folder."""
         return cls(dict(zip(parts, parts, strict=True)), "", parts[0].parent)
 

@@ -20,7 +20,7 @@ class InputMissingError(TryLaterError):
         self.setting = setting
 
     @classmethod
-    def of_file(cls, path: AnyPath) -> "InputMissingError":
+    def of_file(cls, path: AnyPath) -> InputMissingError:
         return cls(f"There is no file at {path}.", "path")
 
 

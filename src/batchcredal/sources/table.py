@@ -34,7 +34,7 @@ class Chunk:
     # A hash of each row, for the fingerprint. It is empty unless the chunk comes from `Selection.chunks`.
     hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
 
-    def after(self, rows: int) -> "Chunk":
+    def after(self, rows: int) -> Chunk:
         """Return this chunk without its first `rows` rows."""
         return Chunk(self.first_row + rows, self.features.slice(rows), self.carried.slice(rows), self.hashes[rows:])
 
@@ -106,7 +106,7 @@ class SourceTable:
         carried: Mapping[str, str],
         numeric: Collection[str],
         unhashed: Mapping[str, str] = MappingProxyType({}),
-    ) -> "Selection":
+    ) -> Selection:
         """Select the columns that a step reads. The three mappings are as `find` returns them.
 
         `numeric` names the features that the model takes as numbers. The `unhashed` columns are carried after the

@@ -51,7 +51,7 @@ def _refusal(folder: AnyPath) -> str | None:
                 f"{folder} is part of a batchcredal store, whose files include superseded and uncommitted rows. "
                 "Read its catalog.duckdb as a database, with a table or a query."
             )
-    except (UsageError, PermissionError):  # The user may have no access to the folders above the files.
+    except UsageError, PermissionError:  # The user may have no access to the folders above the files.
         pass
     return None
 

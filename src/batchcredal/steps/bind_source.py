@@ -34,7 +34,7 @@ class SourceColumns:
     # that every piece of it then uses the same ones.
     storable: Mapping[str, str] | None = None
 
-    def bind(self, table: SourceTable) -> "BoundSource":
+    def bind(self, table: SourceTable) -> BoundSource:
         """Find these columns in a table, and work out the layout in which its results are stored."""
         source = self.source
         key = table.find(source.key, "the job's key")

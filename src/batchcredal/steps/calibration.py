@@ -28,7 +28,7 @@ from batchcredal.scorer.thresholds import History
 from batchcredal.sources.table import Chunk
 from batchcredal.steps.calibration_rows import CalibrationCopy
 from batchcredal.store.records import StoredCalibration
-from batchcredal.threads import Item, map_in_order
+from batchcredal.threads import map_in_order
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def calibrate_on(
     """
     waiting: list[tuple[Inference, Indices]] = []
 
-    def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
+    def while_wanted[Item](items: Iterable[Item]) -> Iterator[Item]:
         for number, item in enumerate(items, 1):
             if abandoned is not None and abandoned.is_set():
                 raise CancelledError

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from batchcredal.db.instance import Connection, DuckDb, Relation
 from batchcredal.model.directory import Model
@@ -18,8 +18,6 @@ from batchcredal.store.base import Store
 from batchcredal.store.records import Attempt, EvaluatedWith
 from batchcredal.store.staging import Parts
 from batchcredal.store.workspace import Workspace
-
-Result = TypeVar("Result")
 
 Progress = Callable[[int, int | None], None]  # takes the rows scored so far, and their total where that is known
 # A context manager that opens a partition's labels. The table is None if there are no labels.
@@ -83,7 +81,7 @@ class Executor(Protocol):
     def expect(self, model: Model, row_count: int | None) -> None:
         """Tell this process's model how many rows it will score, if the scoring happens in this process."""
 
-    def map_pieces(self, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
+    def map_pieces[Result](self, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
         """Call `work` on each piece of a table, and return the results in the order of the pieces."""
 
     def score(self, db: DuckDb, plan: ScoringPlan) -> tuple[Scored, Parts]: ...

@@ -56,14 +56,14 @@ def delivering(file: JobFile) -> Iterator[None]:
     """
     try:
         yield
-    except (BatchcredalError, OSError):
+    except BatchcredalError, OSError:
         try:
             if not stop_requested.is_set():
                 _deliver(file)
         except UndeliveredError as error:
             for name, failure in error.failures.items():
                 log.warning("Delivery to %s failed too. %s", name, failure)
-        except (BatchcredalError, OSError):  # The store itself cannot be read, which the block's error says.
+        except BatchcredalError, OSError:  # The store itself cannot be read, which the block's error says.
             pass
         raise
     _deliver(file)

@@ -31,7 +31,7 @@ class JobFile:
         self.path = path
         self.job, self.folder = load_job(path)
 
-    def with_job(self, job: Job) -> "JobFile":
+    def with_job(self, job: Job) -> JobFile:
         """Return this file as if it held other settings."""
         changed = copy(self)
         changed.job = job

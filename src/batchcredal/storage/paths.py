@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 from batchcredal.errors import UsageError
 from batchcredal.storage.lent_streams import lend
@@ -15,8 +15,6 @@ from batchcredal.storage.urls import S3_SCHEME, check_url
 AnyPath = Path | S3Path
 FileVersion = tuple[int, int, int] | tuple[int, int, int, str]
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _REQUESTS_AT_ONCE = 16
 _READ_AHEAD = 2**22  # bytes that a stream fetches from S3 in one request
@@ -90,7 +88,7 @@ def arrow_source(file: AnyPath) -> Any:
     return file if isinstance(file, Path) else lend(open_stream(file))
 
 
-def for_each(work: Callable[[Item], Result], items: Sequence[Item], near: AnyPath) -> list[Result]:
+def for_each[Item, Result](work: Callable[[Item], Result], items: Sequence[Item], near: AnyPath) -> list[Result]:
     """Apply `work` to each item, and return the results in order.
 
     If `near`, a path where the work is done, is on S3, many calls run at once, since each waits for a round trip.

@@ -52,7 +52,7 @@ class Outbox:
     def __init__(self, folder: AnyPath) -> None:
         self._folder = folder
 
-    def for_webhook(self) -> "Outbox":
+    def for_webhook(self) -> Outbox:
         return Outbox(self._folder.parent / "unposted")
 
     def post_failure(self, text: str) -> None:

@@ -138,7 +138,7 @@ class Stage:
         """
         try:
             checkpoint = Checkpoint.model_validate_json((self.folder / CHECKPOINT_FILE).read_bytes())
-        except (FileNotFoundError, pydantic.ValidationError):
+        except FileNotFoundError, pydantic.ValidationError:
             checkpoint = None
         parts = self._parts_before(checkpoint.rows_read) if checkpoint else []
         if checkpoint is None or (checkpoint.recipe_id, checkpoint.part_bytes) != (recipe_id, _size(parts)):

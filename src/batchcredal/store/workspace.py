@@ -38,17 +38,17 @@ class WorkArea:
             Lock(file, what) if self.leases is None else Lease(file, what, self.leases / file.name, self.lease_seconds)
         )
 
-    def of(self, partition_id: str) -> "Workspace":
+    def of(self, partition_id: str) -> Workspace:
         return Workspace(self, short_hash(partition_id), f'Partition "{partition_id}"' if partition_id else "The job")
 
-    def for_upkeep(self) -> "Workspace":
+    def for_upkeep(self) -> Workspace:
         """Returns the workspace for evaluating and pruning, which belong to no single partition."""
         return Workspace(self, short_hash(None), "Evaluating and pruning")
 
-    def for_delivery(self) -> "Workspace":
+    def for_delivery(self) -> Workspace:
         return Workspace(self, short_hash(None, "delivery"), "Delivery")
 
-    def ending_if_dead(self, attempt: Attempt, own: "Workspace | None" = None) -> Ending | None:
+    def ending_if_dead(self, attempt: Attempt, own: Workspace | None = None) -> Ending | None:
         """Returns how an attempt ended if the store shows it as running but its process is gone, and otherwise None.
 
         A live attempt holds its partition's lock. `own` is a workspace whose lock the caller holds, so no other attempt

@@ -206,7 +206,7 @@ def _run(
         return earlier
     try:
         publication = _score_and_diagnose(context, executor, workspace, attempt, stored, progress)
-    except (DataError, UsageError):  # a file that is being replaced may look damaged, or be gone
+    except DataError, UsageError:  # a file that is being replaced may look damaged, or be gone
         if not stop_requested.is_set():
             stamp.check_is_unchanged()
         raise

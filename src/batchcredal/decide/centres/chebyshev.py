@@ -36,11 +36,11 @@ class _Variables:
         members = np.vecdot(np.einsum("brs,brs->rs", self.slack, self.price), weights)
         return np.asarray(members + np.vecdot(self.room, self.floor_price))[:, None]
 
-    def of_rows(self, rows: Mask) -> "_Variables":
+    def of_rows(self, rows: Mask) -> _Variables:
         slack, price = self.slack.compress(rows, axis=1), self.price.compress(rows, axis=1)
         return _Variables(slack, price, self.room[rows], self.floor_price[rows])
 
-    def moved(self, change: "_Variables") -> "_Variables":
+    def moved(self, change: _Variables) -> _Variables:
         """Step along `change` as far as keeps every variable positive, and at most the whole way."""
         slack, price = change.slack / self.slack, change.price / self.price
         primal = _step_length(slack, change.room / self.room)

@@ -41,7 +41,7 @@ def score_frame(
     names = [*kept, *results.names]
     fields = [*(needed.schema[name] for name in kept), *from_arrow_schema(results)]
     # Spark reads a dot in a column's name as access to a struct's field, so the columns are numbered while they pass.
-    numbered = StructType(list(map(StructField, _numbers(fields), (field.dataType for field in fields))))
+    numbered = StructType(list(map(StructField, _numbers(fields), (field.dataType for field in fields), strict=True)))
     work = partial(_score_batches, shipped, needed.columns, kept)
     return map_in_arrow(needed.toDF(*_numbers(needed.columns)), work, numbered).toDF(*names)
 

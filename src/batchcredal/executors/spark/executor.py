@@ -16,7 +16,7 @@ from batchcredal.executors.spark.tasks import Cluster, over_pieces
 from batchcredal.model.directory import Model, ModelFiles
 from batchcredal.monitoring.outcome_counts import OutcomeCounter
 from batchcredal.sources.table import SourceTable
-from batchcredal.steps.executor import Counted, OpenLabels, Result, RunRows, Scored, ScoringPlan
+from batchcredal.steps.executor import Counted, OpenLabels, RunRows, Scored, ScoringPlan
 from batchcredal.steps.job_file import JobFile
 from batchcredal.store.staging import Parts
 
@@ -36,7 +36,7 @@ class SparkExecutor:
     def expect(self, model: Model, row_count: int | None) -> None:
         """Nothing to do: each task tells its own copy of the model how many rows to expect."""
 
-    def map_pieces(self, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
+    def map_pieces[Result](self, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
         return over_pieces(self._cluster, table, work)
 
     def score(self, db: DuckDb, plan: ScoringPlan) -> tuple[Scored, Parts]:

@@ -64,17 +64,17 @@ class Flow:
     _has_steps: bool = False
 
     @classmethod
-    def over(cls, session: SparkSession, items: Sequence[Any]) -> "Flow":
+    def over(cls, session: SparkSession, items: Sequence[Any]) -> Flow:
         """Start a flow that has one task for each item."""
         context = session.sparkContext
         numbers = session.range(len(items), numPartitions=len(items))
         return cls(numbers, context.broadcast(items), context.accumulator(set(), _Union()))
 
-    def then(self, step: Step) -> "Flow":
+    def then(self, step: Step) -> Flow:
         task = partial(_run_task, step, None if self._has_steps else self._items, self._notes)
         return replace(self, _frame=map_in_arrow(self._frame, task, "bucket long, value binary"), _has_steps=True)
 
-    def regrouped(self, tasks: int) -> "Flow":
+    def regrouped(self, tasks: int) -> Flow:
         """Shuffle the values among `tasks` tasks, so that all the values of a bucket reach the same task."""
         return replace(self, _frame=self._frame.repartition(tasks, "bucket"))
 

@@ -33,7 +33,7 @@ def is_submitted() -> bool:
 class _Started:
     """The session that was started here, which threads may share."""
 
-    session: "SparkSession | None" = None
+    session: SparkSession | None = None
     users: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -42,7 +42,7 @@ _started = _Started()
 
 
 @contextmanager
-def spark_session(master: str | None, name: str) -> Iterator["SparkSession"]:
+def spark_session(master: str | None, name: str) -> Iterator[SparkSession]:
     """Yield the program's running Spark session, or start one on `master` if there is none.
 
     A session that is started here is stopped when its last user leaves.
@@ -90,7 +90,7 @@ def check_can_start() -> None:
         raise UsageError("Spark needs Java 17 or later. Install it, or set JAVA_HOME.")
 
 
-def _running_session() -> "SparkSession | None":
+def _running_session() -> SparkSession | None:
     if "pyspark" not in sys.modules:
         return None
     from pyspark import SparkContext
@@ -99,7 +99,7 @@ def _running_session() -> "SparkSession | None":
     return SparkSession.builder.getOrCreate() if SparkContext._active_spark_context else None
 
 
-def _start(master: str, name: str) -> "SparkSession":
+def _start(master: str, name: str) -> SparkSession:
     from py4j.protocol import Py4JError
     from pyspark.errors import PySparkException
     from pyspark.sql import SparkSession

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pyspark import TaskContext
 from pyspark.sql import SparkSession
@@ -19,8 +19,6 @@ from batchcredal.sources.parquet import ParquetFiles, Piece
 from batchcredal.sources.table import SourceTable
 from batchcredal.storage.store_names import RowTable
 from batchcredal.store.staging import Parts
-
-Result = TypeVar("Result")
 
 # A piece should be long enough to be worth a task's start-up, and short enough to be cheap to retry.
 _LEAST_ROWS, _MOST_ROWS = 2**17, 2**22
@@ -79,12 +77,12 @@ def task_duckdb(runtime: Runtime) -> AbstractContextManager[DuckDb]:
     return start_duckdb(for_task(runtime), Path(folders[0]) if folders[0] else None)
 
 
-def over_pieces(cluster: Cluster, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
+def over_pieces[Result](cluster: Cluster, table: SourceTable, work: Callable[[SourceTable], Result]) -> list[Result]:
     flow = Flow.over(cluster.session, pieces_of(cluster, table))
     return flow.then(partial(_work_on, work, cluster.job.runtime)).collect()
 
 
-def _work_on(
+def _work_on[Result](
     work: Callable[[SourceTable], Result], runtime: Runtime, pieces: Iterator[Piece]
 ) -> Iterator[tuple[int, Result]]:
     for piece in pieces:

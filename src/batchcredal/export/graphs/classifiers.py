@@ -23,7 +23,7 @@ from sklearn.tree import DecisionTreeClassifier
 from batchcredal.export.graphs.boosters.booster import Booster, both_classes, from_margins
 from batchcredal.export.graphs.boosters.catboost import check_spellings
 from batchcredal.export.graphs.boosters.reading import has_a_sigmoid_for_each_class, read_booster
-from batchcredal.export.graphs.calibrators import calibrated
+from batchcredal.export.graphs.calibrators import calibrated_probabilities, calibrated_scores
 from batchcredal.export.graphs.preprocessing import Preprocessing
 from batchcredal.export.graphs.trees import Tree, tree_sum
 from batchcredal.export.nodes.builder import GraphBuilder
@@ -160,8 +160,10 @@ class _Writer:
         if member.final:
             return self._after_parts(member).probabilities(member.final)
         if isinstance(estimator, Fold):
-            has_scores = hasattr(estimator.estimator, "decision_function")
-            return calibrated(estimator, (self.scores if has_scores else self.probabilities)(parts[0]), has_scores)
+            (inner,) = parts
+            if not hasattr(estimator.estimator, "predict_proba"):
+                return calibrated_scores(estimator, self.scores(inner))
+            return calibrated_probabilities(estimator, self.probabilities(inner), inner)
         if isinstance(estimator, CalibratedClassifierCV):
             return reduce(add, map(self.probabilities, parts)) / len(parts)
         if isinstance(estimator, OneVsRestClassifier):
@@ -211,7 +213,7 @@ class _Writer:
         is_float32 = weights[0].dtype == np.float32 and member.feed.has_narrow_floats
         return values.at_best(Accuracy.ROUGH) if is_float32 else values
 
-    def _after_parts(self, stack: Member) -> "_Writer":
+    def _after_parts(self, stack: Member) -> _Writer:
         """Return a writer for the last classifier of a stack."""
         assert stack.final is not None
         outputs = []

@@ -35,7 +35,7 @@ class Tree:
     categories: Mapping[int, list[int]] = field(default_factory=dict)  # by node
 
     @classmethod
-    def from_sklearn(cls, fitted: Any) -> "Tree":
+    def from_sklearn(cls, fitted: Any) -> Tree:
         tree = fitted.tree_
         thresholds = rounded_down(tree.threshold)
         missing_left = tree.missing_go_to_left.astype(bool)

@@ -33,7 +33,7 @@ class Tensor(NDArrayOperatorsMixin):
     accuracy: Accuracy = Accuracy.EXACT
     is_mask: bool = False
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> "Tensor":
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tensor:
         name = ufunc.__name__
         # `x += 1` passes x as `out`, and then takes the result for x.
         if method == "__call__" and options.keys() <= {"out"}:
@@ -47,7 +47,7 @@ class Tensor(NDArrayOperatorsMixin):
                 return self.node(_OPERATORS[name], *inputs)
         raise TypeError(f"numpy's {name} is not supported")
 
-    def __array_function__(self, function: Callable[..., Any], types: Any, inputs: Any, options: Any) -> "Tensor":
+    def __array_function__(self, function: Callable[..., Any], types: Any, inputs: Any, options: Any) -> Tensor:
         if function is np.where:
             return self.node("Where", *inputs)
         if function is np.clip:
@@ -63,14 +63,14 @@ class Tensor(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         raise TypeError("it chooses what to do by the values")
 
-    def node(self, operator: str, *inputs: Any, **attributes: Any) -> "Tensor":
+    def node(self, operator: str, *inputs: Any, **attributes: Any) -> Tensor:
         """Add a node of this graph, whose inputs are tensors or constants."""
         mask_count = {"And": 2, "Or": 2, "Not": 1, "Where": 1}.get(operator, 0)  # how many of the inputs are masks
         names = [self._name_of(value, number < mask_count) for number, value in enumerate(inputs)]
         accuracy = max(*_accuracies(inputs), Accuracy.CLOSE if operator in _INEXACT else Accuracy.EXACT)
         return Tensor(self.graph, self.graph.add(operator, *names, **attributes), accuracy, operator in _GIVING_MASKS)
 
-    def clip(self, min: Any = None, max: Any = None, **named: Any) -> "Tensor":
+    def clip(self, min: Any = None, max: Any = None, **named: Any) -> Tensor:
         """Clip as numpy or pandas does. They have three pairs of names for the limits between them."""
         low, high = named.pop("a_min", named.pop("lower", min)), named.pop("a_max", named.pop("upper", max))
         if named:
@@ -78,48 +78,48 @@ class Tensor(NDArrayOperatorsMixin):
         raised = self if low is None else _greater(self, low)
         return raised if high is None else _lesser(raised, high)
 
-    def astype(self, kind: Any) -> "Tensor":
+    def astype(self, kind: Any) -> Tensor:
         if not (np.dtype(kind) == np.float64 or (self.is_mask and np.dtype(kind).kind in "iuf")):
             raise TypeError(f"a cast to {np.dtype(kind)} is not supported")
         return Tensor(self.graph, self._name_of(self, False), self.accuracy)
 
-    def fillna(self, value: Any) -> "Tensor":
+    def fillna(self, value: Any) -> Tensor:
         if not isinstance(value, Real):
             raise TypeError("fillna is supported only with one number")
         return self.node("Where", self.isna(), value, self)
 
-    def isna(self) -> "Tensor":
+    def isna(self) -> Tensor:
         return self.node("IsNaN", self)
 
-    def copy(self) -> "Tensor":
+    def copy(self) -> Tensor:
         """A tensor never changes, and stands for any container. So it is its own copy, array and dense form."""
         return self
 
     to_numpy = toarray = copy
     values = property(copy)
 
-    def in_float32(self) -> "Tensor":
+    def in_float32(self) -> Tensor:
         """Round to the nearest float32. After each of +, -, * and /, that gives what float32 arithmetic gives."""
         return replace(self, name=self.graph.cast(self.graph.cast(self.name, np.float32), np.float64))
 
-    def columns(self, wanted: Sequence[int]) -> "Tensor":
+    def columns(self, wanted: Sequence[int]) -> Tensor:
         return replace(self, name=self.graph.add("Gather", self.name, self._indices(wanted), axis=1))
 
-    def placed(self, positions: Sequence[int], class_count: int) -> "Tensor":
+    def placed(self, positions: Sequence[int], class_count: int) -> Tensor:
         return replace(self, name=self.graph.placed(self.name, positions, class_count))
 
-    def reduced(self, operator: str) -> "Tensor":
+    def reduced(self, operator: str) -> Tensor:
         """Reduce each row to one column, with an operator such as ReduceSum."""
         numbers = self._name_of(self, False)
         accuracy = max(self.accuracy, Accuracy.CLOSE if operator in _INEXACT and not self.is_mask else Accuracy.EXACT)
         return Tensor(self.graph, self.graph.add(operator, numbers, self._indices([1])), accuracy)
 
-    def picking(self, table: Any) -> "Tensor":
+    def picking(self, table: Any) -> Tensor:
         """Take these values as indices into a flat table of constants."""
         indices = self.graph.cast(self.name, np.int64)
         return replace(self, name=self.graph.add("Gather", self._name_of(np.ravel(table), False), indices))
 
-    def at_best(self, accuracy: Accuracy) -> "Tensor":
+    def at_best(self, accuracy: Accuracy) -> Tensor:
         return replace(self, accuracy=max(self.accuracy, accuracy))
 
     def _indices(self, values: Sequence[int]) -> str:

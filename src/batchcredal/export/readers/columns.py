@@ -28,7 +28,7 @@ class Encoding:
     seen_nulls: list[Any]  # the objects that marked a missing value when it was fitted
     saw_float32: bool
     # Set if this is how a booster itself numbers the values of a pandas category. It takes them only in that type.
-    native: "pd.Index[Any] | None" = None
+    native: pd.Index[Any] | None = None
     # XGBoost means to refuse a category that it has not seen, but often takes it for a neighbour in the alphabet.
     refuses_unknown: bool = False
 
@@ -71,7 +71,7 @@ class Computation:
     """A transformer that computes its outputs from its inputs by a formula, such as a logarithm or a projection."""
 
     name: str
-    inputs: Sequence["Column"]
+    inputs: Sequence[Column]
     formula: Callable[[Tensor], Tensor]
     takes_nan: bool
 
@@ -98,10 +98,10 @@ class Column:
         """Whether the column is still a category, or a number that a table can give for each category."""
         return self.computation is None and all(step.kind in LOOKED_UP for step in self.steps)
 
-    def then(self, kind: Any, value: Any = None, subject: Any = None, **details: Any) -> "Column":
+    def then(self, kind: Any, value: Any = None, subject: Any = None, **details: Any) -> Column:
         return replace(self, steps=(*self.steps, Step(kind, value, subject, **details)))
 
-    def rounded(self, precision: np.dtype[Any]) -> "Column":
+    def rounded(self, precision: np.dtype[Any]) -> Column:
         """Add a step that rounds to the precision in which the library computes, unless that is float64.
 
         A booster's thresholds are values from its training rows, so many rows lie exactly on one. A difference in the
@@ -109,7 +109,7 @@ class Column:
         """
         return self if precision == np.float64 else self.then("round", None, precision.name)
 
-    def with_stored_zeros(self) -> "Column":
+    def with_stored_zeros(self) -> Column:
         """Return the column with `_STORED_ZERO` in place of each 0 that an imputer fills into a sparse matrix.
 
         This is for XGBoost. Its exported graph takes 0 for an absent entry, but a zero that is stored is a value.

@@ -23,16 +23,16 @@ class Feed:
     """A chain of the library's own calls, which leads from the raw rows to some step's input or output."""
 
     step: Callable[[Any], Any]
-    before: "Feed | None" = None
+    before: Feed | None = None
     raw_example: Any = None  # only the first feed of a chain has one
 
-    def __call__(self, rows: Any, done: dict["Feed", Any]) -> Any:
+    def __call__(self, rows: Any, done: dict[Feed, Any]) -> Any:
         """Run the rows through the chain. `done` caches each feed's result, so that a shared step runs once."""
         if self not in done:
             done[self] = self.step(self.before(rows, done) if self.before else rows)
         return done[self]
 
-    def then(self, step: Callable[[Any], Any]) -> "Feed":
+    def then(self, step: Callable[[Any], Any]) -> Feed:
         return Feed(step, self)
 
     @cached_property

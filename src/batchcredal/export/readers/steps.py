@@ -175,7 +175,7 @@ def _encoder(step: Any, columns: Sequence[Column], feed: Feed, name: str) -> lis
         rows[:, number] = values
         try:
             outputs = step.transform(rows)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return np.full((len(values), len(baseline)), np.nan)
         return np.asarray(as_dense(outputs), dtype=np.float64)
 

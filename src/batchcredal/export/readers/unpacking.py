@@ -49,9 +49,9 @@ class Member:
     classes: list[Any]  # as the ensemble knows them, in the order of this member's probabilities
     feed: Feed
     # `unpacked` fills these in.
-    parts: Sequence["Member"] = ()  # the classifiers inside it
+    parts: Sequence[Member] = ()  # the classifiers inside it
     # The last classifier of a stack. Its sources are the outputs of the parts, and then any of `columns`.
-    final: "Member | None" = None
+    final: Member | None = None
 
     def probabilities(self, frame: Any, done: dict[Feed, Any]) -> Floats:
         """Ask the library. The errors of the boosters' libraries become ValueError, as scikit-learn's are."""
@@ -62,7 +62,7 @@ class Member:
                 raise ValueError(summary_of(error)) from error
             raise
 
-    def readers(self) -> Iterator["Member"]:
+    def readers(self) -> Iterator[Member]:
         """Yield the classifiers in this member that read their columns themselves."""
         for part in self.parts:
             yield from part.readers()
@@ -145,7 +145,7 @@ def unpacked(member: Member) -> Member:
     feed = feed.then(as_matrix) if isinstance(estimator, OfMatrices) else feed
     parts = [whole(one, columns, feed) for one in inner]
     if isinstance(estimator, BaggingClassifier):
-        parts = list(map(_seeing_only, parts, estimator.estimators_features_))
+        parts = list(map(_seeing_only, parts, estimator.estimators_features_, strict=True))
     final = _final_of(member) if isinstance(estimator, StackingClassifier) else None
     return replace(member, parts=list(map(unpacked, parts)), final=final)
 

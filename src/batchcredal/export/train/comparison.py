@@ -59,7 +59,7 @@ def validation_of(splitter: Splitter, training: Indices, rng: np.random.Generato
     if not len(held_out):
         return None
     positions = splitter.positions
-    least = min(_LEAST_ROWS_A_CLASS, _SAMPLE_ROWS // (positions.max() + 1))
+    least = min(_LEAST_ROWS_A_CLASS, _SAMPLE_ROWS // (int(positions.max()) + 1))
     fitting, measuring = (stratified_sample(positions, part, _SAMPLE_ROWS, least, rng) for part in (fitting, held_out))
     classes = positions[measuring]
     return Validation(fitting, measuring, np.bincount(positions[held_out])[classes] / np.bincount(classes)[classes])

@@ -70,7 +70,7 @@ def _time_ranks(column: pa.ChunkedArray, name: str) -> Indices:
     return np.asarray(pd.factorize(_sortable(pd.Series(texts), name), sort=True)[0][positions])
 
 
-def _sortable(texts: "pd.Series[str]", name: str) -> "pd.Series[pd.Timestamp] | pd.Series[float]":
+def _sortable(texts: pd.Series[str], name: str) -> pd.Series[pd.Timestamp] | pd.Series[float]:
     """Convert text to values that sort by time. As text, month 10 would come before month 9."""
     if (numbers := pd.to_numeric(texts, errors="coerce")).notna().all():
         return numbers

@@ -54,7 +54,8 @@ class Splitter:
             return among
         shuffled = rng.permutation(among)
         by_group = shuffled[np.argsort(self.groups[shuffled], kind="stable")]
-        return np.sort(by_group[((np.arange(wanted) + rng.random()) * len(among) / wanted).astype(np.intp)])
+        places = (np.arange(wanted) + rng.random()) * len(among) / wanted
+        return np.asarray(np.sort(by_group[places.astype(np.intp)]))
 
     def describe(self) -> str:
         """Return how the rows are split, as words that follow "Split"."""

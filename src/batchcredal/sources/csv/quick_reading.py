@@ -31,7 +31,7 @@ class NumberColumns(NamedTuple):
     checked: tuple[str, ...]
 
     @classmethod
-    def of(cls, uses: ColumnUses, files: Sequence[CsvFile]) -> "NumberColumns | None":
+    def of(cls, uses: ColumnUses, files: Sequence[CsvFile]) -> NumberColumns | None:
         """Return the columns for a table, or None if its settings or its padding leave no number plain."""
         if any(file.settings.null_values or file.settings.decimal != "." or file.layout.is_padded for file in files):
             return None

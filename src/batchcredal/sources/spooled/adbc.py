@@ -27,7 +27,7 @@ def name_of(location: Location) -> str:
     return f'table "{location.table}" of {location.database}' if location.table else f"the query on {location.database}"
 
 
-def streamed(cursor: "Cursor", query: str, parameters: Sequence[object] = ()) -> Generator[pa.RecordBatch]:
+def streamed(cursor: Cursor, query: str, parameters: Sequence[object] = ()) -> Generator[pa.RecordBatch]:
     """Yield a query's rows, or one empty batch if it has none. Closing the generator cancels the query.
 
     Another thread waits for the server, since this one could not heed a signal meanwhile. It also fetches the next
@@ -107,7 +107,7 @@ class AdbcTable:
             yield from streamed(cursor, f"SELECT {columns} FROM {self._from}{where}", [*self._parameters, *values])
 
     @contextmanager
-    def _cursor(self) -> Iterator["Cursor"]:
+    def _cursor(self) -> Iterator[Cursor]:
         with connect(self._address) as connection, translating(f"read {self.name}"), connection.cursor() as cursor:
             with suppress(connection.Error):  # Not every driver has this option.
                 connection.adbc_connection.set_options(**{"adbc.connection.readonly": "true"})

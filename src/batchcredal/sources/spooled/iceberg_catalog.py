@@ -43,7 +43,7 @@ def load_table(name: str) -> Table:
         return load_catalog(catalog, **properties).load_table(identifier)
     except BatchcredalError as error:
         failure = error
-    except (NoSuchTableError, NoSuchNamespaceError):
+    except NoSuchTableError, NoSuchNamespaceError:
         failure = UsageError(f'The Iceberg catalog "{catalog}" has no table "{identifier}". Check its name.')
     except (NotInstalledError, ImportError) as error:
         failure = UsageError(f'The Iceberg catalog "{catalog}" needs a package that is not installed. {error}')

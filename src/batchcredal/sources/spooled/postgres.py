@@ -134,7 +134,7 @@ class PostgresTable:
         with self._transaction() as cursor:
             return self._describe(cursor)
 
-    def _describe(self, cursor: "Cursor") -> pa.Schema:
+    def _describe(self, cursor: Cursor) -> pa.Schema:
         """Return the columns as the driver sees them.
 
         A role that may read only some columns of a table sees those alone.
@@ -144,7 +144,7 @@ class PostgresTable:
         (empty,) = streamed(cursor, f"SELECT * FROM {self._from} LIMIT 0")
         return empty.schema
 
-    def _looked_up(self, cursor: "Cursor", name: str) -> str:
+    def _looked_up(self, cursor: Cursor, name: str) -> str:
         """Return SQL for the readable columns of a table. Letter case is ignored where that is unambiguous."""
         tables = pa.Table.from_batches(streamed(cursor, script("postgres/source_tables.sql"))).to_pylist()
         by_name = {f"{table['schema']}.{table['name']}": table for table in tables}
@@ -163,7 +163,7 @@ class PostgresTable:
         return f"(SELECT {', '.join(map(quoted, columns)) or '*'} FROM {whole}) AS source_rows"
 
     @contextmanager
-    def _transaction(self) -> Iterator["Cursor"]:
+    def _transaction(self) -> Iterator[Cursor]:
         with connect(self._address) as connection, translating(f"read {self.name}"), connection.cursor() as cursor:
             for statement in _BEGINNING:
                 cursor.execute(statement)

@@ -14,7 +14,7 @@ class S3File(io.RawIOBase):
     A read gives the object as it was when it was opened, or raises TryLaterError if it has changed.
     """
 
-    def __init__(self, bucket: "Bucket", entry: "Entry") -> None:
+    def __init__(self, bucket: Bucket, entry: Entry) -> None:
         self.size = entry.size
         self._bucket = bucket
         self._entry = entry

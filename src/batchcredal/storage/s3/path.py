@@ -34,11 +34,11 @@ class S3Path:
     A path that came from a listing remembers its entry there, and takes its status from that without another request.
     """
 
-    def __init__(self, path: str | PurePosixPath, listed: "Entry | None" = None) -> None:
+    def __init__(self, path: str | PurePosixPath, listed: Entry | None = None) -> None:
         self._path = PurePosixPath(path)  # the bucket, and then the key
         self._listed = listed
 
-    def __truediv__(self, other: str | os.PathLike[str]) -> "S3Path":
+    def __truediv__(self, other: str | os.PathLike[str]) -> S3Path:
         return S3Path(self._path / other)
 
     def __str__(self) -> str:
@@ -57,7 +57,7 @@ class S3Path:
         return S3Path, (str(self._path),)
 
     @property
-    def bucket(self) -> "Bucket":
+    def bucket(self) -> Bucket:
         if not _has_extra():
             raise UsageError(f"{self} needs the `s3` extra. Install it.")
         from batchcredal.storage.s3.bucket import open_bucket
@@ -77,18 +77,18 @@ class S3Path:
         return self._path.name
 
     @property
-    def parent(self) -> "S3Path":
+    def parent(self) -> S3Path:
         return S3Path(self._path.parent) if self.key else self
 
     @property
-    def parents(self) -> list["S3Path"]:
+    def parents(self) -> list[S3Path]:
         return [S3Path(parent) for parent in self._path.parents[:-1]]
 
     @property
     def is_listed(self) -> bool:
         return self._listed is not None
 
-    def resolve(self) -> "S3Path":
+    def resolve(self) -> S3Path:
         return self
 
     def exists(self) -> bool:
@@ -109,7 +109,7 @@ class S3Path:
         nanoseconds = round(entry.modified * 1000) * 10**6  # no server tells more than milliseconds
         return ObjectStatus(entry.size, entry.modified, nanoseconds, nanoseconds, entry.tag)
 
-    def iterdir(self, *, recursive: bool = False) -> list["S3Path"]:
+    def iterdir(self, *, recursive: bool = False) -> list[S3Path]:
         from batchcredal.storage.s3.bucket import Entry
 
         found: dict[str, Entry] = {}
@@ -127,7 +127,7 @@ class S3Path:
                 found[entry.key] = entry
         return [S3Path(f"{self.parts[0]}/{key}", found[key]) for key in sorted(found)]
 
-    def glob(self, pattern: str) -> list["S3Path"]:
+    def glob(self, pattern: str) -> list[S3Path]:
         """Return the paths under this one that match a pattern. Only folders that a wildcard needs are listed."""
         first, _, rest = pattern.partition("/")
         if first == "**":
@@ -153,7 +153,7 @@ class S3Path:
         """What the keys in this folder start with."""
         return f"{self.key}/" if self.key else ""
 
-    def _object(self) -> "Entry | None":
+    def _object(self) -> Entry | None:
         if self._listed is not None:
             return None if self._listed.is_folder else self._listed
         return self.bucket.find(self.key) if self.key else None

@@ -77,7 +77,7 @@ class Commit(_Format):
         """The path prefix of each run's files, and the whole path of each snapshot."""
         return {*(files.prefix for files in self.rows), *self.snapshot_paths}
 
-    def paths_beyond(self, other: "Commit | None") -> list[str]:
+    def paths_beyond(self, other: Commit | None) -> list[str]:
         """Returns the paths of the files that this commit names and `other` does not."""
         named = other.prefixes if other else set()
         paths = [path for files in self.rows if files.prefix not in named for path in files.paths]

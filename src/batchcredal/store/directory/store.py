@@ -68,7 +68,7 @@ def check_is_free(path: AnyPath) -> None:
         )
 
 
-def as_directory(store: Store) -> "DirectoryStore":
+def as_directory(store: Store) -> DirectoryStore:
     """Returns `store` as a DirectoryStore, for a command that needs its files. Refuses a DuckDB file."""
     if not isinstance(store, DirectoryStore):
         raise UsageError(f"{store.path} is a DuckDB file. Only a directory under [output] has files of its own.")

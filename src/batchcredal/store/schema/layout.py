@@ -71,7 +71,7 @@ class Layout:
         if {name.casefold() for name in key} != {name.casefold() for name in self.key}:
             raise UsageError(f"{store} has the key {listed(self.key)}, but the job has {listed(key)}. {_ELSEWHERE}")
 
-    def check_takes(self, run: "Layout", store: str) -> None:
+    def check_takes(self, run: Layout, store: str) -> None:
         """Refuses a run with another key or another type of class."""
         self.check_key_is(run.key, store)
         if run.class_type != self.class_type:

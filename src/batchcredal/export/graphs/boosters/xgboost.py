@@ -33,7 +33,7 @@ def read_xgboost(estimator: Any) -> Booster:
         raise cannot_export(f'XGBoost\'s objective "{objective}", which gives no probabilities')
     model = stored.get("gbtree", stored)["model"]
     weights = stored.get("weight_drop") or model.get("weight_drop") or [1] * len(model["trees"])
-    trees = list(map(_tree, model["trees"], weights))
+    trees = list(map(_tree, model["trees"], weights, strict=True))
     margins = [
         Margin(start, [tree for tree, own in zip(trees, model["tree_info"], strict=True) if own == number])
         for number, start in enumerate(_starts(booster, whole, model)[:, None])
