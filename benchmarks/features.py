@@ -262,6 +262,7 @@ def main() -> None:
         "groups", nargs="*", help="letter, text, classes, networks, boosters, lightgbm, catboost or calibrated"
     )
     parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--repeats", type=int, default=1, help="of the large tables")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
@@ -274,7 +275,7 @@ def main() -> None:
             peers_model = workloads.on_intelex(workloads.forest(), workload) if model is None else None
             workloads.prepare(workload, folder, 1, model, peers_model)
             # The small size comes first, and its median leaves out the round that pays for imports.
-            for rows, repeats in [(1000, 3), (large, 1)]:
+            for rows, repeats in [(1000, 3), (large, options.repeats)]:
                 workloads.write_source(workload, folder, np.arange(rows))
                 for make in [make for make in makers if make is not (threads if rows == 1000 else preparing)]:
                     for case in make(folder):

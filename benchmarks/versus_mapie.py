@@ -68,7 +68,9 @@ def main() -> None:
             workloads.prepare(workload, folder, options.rows, model, peers_model)
             if options.csv:
                 duckdb.read_parquet(str(folder / "source.parquet")).write_csv(str(folder / "source.csv"))
-            timed = [one_round(folder, sections) for _ in range(options.repeats + 1)][1:]  # The first pays for imports.
+            if not medians:
+                one_round(folder, sections)  # This one pays for imports.
+            timed = [one_round(folder, sections) for _ in range(options.repeats)]
             ratios = [[times[0] / times[place] for times in timed] for place in (1, 2, 3)]
             medians.append(list(map(statistics.median, ratios)))
             cells = [name, f"{options.rows / statistics.median(times[0] for times in timed):,.0f}"]

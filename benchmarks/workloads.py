@@ -147,7 +147,9 @@ def on_intelex(model: RandomForestClassifier, workload: Workload) -> Any:
     from sklearnex.ensemble import RandomForestClassifier
 
     rows, labels = workload.training
-    return RandomForestClassifier(**model.get_params()).fit(rows.astype(np.float32), labels)
+    # It lacks the newest of scikit-learn's settings, which are at their defaults.
+    settings = {name: getattr(model, name) for name in RandomForestClassifier().get_params() if hasattr(model, name)}
+    return RandomForestClassifier(**settings).fit(rows.astype(np.float32), labels)
 
 
 def prepare(workload: Workload, folder: Path, row_count: int, model: Any = None, peers_model: Any = None) -> None:

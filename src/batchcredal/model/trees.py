@@ -19,7 +19,7 @@ Answer = Callable[[Matrix], NDArray[Any]]
 
 # Rough times in seconds, which decide whether the compiled walk is worth loading.
 _SAVED_A_ROW_AND_TREE = 1.2e-8  # what it saves on one row in one tree
-_TO_IMPORT = 0.5  # what importing it costs, nearly all of which is for the package onnx
+_TO_IMPORT = 0.1  # what importing it costs, nearly all of which is for the package onnx
 _TO_READ_A_BYTE = 5e-9  # what reading the trees costs, for each byte of the graphs
 
 _COMPARED_ROWS = 64  # the two engines must agree on this many rows before the walk takes over

@@ -5,12 +5,13 @@ Such rows have the same results, so these are decided, and stored, only once. In
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from batchcredal.decide.grid import Indices
 from batchcredal.loops.calling import compiled
@@ -24,7 +25,6 @@ _MOST_DISTINCT_IN_TRIAL = 0.96
 # A common vote is listed again for every this many rows. A store reads and writes a thousand votes or more at a time,
 # and their rows must fit in memory.
 _MOST_ROWS_A_VOTE = 32
-_FIRST_GROUP = 2**32  # Groups are numbered from here, so that none has the hash of an answer.
 
 
 @dataclass(frozen=True)
@@ -68,23 +68,27 @@ def shared_votes(inference: Inference) -> Votes | None:
 
 
 def _signatures(inference: Inference, row_count: int) -> pa.Array:
-    """Add up a 64-bit hash of each member's answer, and one of the row's group.
+    """Add up a random 64-bit number for each member's answer, and one for the row's group.
 
     Two different votes get the same sum with a chance of about 2^-64, which is one chunk in two billion.
     """
+    assert inference.model.ensemble.distributions is not None
+    salts = _salts(len(inference.model.ensemble.distributions.probabilities), 0)
     sums = np.zeros(row_count, dtype=np.uint64)
     for answers in inference.answers[:row_count].T:
-        _add_scattered(np.ascontiguousarray(answers), 1, sums)
+        _add_salts(np.ascontiguousarray(answers), salts, sums)
     if (groups := inference.groups) is not None:
-        _add_scattered(groups.indices.to_numpy()[:row_count], _FIRST_GROUP, sums)
+        sums += _salts(len(groups.dictionary), 1).take(groups.indices.to_numpy()[:row_count])
     return pa.array(sums)
 
 
 @compiled
-def _add_scattered(numbers: Any, first: int, sums: Any) -> None:
-    """Add to each sum the hash of `first` plus its number. The steps are SplitMix64's, and numpy would store each."""
+def _add_salts(answers: Any, salts: Any, sums: Any) -> None:
+    """numpy could look the numbers up only into an array of their own, which takes several times as long."""
     for row in range(len(sums)):
-        mixed = np.uint64(first + numbers[row]) * np.uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        sums[row] += mixed ^ mixed >> np.uint64(31)
+        sums[row] += salts[np.uint32(answers[row])]
+
+
+@lru_cache(maxsize=4)
+def _salts(count: int, seed: int) -> NDArray[np.uint64]:
+    return np.random.default_rng(seed).integers(2**64, size=count, dtype=np.uint64)
