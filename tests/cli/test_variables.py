@@ -67,19 +67,21 @@ def test_a_value_between_the_quotes_of_a_query_stays_text(value, monkeypatch):
     assert (result.columns[0], result.fetchall()[0]) == (value, (value, f"it's {value}", "'", f"'{value}", 2))
 
 
-@pytest.mark.parametrize("setting", ["table", "query", "label", "schema", "path"])
 @pytest.mark.parametrize(
     "address", ["postgresql://app:hunter2@db/prod", "jdbc:mysql://db/prod?password=hunter2", "host=db password=hunter2"]
 )
-def test_an_address_that_is_typed_into_the_wrong_setting_is_refused_and_not_shown(setting, address):
-    with pytest.raises(UsageError, match="has a URL with credentials") as raised:
-        filled(address, setting)
-    assert "hunter2" not in str(raised.value)
+def test_an_address_that_is_typed_into_the_wrong_setting_is_refused_and_not_shown(project, address):
+    in_a_file = {"path": None, "database": "rows.duckdb"}
+    for source in (in_a_file | {"table": address}, in_a_file | {"query": address}, {"keep": [address]}):
+        with pytest.raises(UsageError, match="has a URL with credentials") as raised:
+            load_job(project.job(source=source))
+        assert "hunter2" not in str(raised.value)
 
 
-def test_a_query_may_mention_a_password():
+def test_a_query_may_mention_a_password(project):
     query = "SELECT * FROM logins WHERE password = '' OR origin = 'http://a:b@example.com'"
-    assert filled(query, "query") == query
+    job, _ = load_job(project.job(source={"path": None, "database": "rows.duckdb", "query": query}))
+    assert job.source.query == query
 
 
 def test_a_secret_is_refused_in_a_setting_that_is_recorded(monkeypatch):

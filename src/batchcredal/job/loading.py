@@ -16,14 +16,17 @@ from batchcredal.job.locations import Csv, Location
 from batchcredal.job.overrides import JobPath, apply_overrides
 from batchcredal.job.section import Section
 from batchcredal.job.settings import Job
-from batchcredal.job.variables import filled_in
+from batchcredal.job.variables import check_no_address_is_misplaced, filled_in
 from batchcredal.storage.urls import may_hold_secret
 
 
 def load_job(path: str | os.PathLike[str]) -> tuple[Job, Path]:
     """Read and validate a job file. Return the job, and the folder to which its paths are relative."""
     settings, where = _read(path)
-    return validated(Job, filled_in(settings, where), where), Path(path).absolute().parent
+    settings = filled_in(settings, where)
+    job = validated(Job, settings, where)
+    check_no_address_is_misplaced(settings, where)
+    return job, Path(path).absolute().parent
 
 
 def load_webhook(path: str | os.PathLike[str]) -> Address | None:

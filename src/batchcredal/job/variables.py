@@ -13,6 +13,7 @@ from batchcredal.storage.urls import has_credentials, is_an_address_with_credent
 # The last alternative matches a "${" that begins no variable, which is a mistake.
 _REFERENCE = re.compile(r"(?P<escape>\$\$\{)|\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\}|\$\{")
 _SECRET_NAME = re.compile(r"(PASSWORD|PASSWD|SECRET|TOKEN|WEBHOOK|WEBHOOK_URL|(API|ACCESS|SECRET)_KEY)$", re.I)
+_ONLY_HIDDEN = 'Only a server\'s URI in "database", and "webhook", may hold one.'
 _BEFORE_PASSWORD = re.compile(r"postgres(ql)?://([^/@]*:|.*[?&](ssl)?password=)")
 
 
@@ -33,6 +34,18 @@ def filled_in(settings: Mapping[str, Any], where: str) -> dict[str, Any]:
     return filled
 
 
+def check_no_address_is_misplaced(settings: Any, where: str, names: tuple[str, ...] = ()) -> None:
+    """Refuse an address with credentials that was typed into a setting whose value is shown and recorded."""
+    if isinstance(settings, Mapping):
+        for name, value in settings.items():
+            check_no_address_is_misplaced(value, where, (*names, name))
+    elif isinstance(settings, list):
+        for item in settings:
+            check_no_address_is_misplaced(item, where, names)
+    elif isinstance(settings, str) and is_an_address_with_credentials(settings) and not _is_hidden(names, settings):
+        raise UsageError(f"Cannot use {where}:\n  {_spelled(names)} has a URL with credentials. {_ONLY_HIDDEN}")
+
+
 def escaped(text: str) -> str:
     """Return a text as it must be written in a job file, so that no part of it is taken for a variable."""
     return text.replace("${", "$${")
@@ -40,7 +53,7 @@ def escaped(text: str) -> str:
 
 def _filled_text(text: str, names: tuple[str, ...], problems: list[str]) -> str:
     """Fill in the text of the setting `names`, and add its mistakes to `problems`. A value is never searched again."""
-    setting = (f"[{'.'.join(names[:-1])}] " if names[:-1] else "") + names[-1]
+    setting = _spelled(names)
     filled = ""
     position = 0
     secret_names = []
@@ -67,18 +80,20 @@ def _filled_text(text: str, names: tuple[str, ...], problems: list[str]) -> str:
                 f"${{{name}:-default}}."
             )
     filled += text[position:]
-    stays_hidden = names[-1] == "webhook" or (names[-1] == "database" and may_hold_secret(filled))
-    if secret_names and not stays_hidden:
+    if secret_names and not _is_hidden(names, filled):
         problems.append(
-            f"{setting} is recorded in `runs`, and ${{{secret_names[0]}}} seems to be a secret. Only a server's URI in "
-            '"database", and "webhook", may hold one. If it is none, give the variable another name.'
-        )
-    elif is_an_address_with_credentials(filled) and not stays_hidden:
-        problems.append(
-            f"{setting} has a URL with credentials or options in it, and is recorded in `runs`. Give those in the "
-            'environment. Only a server\'s URI in "database", and "webhook", may hold them.'
+            f"{setting} is recorded in `runs`, and ${{{secret_names[0]}}} seems to be a secret. {_ONLY_HIDDEN} "
+            "If it is none, give the variable another name."
         )
     return filled
+
+
+def _spelled(names: tuple[str, ...]) -> str:
+    return (f"[{'.'.join(names[:-1])}] " if names[:-1] else "") + names[-1]
+
+
+def _is_hidden(names: tuple[str, ...], text: str) -> bool:
+    return names[-1] == "webhook" or (names[-1] == "database" and may_hold_secret(text))
 
 
 def _as_text(value: str, before: str, setting: str) -> str:
