@@ -38,9 +38,8 @@ _open_connections: WeakSet[Connection] = WeakSet()
 class DuckDb:
     """One DuckDB instance, to which files are attached only while they are in use."""
 
-    def __init__(self, runtime: Runtime, spill: str, copies: Path | None) -> None:
+    def __init__(self, runtime: Runtime, spill: str) -> None:
         self.scratch = Path(spill)  # `start_duckdb` removes this folder when the instance closes
-        self.copies = copies or self.scratch  # for the Parquet copies of CSV files
         self.lock_wait = runtime.lock_wait
         self.threads = runtime.threads
         # A caller may lend its own connection. Files that are attached there are then read through it.
@@ -169,15 +168,14 @@ class DuckDb:
 
 
 @contextmanager
-def start_duckdb(runtime: Runtime, scratch: Path | None = None, copies: Path | None = None) -> Iterator[DuckDb]:
+def start_duckdb(runtime: Runtime, scratch: Path | None = None) -> Iterator[DuckDb]:
     """Starts a DuckDB instance that lasts until the block ends.
 
-    DuckDB spills to a temporary folder under `scratch`, or else under the system's temporary folder. `copies` is a
-    folder for the Parquet copies of CSV files, and may outlive the instance.
+    DuckDB spills to a temporary folder under `scratch`, or else under the system's temporary folder.
     """
     with (
         tempfile.TemporaryDirectory(dir=scratch, prefix="batchcredal-spill-") as spill,
-        closing(DuckDb(runtime, spill, copies)) as db,
+        closing(DuckDb(runtime, spill)) as db,
     ):
         yield db
 

@@ -93,10 +93,7 @@ def claim_job(file: JobFile, partition_id: str | None) -> Iterator[tuple[JobCont
     work = work_area(file.job, file.folder, partition_id or "")
     workspace = work.for_upkeep() if partition_id is None else work.of(partition_id)
     try:
-        with (
-            workspace.claimed(file.job.runtime.lock_wait),
-            start_duckdb(file.job.runtime, workspace.scratch, workspace.copies) as db,
-        ):
+        with workspace.claimed(file.job.runtime.lock_wait), start_duckdb(file.job.runtime, workspace.scratch) as db:
             work.sweep()
             yield JobContext(file, db, partition_id or None), workspace
     except OSError as error:

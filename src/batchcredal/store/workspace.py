@@ -65,7 +65,7 @@ class WorkArea:
 
 
 class Workspace:
-    """One partition's lock, and its folders for staged parts, copies of CSV files and scratch files."""
+    """One partition's lock, and its folders for staged parts and for scratch files."""
 
     def __init__(self, area: WorkArea, name: str, what: str = "") -> None:
         self.area = area
@@ -73,7 +73,6 @@ class Workspace:
         self.lock = area.lock(self.folder.with_suffix(".lock"), what)
         self._note = self.folder.with_suffix(".ending")
         self.parts = self.folder / "parts"
-        self.copies = self.folder / "copies"
         self.scratch = self.folder / "scratch"
 
     @contextmanager
@@ -82,8 +81,7 @@ class Workspace:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with self.lock.held(lock_wait):
             shutil.rmtree(self.scratch, ignore_errors=True)
-            for folder in (self.copies, self.scratch):
-                folder.mkdir(parents=True, exist_ok=True)
+            self.scratch.mkdir(parents=True, exist_ok=True)
             try:
                 yield
             finally:

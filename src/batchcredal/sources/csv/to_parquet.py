@@ -29,7 +29,6 @@ from batchcredal.sources.csv.quick_reading import (
     quick_blocks,
     unnamed_places,
 )
-from batchcredal.storage.atomic import written_aside
 from batchcredal.storage.paths import AnyPath, afresh, version_of
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ _STRICT_BLOCK_CHARACTERS = 2**19  # few, because Python's strings take many byte
 
 
 def parquet_copies(files: Sequence[CsvFile], db: DuckDb, uses: ColumnUses) -> dict[AnyPath, Path]:
-    """Return each file's Parquet copy, in `db.copies`. All the copies have their numbers parsed, or none has."""
+    """Return each file's Parquet copy, which lasts as long as `db`. All have their numbers parsed, or none has."""
     if numbers := NumberColumns.of(uses, files):
         with suppress(QuickReadingError):
             return {file.path: _copy(file, db, numbers) for file in files}
@@ -48,20 +47,23 @@ def parquet_copies(files: Sequence[CsvFile], db: DuckDb, uses: ColumnUses) -> di
 def _copy(file: CsvFile, db: DuckDb, numbers: NumberColumns) -> Path:
     """Return a file's copy, and write it unless an earlier call did so for the same version."""
     version = _version(file)
-    copy = db.copies / f"{short_hash(version, numbers)}.parquet"
-    if not copy.exists():
+    copy = db.scratch / f"{short_hash(version, numbers)}.parquet"
+
+    def written() -> Path:
         _check_is_a_header(file)
         names = _field_names(file)
-        with written_aside(copy) as unfinished:
-            try:
-                _write(file, quick_blocks(file, names, numbers, db.threads), numbers, unfinished)
-            except QuickReadingError:
-                if numbers != NO_NUMBERS:
-                    raise
-                _write(file, _strict_blocks(file, names), numbers, unfinished)
-            if _version(file) != version:
-                raise TryLaterError(f"{file.path} changed while it was read. Run again once it is written.")
-    return copy
+        try:
+            _write(file, quick_blocks(file, names, numbers, db.threads), numbers, copy)
+        except QuickReadingError:
+            copy.unlink()
+            if numbers != NO_NUMBERS:
+                raise
+            _write(file, _strict_blocks(file, names), numbers, copy)
+        if _version(file) != version:
+            raise TryLaterError(f"{file.path} changed while it was read. Run again once it is written.")
+        return copy
+
+    return db.once(copy, written)
 
 
 def _version(file: CsvFile) -> str:
