@@ -1,6 +1,7 @@
 import logging
 import os
 import zlib
+from collections import defaultdict
 
 import postgres_server
 import pytest
@@ -22,28 +23,40 @@ def template(tmp_path_factory):
     return Project.create(tmp_path_factory.mktemp("template"), customers(1100), FEATURES, (500, 300), forest)
 
 
-def pytest_generate_tests(metafunc):
-    """Runs a marked test on each store. `ALL_STORES=1 make test` takes every test of both stores to S3 too.
+LOCAL_STORES = ["database", "directory"]
+EVERY_STORE = "ALL_STORES" in os.environ
 
-    `make quick` has time for only one of the two local stores in each test. A checksum of the test's name picks which,
-    so that the choice never varies, and each store gets about half of the tests.
-    """
-    marker = next((mark.name for mark in metafunc.definition.iter_markers() if mark.name.endswith("_stores")), None)
-    if marker and "store" in metafunc.fixturenames:
-        on_s3 = marker == "all_stores" or "ALL_STORES" in os.environ
-        local = ["database", "directory"]
-        quick = local[zlib.crc32(metafunc.function.__name__.encode()) % len(local)]
-        stores = [pytest.param(name, marks=() if name == quick else pytest.mark.slow) for name in local]
-        metafunc.parametrize("store", [*stores, *["s3"] * on_s3])
+
+def pytest_generate_tests(metafunc):
+    """Runs a marked test on each store. `ALL_STORES=1 make test` takes every test of both stores to S3 too."""
+    marks = {mark.name for mark in metafunc.definition.iter_markers()} & {"both_stores", "all_stores"}
+    if marks and "store" in metafunc.fixturenames:
+        metafunc.parametrize("store", LOCAL_STORES + ["s3"] * (EVERY_STORE or "all_stores" in marks))
 
 
 @pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them.
-def pytest_collection_modifyitems(items):
-    """Marks as slow every test that starts an S3 server, PostgreSQL, Spark or a browser."""
+def pytest_collection_modifyitems(config, items):
+    """Shares the cases of a test between the two local stores, and marks the slow ones.
+
+    A test with several cases runs each on one store, in turns, unless `ALL_STORES=1`. A test with only one runs it on
+    both, but `make quick` has time for only one. A checksum of the test's name picks the store of the first turn, so
+    that the choice never varies. Every test that starts an S3 server, PostgreSQL, Spark or a browser is slow.
+    """
+    by_test_and_store = defaultdict(list)
     for item in items:
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        if parameters.get("store") == "s3" or {"s3", "postgres", "spark", "browser"} & set(item.fixturenames):
+        store = item.callspec.params.get("store") if hasattr(item, "callspec") else None
+        if store == "s3" or {"s3", "postgres", "spark", "browser"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        if store in LOCAL_STORES and any(mark.name.endswith("_stores") for mark in item.iter_markers()):
+            by_test_and_store[item.function, store].append(item)
+    left_out = []
+    for (function, store), cases in by_test_and_store.items():
+        for turn, item in enumerate(cases, zlib.crc32(function.__name__.encode())):
+            if store != LOCAL_STORES[turn % 2]:
+                item.add_marker(pytest.mark.slow)
+                left_out += [item] * (len(cases) > 1 and not EVERY_STORE)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session")

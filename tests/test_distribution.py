@@ -56,6 +56,7 @@ def test_the_schemas_are_up_to_date():
         assert (ROOT / "schemas" / name).read_text() == text, "Run `make schemas`."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", sorted(ROOT.glob("jobs/*.toml")), ids=lambda path: path.name)
 def test_the_example_jobs_run(project, example):
     tables = [f"CREATE TABLE {name} AS FROM '{name}.parquet'" for name in ("customers", "holdout", "outcomes")]
@@ -76,6 +77,7 @@ def test_the_benchmark_runs():
     assert re.search(r"\| waveform \| [\d,]+ \| \d+\.\d\d ", subprocess.check_output(call, text=True))
 
 
+@pytest.mark.slow
 def test_the_readmes_query_prints_what_the_readme_shows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     call, shown = re.search(

@@ -68,6 +68,7 @@ def test_worked_examples_of_each_rule(members, options, expected):
     assert [set_of(members, rule=rule, **{"discard": 0} | options) for rule in NESTED_RULES] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distance", DISTANCES)
 @settings(max_examples=25)
 @given(ensembles(), discards, st.booleans(), st.booleans(), st.randoms())

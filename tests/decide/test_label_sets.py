@@ -79,6 +79,7 @@ def test_overall_sets_equal_mapies(peer_project, coverage):
     assert stored_sets(project) == [np.flatnonzero(row).tolist() for row in sets[:, :, 0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("coverage", [0.7, 0.9])
 def test_per_class_sets_equal_those_of_crepes(peer_project, coverage):
     project = peer_project

@@ -21,6 +21,7 @@ def assert_optimal(members, distance):
         assert solvers.distances(point, row, distance).sum() <= least + 1e-4 * abs(least) + 1e-12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distance", DISTANCES)
 @settings(max_examples=25)
 @given(ensembles(most_classes=9))

@@ -102,6 +102,7 @@ def assert_exports(directory, estimator, table, labels, contain):
     assert_scores(directory, table, estimator.predict_proba(contain(table)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("container", TABLES)
 @pytest.mark.parametrize("output", ["default", "pandas", "polars"])
 def test_float32_is_scaled_in_the_precision_that_its_container_gets(tmp_path, container, output):
@@ -190,6 +191,7 @@ def filled_one_hot(*fill):
     return make_pipeline(make_column_transformer((encoder, ["plan"]), remainder=StandardScaler()), LogisticRegression())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [0, SAMPLE], ids=["fitted with nulls", "fitted without"])
 @pytest.mark.parametrize(
     ("container", "kind"),

@@ -149,6 +149,7 @@ def test_probabilities_saved_with_three_decimals_are_taken_and_made_to_sum_to_1(
     assert_members_are(project, (rounded / rounded.sum(axis=1, keepdims=True))[:, None], tolerance=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [["a", "b"], [["a"], ["b"]]])
 @pytest.mark.parametrize("file", ["customers.parquet", "customers.csv"])
 def test_one_column_is_the_probability_of_the_second_of_two_classes(tmp_path, columns, file):

@@ -59,6 +59,7 @@ MEMBERS_WITH_TREES = {
 MODELS = FORESTS | MEMBERS_WITH_TREES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forest", MODELS.values(), ids=MODELS)
 def test_the_leaves_equal_onnxruntimes_with_nulls_and_values_on_thresholds(template, tmp_path, forest):
     forest.fit(template.holdout[FEATURES].to_numpy(), template.holdout["outcome"].to_numpy())

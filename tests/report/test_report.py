@@ -42,6 +42,7 @@ def pairs_of(found):
     return {(pair["class"], pair["other_class"]): pair["rows"] for pair in found["confusions"]}
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 def test_the_figures_are_those_counted_from_the_rows(project):
     job = {"conformal": {"class_coverage": {"leaves": 0.8}}, "credal": {"discard": 0.3}}

@@ -20,7 +20,10 @@ from reports import (
 )
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-pytestmark = pytest.mark.skipif(BROWSER is None, reason="no chromium on PATH to open the report in")
+pytestmark = [
+    pytest.mark.skipif(BROWSER is None, reason="no chromium on PATH to open the report in"),
+    pytest.mark.xdist_group("browser"),  # One worker then writes the pages for all these tests.
+]
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 

@@ -146,6 +146,7 @@ def assert_refused(project, earlier, job, code, message):
     assert not project.leftovers()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("spoil", "code", "message"), BAD_FILES.values(), ids=BAD_FILES)
 def test_bad_files(already_run, tmp_path, spoil, code, message):
     project = already_run.copy_to(tmp_path)

@@ -76,6 +76,7 @@ def test_int96_times_come_back_from_any_year_unless_they_have_nanoseconds(projec
             run_with(project, "b", keep=["y"], parquet=as_int96, y=values)
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 @pytest.mark.parametrize(
     ("steps", "kind"), [([1000], "TIMESTAMP WITH TIME ZONE"), ([1], "TIMESTAMP_NS"), ([1000, 1, 1000], "TIMESTAMP_NS")]

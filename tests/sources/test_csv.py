@@ -147,6 +147,7 @@ def test_a_last_row_named_total_is_a_row_among_named_rows():
     assert scored(save("id,x,town\nShell,1,Ulm\nAral,2,Ulm\nTotal,3,\n"))[-1] == ("Total", "3", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [200_000, 9_000_000])  # beyond Python's usual limit, and beyond a block of Arrow
 @pytest.mark.parametrize("row", [0, 1])
 def test_a_long_field_is_read_whole(length, row):

@@ -127,6 +127,7 @@ def test_text_keys_beside_numbered_labels_get_a_warning(project, caplog):
     assert "007 does not join 7" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd_key", [[], ["007"]])
 def test_a_night_of_keys_saved_as_floats_has_the_same_customers_and_joins_its_labels(project, odd_key):
     rows = project.source[:20]

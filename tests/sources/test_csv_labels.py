@@ -14,6 +14,7 @@ def labelled(project):
     return project.sql("SELECT rows_labelled FROM evaluations")[0][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("partition", "own", "other"),
     [
@@ -29,6 +30,7 @@ def test_a_partition_as_text(project, partition, own, other):
     assert labelled(project) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "own", "other"),
     [

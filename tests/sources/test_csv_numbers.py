@@ -37,6 +37,7 @@ def read(folder, numbers, kept=()):
         return str(error), False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd", [None, *ODD])
 @pytest.mark.parametrize("kept", [[], ["y"]], ids=["features", "one is kept"])
 def test_parsing_in_the_copy_gives_what_the_text_gives(tmp_path, odd, kept):
@@ -48,6 +49,7 @@ def test_parsing_in_the_copy_gives_what_the_text_gives(tmp_path, odd, kept):
     assert was_parsed or odd is not None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("note", ["Köln", '"a, b"', '"two\nlines"', '"left open'])
 def test_it_does_not_matter_where_a_file_is_cut_into_blocks(tmp_path, monkeypatch, line_end, note):

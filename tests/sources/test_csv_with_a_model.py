@@ -25,6 +25,7 @@ def run_on(project, text, source=(), **sections):
     project.run(source=source, calibration=None, credal={"discard": 0}, **sections)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("categories", "written"),
     [
@@ -47,6 +48,7 @@ def test_the_features_alone_find_the_header_below_a_title(project):
     assert project.sql("SELECT prediction FROM predictions ORDER BY row_number") == [(1,), (0,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "written", "labelled", "unknown"),
     [

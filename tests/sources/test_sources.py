@@ -23,6 +23,7 @@ def expected(template, tmp_path_factory):
     return project.predictions()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["by region", "by region/*/*.parquet", "**/0*.parquet"])
 def test_a_hive_folder_or_glob_gives_the_files_result(project, expected, path):
     for (region,), rows in project.source.group_by("region"):
@@ -169,6 +170,7 @@ def test_columns_that_differ_only_in_case_are_never_taken_for_each_other(project
             project.run(source=source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["f", "f/**", "f/**/*.parquet", "f/*/*.parquet"])
 def test_unfinished_files_are_not_read_however_the_path_is_written(project, path):
     for folder in ("f/day=1", "f/_temporary/0", "f/_day=2", "f/.day=3"):
@@ -179,6 +181,7 @@ def test_unfinished_files_are_not_read_however_the_path_is_written(project, path
     assert project.run("2", source={"path": "f/_day={partition}", "key": None}).rows_scored == 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mark", "kind"),
     [
@@ -286,6 +289,7 @@ def test_label_keys_of_another_type_join_only_their_own_row(project, caplog):
     assert "No label joins" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("class_type", "label_type"),
     [(pl.String, pl.Float64), (pl.String, pl.Boolean), (pl.Int64, pl.String), (pl.Float64, pl.Int8)],

@@ -177,6 +177,7 @@ def rejected_rows(nights):
     return [("age", "infinite or too large", nights.rejected, "inf")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda file: file.stem)
 def test_an_example_query_answers_its_question(nights, example):
     query, expected = example.read_text(), list(globals()[example.stem[3:]](nights))

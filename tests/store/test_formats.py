@@ -27,6 +27,7 @@ def test_the_current_format_has_its_archive():
     assert {(f"format-{FORMAT_VERSION}", f"{store}.toml") for store in ("database", "directory")} <= set(JOBS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("archive", "name"), JOBS)
 def test_a_store_keeps_every_row_through_a_new_run_with_its_old_model(tmp_path, archive, name):
     shutil.unpack_archive(FIXTURES / f"{archive}.zip", tmp_path)
@@ -63,6 +64,7 @@ def test_the_runs_of_format_2_automate_nothing_and_can_still_be_explained_and_re
     assert "a release without automation" in answer("explain", job, "--key", 241)["automation_reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [f"{store}-{role}.toml" for store in ("database", "directory") for role in ("key", "keep")]
 )

@@ -111,6 +111,7 @@ def test_days_without_leading_zeros_keep_the_calendars_order(project):
     assert project.sql("SELECT partition_id FROM partitions ORDER BY partition_time") == [(day,) for day in days]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("partition", "own", "other", "source"),
     [

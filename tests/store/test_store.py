@@ -14,12 +14,13 @@ from projects import CLASSES, LABELS, PUBLIC_TABLES, command
 import batchcredal
 from batchcredal.store.ledger import Ledger
 
-pytestmark = pytest.mark.all_stores
+pytestmark = pytest.mark.both_stores
 
 SELDOM_FILLED = ("rejects", "alerts", "calibration_rows", "coverage_by_class")
 
 
 @pytest.mark.slow
+@pytest.mark.all_stores
 def test_running_again_supersedes_and_keeps_the_history(project):
     project.run()
     counts = {table: project.sql(f"SELECT count(*) FROM {table}") for table in PUBLIC_TABLES}
@@ -89,6 +90,7 @@ def test_a_kept_column_may_drift_as_pandas_makes_it(project, nights):
     assert project.sql("SELECT list(note ORDER BY partition_id) FROM predictions") == [(nights,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nights", [(2**53 + 1, 0.5), (0.5, 2**53 + 1)])
 def test_a_large_kept_integer_is_never_rounded_to_a_float(project, nights):
     project.write_source(project.source.with_columns(note=nights[0]))
@@ -124,7 +126,9 @@ def test_another_job_is_refused(project):
         project.run(name="fraud")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("earlier_runs", [0, 1])
+@pytest.mark.all_stores
 def test_a_failure_at_the_last_step_of_publishing_leaves_only_its_attempt(project, monkeypatch, earlier_runs):
     if earlier_runs:
         project.run()
@@ -155,6 +159,7 @@ def test_an_empty_source_empties_its_partition_only_where_that_is_allowed(projec
 
 @pytest.mark.slow
 @pytest.mark.parametrize("partition", ["it's; a=b/c%20", "NULL", "007", "..", "häß 日"])
+@pytest.mark.all_stores
 def test_a_partition_is_text(project, partition):
     project.run(partition)
     for table in ("predictions", "vertices", "coverage", "runs"):

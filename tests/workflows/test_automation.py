@@ -142,6 +142,7 @@ def test_the_audit_sample_does_not_depend_on_the_readers_time_zone(project):
     assert project.sql(query.format("UTC")) == project.sql(query.format("Asia/Tokyo")) != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "names"),
     [(CLASSES, [" leaves", "stays"]), ([1, 2, 3, 4], ["1.0", "3"]), ([1.0, 2.0, 3.0, 4.0], ["1", "3"])],
@@ -202,6 +203,7 @@ def rare_fraud(folder, signal, forest):
     return Project.create(folder, table, ["x", "y"], (3000, 3000), forest)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("signal", "leaf", "coverage", "words"),
     [

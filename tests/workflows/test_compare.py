@@ -10,6 +10,7 @@ import batchcredal
 from batchcredal.cli.main import cli
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_of_the_two_jobs_on_the_same_rows_and_nothing_is_written(project):
     project.write_source(pl.concat([project.source, project.holdout[:20]]))
     pl.concat([project.source, project.holdout]).write_parquet(project.folder / "outcomes.parquet")

@@ -50,6 +50,7 @@ def pipeline(request, tmp_path):
     return fitted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunk_rows", [1, 3, 100])
 def test_each_bad_row_is_set_aside_alone_with_its_reason(tmp_path, pipeline, chunk_rows):
     project = run_on(tmp_path, ROWS, checks={"max_rejected": 0.75}, runtime={"chunk_rows": chunk_rows})
@@ -62,6 +63,7 @@ def test_each_bad_row_is_set_aside_alone_with_its_reason(tmp_path, pipeline, chu
     )
 
 
+@pytest.mark.slow
 def test_one_row_more_than_allowed_refuses_the_run_and_a_clean_one_clears_the_rejects(tmp_path, pipeline):
     project = run_on(tmp_path, ROWS, checks={"max_rejected": 0.75})
     result = command("run", project.job(calibration=None, credal={"discard": 0}, checks={"max_rejected": 0.74}))

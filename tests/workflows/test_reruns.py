@@ -69,6 +69,7 @@ def test_without_a_key_the_order_of_the_rows_counts(project):
     assert not project.run(source={"key": None}).skipped
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second"),
     [

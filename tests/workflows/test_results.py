@@ -20,6 +20,7 @@ pytestmark = pytest.mark.both_stores
 VERTICES = "SELECT * EXCLUDE (run_id) FROM vertices ORDER BY customer_id, vertex"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "forest",
     [
@@ -97,6 +98,7 @@ def test_sql_on_stored_numbers_gives_the_stored_conformal_sets(project):
     assert project.sql(disagreements) == [(0,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("vertices", "condition"), [("imprecise", "len(credal_set) > 1"), ("none", "false")])
 def test_fewer_vertices_leave_the_predictions_whole(project, usual_results, vertices, condition):
     project.run(output={"vertices": vertices})
@@ -105,6 +107,7 @@ def test_fewer_vertices_leave_the_predictions_whole(project, usual_results, vert
     assert_frame_equal(project.table(VERTICES), usual_results[1].join(wanted, on="customer_id", how="semi"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "sql_type"),
     [

@@ -9,7 +9,7 @@ from projects import LABELS, NIGHTS, answer, command
 from batchcredal.store.records import utc_now
 from batchcredal.workflows import status
 
-pytestmark = pytest.mark.all_stores
+pytestmark = pytest.mark.both_stores
 
 
 def everything(project):
@@ -20,6 +20,7 @@ def days_ago(days):
     return (utc_now() - timedelta(days)).date().isoformat()
 
 
+@pytest.mark.all_stores
 def test_check_scores_a_sample_of_the_last_partition_and_writes_nothing(project):
     project.write_night("a", project.source[:5]), project.write_night("b", project.source)
     job = project.job(source=NIGHTS, labels=LABELS | {"timeless": True})
@@ -83,6 +84,7 @@ def test_status_names_a_partition_until_it_is_mended(project):
 
 
 @pytest.mark.slow
+@pytest.mark.all_stores
 def test_prune_removes_superseded_runs_then_old_vertices_then_old_partitions(project):
     job, days = project.job(), [days_ago(400), days_ago(40), days_ago(1)]
     for day in [*days, days[2]]:
