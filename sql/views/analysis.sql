@@ -257,13 +257,18 @@ _sides AS (
         any_value(CASE WHEN _is_later THEN _scored.credal_set END) AS credal_set,
         any_value(CASE WHEN NOT _is_later THEN _scored.credal_set END) AS earlier_credal_set,
         any_value(CASE WHEN _is_later THEN _scored.conformal_set END) AS conformal_set,
-        any_value(CASE WHEN NOT _is_later THEN _scored.conformal_set END) AS earlier_conformal_set
+        any_value(CASE WHEN NOT _is_later THEN _scored.conformal_set END) AS earlier_conformal_set,
+        -- The sets are compared by a hash, so that they are gathered only for a query that shows them. The lengths are
+        -- in it because DuckDB gives [1] and [0, 1] the same hash.
+        min(hash(_scored.credal_set, len(_scored.credal_set), _scored.conformal_set, len(_scored.conformal_set)))
+        <> max(hash(_scored.credal_set, len(_scored.credal_set), _scored.conformal_set, len(_scored.conformal_set)))
+            AS _sets_differ
     FROM prediction_history AS _scored
     JOIN _pairs ON _pairs.run_id = _scored.run_id
     GROUP BY ALL
 )
 SELECT
-    *,
+    * EXCLUDE (_sets_differ),
     CASE
         WHEN earlier_prediction IS NULL THEN 'new'
         WHEN prediction IS NULL THEN 'gone'
@@ -271,9 +276,7 @@ SELECT
         ELSE 'sets'
     END AS change
 FROM _sides
-WHERE prediction IS DISTINCT FROM earlier_prediction
-    OR credal_set IS DISTINCT FROM earlier_credal_set
-    OR conformal_set IS DISTINCT FROM earlier_conformal_set;
+WHERE prediction IS DISTINCT FROM earlier_prediction OR _sets_differ;
 
 CREATE OR REPLACE VIEW changes AS
 SELECT * EXCLUDE (_is_next) FROM _comparisons WHERE _is_next;
