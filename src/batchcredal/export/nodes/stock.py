@@ -1,5 +1,6 @@
 """Converts an estimator with skl2onnx, and makes the result a part of one of our graphs."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ def by_stock_converter(estimator: Any, x: Tensor, width: int, output_width: int,
 
     The parity check decides later whether the result is faithful. `options` are skl2onnx's.
     """
-    import skl2onnx  # It is slow to import, and most models do not need it.
+    # It is slow to import, and most models do not need it. Its own imports warn of things that no user can change.
+    with warnings.catch_warnings(action="ignore"):
+        import skl2onnx
 
     failure = ""
     for kind, accuracy in ((np.float64, Accuracy.CLOSE), (np.float32, Accuracy.ROUGH)):

@@ -68,23 +68,21 @@ def quick_blocks(file: CsvFile, names: list[str], numbers: NumberColumns, thread
     parsing = arrow_csv.ParseOptions(delimiter=file.layout.delimiter, ignore_empty_lines=False)
     converting = arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
 
-    def parsed(numbered: tuple[int, bytes]) -> list[pa.RecordBatch]:
+    def parsed(numbered: tuple[int, bytes]) -> pa.Table:
         position, lines = numbered
         above = 0 if position else file.header.last_line
         reading = arrow_csv.ReadOptions(
             use_threads=False, block_size=len(lines) + 1, skip_rows=above, column_names=list(types)
         )
-        blocks: list[pa.RecordBatch] = arrow_csv.read_csv(
-            pa.py_buffer(lines), reading, parsing, converting
-        ).to_batches()
-        for block in blocks:
+        rows = arrow_csv.read_csv(pa.py_buffer(lines), reading, parsing, converting)
+        for block in rows.to_batches():
             if _may_be_misread(block, names, file.layout.is_padded) or not numbers.are_plain(block, names):
                 raise QuickReadingError
-        return blocks
+        return rows
 
     try:
-        for blocks in map_in_order(parsed, enumerate(_whole_lines(file)), threads):
-            yield from blocks
+        for rows in map_in_order(parsed, enumerate(_whole_lines(file)), threads):
+            yield from rows.to_batches()
     except (pa.ArrowInvalid, OSError, UnicodeError) as error:
         raise_if_s3_failed(error)
         raise QuickReadingError from error
