@@ -29,9 +29,9 @@ EVERY_STORE = "ALL_STORES" in os.environ
 
 def pytest_generate_tests(metafunc):
     """Runs a marked test on each store. `ALL_STORES=1 make test` takes every test of both stores to S3 too."""
-    marks = {mark.name for mark in metafunc.definition.iter_markers()} & {"both_stores", "all_stores"}
-    if marks and "store" in metafunc.fixturenames:
-        metafunc.parametrize("store", LOCAL_STORES + ["s3"] * (EVERY_STORE or "all_stores" in marks))
+    nearest = next((mark.name for mark in metafunc.definition.iter_markers() if mark.name.endswith("_stores")), None)
+    if nearest and "store" in metafunc.fixturenames:
+        metafunc.parametrize("store", LOCAL_STORES + ["s3"] * (EVERY_STORE or nearest == "all_stores"))
 
 
 @pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them.
