@@ -244,7 +244,6 @@ def test_an_encoder_that_saw_nan_in_text_was_fitted_on_pandas_whatever_the_sampl
 
 
 def test_nulls_in_an_arrow_dictionary_which_pyarrow_misreads_are_refused(tmp_path):
-    pytest.importorskip("sklearn", "1.9")  # earlier releases cannot be fitted on such a column
     table, labels = plans(pl.Categorical)
     pipeline = filled_one_hot().fit(table.to_arrow(), labels)
     if None in pipeline[0].transformers_[0][1][-1].categories_[0]:
