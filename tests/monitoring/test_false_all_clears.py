@@ -1,5 +1,6 @@
 """Nights on which all is not well. Each must show in the alerts, the exit code and the report's verdict."""
 
+import drifting
 import numpy as np
 import polars as pl
 import pytest
@@ -36,7 +37,7 @@ def template(tmp_path_factory):
 
 def night(project, number, rows, labels=None, **changes):
     """Runs one night with the given labels, if any, and returns the command's result."""
-    day = str(np.datetime64("2027-01-01") + np.timedelta64(number - 1, "D"))
+    day = drifting.day(number)
     project.write_night(day, rows.drop("outcome"))
     if labels is not None:
         project.write_night(day, labels["customer_id", "outcome"], "outcomes")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -20,35 +20,34 @@ _BEFORE_PASSWORD = re.compile(r"postgres(ql)?://([^/@]*:|.*[?&](ssl)?password=)"
 def filled_in(settings: Mapping[str, Any], where: str) -> dict[str, Any]:
     """Return the settings with their variables filled in, or raise one UsageError that lists every mistake."""
     problems = list[str]()
-
-    def fill(value: Any, names: tuple[str, ...]) -> Any:
-        if isinstance(value, Mapping):
-            return {name: fill(item, (*names, name)) for name, item in value.items()}
-        if isinstance(value, list):
-            return [fill(item, names) for item in value]
-        return _filled_text(value, names, problems) if isinstance(value, str) else value
-
-    filled: dict[str, Any] = fill(settings, ())
+    filled: dict[str, Any] = _each_text(settings, lambda text, names: _filled_text(text, names, problems))
     if problems:
         raise UsageError("\n  ".join([f"Cannot use {where}:", *dict.fromkeys(problems)]))
     return filled
 
 
-def check_no_address_is_misplaced(settings: Any, where: str, names: tuple[str, ...] = ()) -> None:
+def check_no_address_is_misplaced(settings: Mapping[str, Any], where: str) -> None:
     """Refuse an address with credentials that was typed into a setting whose value is shown and recorded."""
-    if isinstance(settings, Mapping):
-        for name, value in settings.items():
-            check_no_address_is_misplaced(value, where, (*names, name))
-    elif isinstance(settings, list):
-        for item in settings:
-            check_no_address_is_misplaced(item, where, names)
-    elif isinstance(settings, str) and is_an_address_with_credentials(settings) and not _is_hidden(names, settings):
-        raise UsageError(f"Cannot use {where}:\n  {_spelled(names)} has a URL with credentials. {_ONLY_HIDDEN}")
+
+    def check(text: str, names: tuple[str, ...]) -> None:
+        if is_an_address_with_credentials(text) and not _is_hidden(names, text):
+            raise UsageError(f"Cannot use {where}:\n  {_spelled(names)} has a URL with credentials. {_ONLY_HIDDEN}")
+
+    _each_text(settings, check)
 
 
 def escaped(text: str) -> str:
     """Return a text as it must be written in a job file, so that no part of it is taken for a variable."""
     return text.replace("${", "$${")
+
+
+def _each_text(value: Any, change: Callable[[str, tuple[str, ...]], object], names: tuple[str, ...] = ()) -> Any:
+    """Return settings with `change` applied to each text in them. It is also given the names that lead to the text."""
+    if isinstance(value, Mapping):
+        return {name: _each_text(item, change, (*names, name)) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_each_text(item, change, names) for item in value]
+    return change(value, names) if isinstance(value, str) else value
 
 
 def _filled_text(text: str, names: tuple[str, ...], problems: list[str]) -> str:

@@ -19,7 +19,7 @@ _ROUNDING = 1e-14  # How far a response in float64 may be from the library's, as
 
 
 def calibrated_scores(fold: Any, scores: Any) -> Tensor:
-    """Calibrate a decision function, which has one column if there are two classes."""
+    """Calibrate a decision function, or what is made of probabilities in its place. Two classes have one column."""
     class_count = len(fold.classes)
     if fold.method == "temperature":
         logits = joined([-scores, scores]) if class_count == 2 else scores
